@@ -1,0 +1,80 @@
+// The CPU kernels' signatures, and the table of them that each instruction set fills.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/view.h"
+
+namespace uavkernels {
+
+using Views = std::vector<View>;
+using Level = std::array<Index, 3>;  // Height, width and sampling points of one pyramid level.
+
+// Weights are contiguous and biases (1, C, 1, 1). Absent gradients are not computed.
+using DepthwiseForward = void(View x, const Views& weights, const std::vector<Index>& dilations,
+                              const Views& biases, bool identity, View out, int threads);
+using DepthwiseBackward = void(View grad, View x, const Views& weights,
+                               const std::vector<Index>& dilations, bool identity, View grad_x,
+                               const Views& grad_weights, const Views& grad_biases, int threads);
+
+// `value` is absent when it is x. `weight` is expanded to x's shape, or to (B, C, 1, 1) for the
+// pointwise kernels. `row_sums` (B, C, H, 3) receives each row's share of the gradients of alpha,
+// beta and a pointwise weight.
+using FftAttentionForward = void(View x, View value, View weight, View alpha, View beta, View out,
+                                 int threads);
+using FftAttentionBackward = void(View grad, View x, View value, View weight, View alpha, View beta,
+                                  View grad_x, View grad_value, View grad_weight, View row_sums,
+                                  int threads);
+
+// Maps with x's channels have a channel stride of 1.
+using GridSampleForward = void(View x, View offsets, View gate, View add_to, View out, int threads);
+using GridSampleBackward = void(View grad, View x, View offsets, View gate, View grad_x,
+                                View grad_offsets, View grad_gate, int threads);
+
+// All are (B, tokens or queries, heads, rest) with a last stride of 1.
+using DeformableAttentionForward = void(View value, const std::vector<Level>& levels,
+                                        View locations, View weights, View out, int threads);
+using DeformableAttentionBackward = void(View grad, View value, const std::vector<Level>& levels,
+                                         View locations, View weights, View grad_value,
+                                         View grad_locations, View grad_weights, int threads);
+
+using Relayout = void(View from, View to, int threads);
+
+#define UAVKERNELS_EACH_KERNEL(X)                               \
+  X(DepthwiseForward, depthwise_forward)                        \
+  X(DepthwiseBackward, depthwise_backward)                      \
+  X(FftAttentionForward, spectral_attention_forward)            \
+  X(FftAttentionBackward, spectral_attention_backward)          \
+  X(FftAttentionForward, pointwise_attention_forward)           \
+  X(FftAttentionBackward, pointwise_attention_backward)         \
+  X(GridSampleForward, grid_sample_forward)                     \
+  X(GridSampleBackward, grid_sample_backward)                   \
+  X(DeformableAttentionForward, deformable_attention_forward)   \
+  X(DeformableAttentionBackward, deformable_attention_backward) \
+  X(Relayout, relayout)
+
+struct Kernels {
+#define UAVKERNELS_FIELD(Signature, name) Signature* name;
+  UAVKERNELS_EACH_KERNEL(UAVKERNELS_FIELD)
+#undef UAVKERNELS_FIELD
+};
+
+struct InstructionSet {
+  std::string name;
+  bool supported;  // By this processor.
+  const Kernels* kernels;
+};
+
+// Those in this build, fastest first.
+std::vector<InstructionSet> instruction_sets();
+
+#ifdef UAVKERNELS_ISA
+namespace UAVKERNELS_ISA {
+#define UAVKERNELS_DECLARE(Signature, name) Signature name;
+UAVKERNELS_EACH_KERNEL(UAVKERNELS_DECLARE)
+#undef UAVKERNELS_DECLARE
+}  // namespace UAVKERNELS_ISA
+#endif
+
+}  // namespace uavkernels

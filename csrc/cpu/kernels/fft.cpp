@@ -1,0 +1,142 @@
+#include "fft.h"
+
+namespace uavkernels::UAVKERNELS_ISA {
+namespace {
+
+// exp(-2 pi i numerator / denominator)
+Phase root_of_unity(Index numerator, Index denominator) {
+  return Phase(std::polar(1.0, -2 * M_PI * (numerator % denominator) / denominator));
+}
+
+// Empty if the length has a larger prime factor than any radix, or is 1.
+std::vector<int> factorise(Index length) {
+  std::vector<int> radices;
+  for (const int radix : {4, 2, 3, 5, 7, 11, 13}) {
+    for (; length % radix == 0; length /= radix) radices.push_back(radix);
+  }
+  return length == 1 ? radices : std::vector<int>{};
+}
+
+// An in-place DFT of Radix points; `roots` are that DFT's own.
+template <int Radix>
+inline void butterfly(Complex (&a)[Radix], const Phase (&roots)[Radix]) {
+  if constexpr (Radix == 2) {
+    const Complex difference = a[0] - a[1];
+    a[0] = a[0] + a[1];
+    a[1] = difference;
+  } else if constexpr (Radix == 4) {
+    const Complex even_sum = a[0] + a[2], even_difference = a[0] - a[2];
+    const Complex odd_sum = a[1] + a[3], odd_difference = (a[1] - a[3]).times_minus_i();
+    a[0] = even_sum + odd_sum;
+    a[1] = even_difference + odd_difference;
+    a[2] = even_sum - odd_sum;
+    a[3] = even_difference - odd_difference;
+  } else {
+    // Points j and Radix - j share a cosine and have opposite sines, which halves the products.
+    constexpr int kPairs = Radix / 2;
+    const Complex first = a[0];
+    Complex sums[kPairs], differences[kPairs];
+#pragma GCC unroll 8
+    for (int j = 0; j < kPairs; ++j) {
+      sums[j] = a[j + 1] + a[Radix - 1 - j];
+      differences[j] = a[j + 1] - a[Radix - 1 - j];
+      a[0] = a[0] + sums[j];
+    }
+#pragma GCC unroll 8
+    for (int k = 1; k <= kPairs; ++k) {
+      Complex cosines = first + sums[0] * roots[k].real();
+      Complex sines = differences[0] * roots[k].imag();
+#pragma GCC unroll 8
+      for (int j = 1; j < kPairs; ++j) {
+        const Phase root = roots[(j + 1) * k % Radix];
+        cosines = cosines + sums[j] * root.real();
+        sines = sines + differences[j] * root.imag();
+      }
+      a[k] = cosines - sines.times_minus_i();
+      a[Radix - k] = cosines + sines.times_minus_i();
+    }
+  }
+}
+
+struct Line {
+  Complex* data;
+  Index stride;
+};
+
+// Splits `signals` interleaved transforms into Radix times as many shorter ones.
+template <int Radix>
+void stockham_pass(Line from, Line to, Index signals, const std::vector<Phase>& roots) {
+  const Index butterflies = static_cast<Index>(roots.size()) / Radix;
+  Phase own_roots[Radix];
+  for (int k = 0; k < Radix; ++k) own_roots[k] = roots[k * butterflies];
+  for (Index start = 0; start < butterflies; start += signals) {
+    for (Index signal = 0; signal < signals; ++signal) {
+      const Complex* in = from.data + (start + signal) * from.stride;
+      Complex* out = to.data + (start * Radix + signal) * to.stride;
+      Complex a[Radix];
+#pragma GCC unroll 16
+      for (int j = 0; j < Radix; ++j) a[j] = in[j * butterflies * from.stride];
+      butterfly(a, own_roots);
+      if (start > 0) {
+#pragma GCC unroll 16
+        for (int k = 1; k < Radix; ++k) a[k] = a[k] * roots[k * start];
+      }
+#pragma GCC unroll 16
+      for (int k = 0; k < Radix; ++k) out[k * signals * to.stride] = a[k];
+    }
+  }
+}
+
+template <int... Radix>
+void run_pass(int radix, Line from, Line to, Index signals, const std::vector<Phase>& roots) {
+  ((radix == Radix ? stockham_pass<Radix>(from, to, signals, roots) : void()), ...);
+}
+
+}  // namespace
+
+Fft::Fft(Index length) : length_(length), radices_(factorise(length)) {
+  if (length > 1 && radices_.empty()) {
+    prepare_bluestein();
+  } else {
+    for (Index k = 0; k < length; ++k) roots_.push_back(root_of_unity(k, length));
+  }
+}
+
+void Fft::operator()(Complex* line, Index stride, Complex* work) const {
+  if (padded_) return run_bluestein(line, stride, work);
+  Line from{line, stride};
+  Index signals = 1;
+  for (std::size_t i = 0; i < radices_.size(); ++i) {
+    const Line to = i + 1 == radices_.size() ? Line{line, stride} : Line{work + i % 2 * length_, 1};
+    run_pass<2, 3, 4, 5, 7, 11, 13>(radices_[i], from, to, signals, roots_);
+    signals *= radices_[i];
+    from = to;
+  }
+}
+
+void Fft::prepare_bluestein() {
+  Index size = ceil_div(2 * length_ - 1, 4) * 4;
+  while (factorise(size).empty() || factorise(size).back() > 5) size += 4;
+  padded_ = std::make_unique<Fft>(size);
+  std::vector<Complex> filter(size), work(padded_->work_size());
+  for (Index k = 0; k < length_; ++k) {
+    chirp_.push_back(root_of_unity(k * k, 2 * length_));
+    filter[k] = filter[(size - k) % size] = {splat(chirp_[k].real()), splat(-chirp_[k].imag())};
+  }
+  (*padded_)(filter.data(), 1, work.data());
+  for (const Complex& bin : filter)
+    chirp_spectrum_.emplace_back(bin.re[0] / size, bin.im[0] / size);
+}
+
+void Fft::run_bluestein(Complex* line, Index stride, Complex* work) const {
+  const Index size = padded_->length_;
+  Complex* signal = work + padded_->work_size();
+  for (Index k = 0; k < length_; ++k) signal[k] = line[k * stride] * chirp_[k];
+  std::fill(signal + length_, signal + size, Complex{});
+  (*padded_)(signal, 1, work);
+  for (Index k = 0; k < size; ++k) signal[k] = (signal[k] * chirp_spectrum_[k]).conjugate();
+  (*padded_)(signal, 1, work);
+  for (Index k = 0; k < length_; ++k) line[k * stride] = signal[k].conjugate() * chirp_[k];
+}
+
+}  // namespace uavkernels::UAVKERNELS_ISA

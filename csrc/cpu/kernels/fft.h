@@ -1,0 +1,51 @@
+// A forward FFT of any length, on one signal per lane.
+#pragma once
+
+#include <complex>
+#include <memory>
+#include <vector>
+
+#include "vec.h"
+
+namespace uavkernels::UAVKERNELS_ISA {
+
+using Phase = std::complex<float>;
+
+struct Complex {
+  Vec re, im;
+
+  Complex operator+(Complex other) const { return {re + other.re, im + other.im}; }
+  Complex operator-(Complex other) const { return {re - other.re, im - other.im}; }
+  Complex operator*(Vec scale) const { return {re * scale, im * scale}; }
+  Complex operator*(float scale) const { return {re * scale, im * scale}; }
+  Complex operator*(Phase phase) const {
+    return {re * phase.real() - im * phase.imag(), re * phase.imag() + im * phase.real()};
+  }
+  Complex conjugate() const { return {re, -im}; }
+  Complex times_minus_i() const { return {im, -re}; }
+  Vec modulus() const { return sqrt(re * re + im * im); }
+};
+
+// Stockham passes when the length has no prime factor over 13, else Bluestein's convolution.
+class Fft {
+ public:
+  explicit Fft(Index length);
+
+  // How many Complex values `work` must hold.
+  Index work_size() const { return padded_ ? 3 * padded_->length_ : 2 * length_; }
+
+  // Transforms line[0], line[stride], ... in place.
+  void operator()(Complex* line, Index stride, Complex* work) const;
+
+ private:
+  Index length_;
+  std::vector<int> radices_;
+  std::vector<Phase> roots_;
+  std::unique_ptr<Fft> padded_;
+  std::vector<Phase> chirp_, chirp_spectrum_;
+
+  void prepare_bluestein();
+  void run_bluestein(Complex* line, Index stride, Complex* work) const;
+};
+
+}  // namespace uavkernels::UAVKERNELS_ISA

@@ -1,0 +1,141 @@
+// One register of floats, on the compiler's vector extensions.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "common/view.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+namespace uavkernels::UAVKERNELS_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRegisters = 32;
+#else
+constexpr int kLanes = 4, kRegisters = 16;
+#endif
+
+using Vec = float __attribute__((vector_size(kLanes * sizeof(float))));
+using IntVec = int __attribute__((vector_size(kLanes * sizeof(int))));
+
+inline Vec splat(float value) { return value - Vec{}; }
+
+// How many lanes the block that starts at `first` fills.
+inline int lanes_from(Index first, Index total) {
+  return static_cast<int>(std::min<Index>(kLanes, total - first));
+}
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+inline __m256i first_lanes(int count) { return __m256i(IntVec{0, 1, 2, 3, 4, 5, 6, 7} < count); }
+#endif
+
+// Reads `count` floats and nothing past them; the other lanes are zero.
+inline Vec load(const float* from, int count) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+#else
+  Vec value{};
+  if (count == kLanes) {
+    std::memcpy(&value, from, sizeof value);
+    return value;
+  }
+#if defined(__AVX2__)
+  return _mm256_maskload_ps(from, first_lanes(count));
+#else
+  for (int lane = 0; lane < count; ++lane) value[lane] = from[lane];
+  return value;
+#endif
+#endif
+}
+
+inline void store(float* to, Vec value, int count) {
+  if (count == kLanes) {
+    std::memcpy(to, &value, sizeof value);
+    return;
+  }
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
+#elif defined(__AVX2__)
+  _mm256_maskstore_ps(to, first_lanes(count), value);
+#else
+  for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
+#endif
+}
+
+inline Vec sqrt(Vec value) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, value);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(value);
+#elif defined(__x86_64__)
+  return _mm_sqrt_ps(value);
+#elif defined(__aarch64__)
+  return vsqrtq_f32(value);
+#else
+  for (int lane = 0; lane < kLanes; ++lane) value[lane] = std::sqrt(value[lane]);
+  return value;
+#endif
+}
+
+// Lane i of the result is lane Pick::lane(i) of a and b laid end to end.
+template <typename Pick, int... Lane>
+inline Vec shuffle(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, Pick::lane(Lane)...);
+#else
+  return __builtin_shuffle(a, b, IntVec{Pick::lane(Lane)...});
+#endif
+}
+
+template <typename Pick>
+inline Vec shuffle(Vec a, Vec b) {
+  return shuffle<Pick>(a, b, std::make_integer_sequence<int, kLanes>{});
+}
+
+template <int Distance>
+struct Exchange {
+  static constexpr int lane(int i) { return i ^ Distance; }
+};
+
+template <int Distance = kLanes / 2>
+inline float sum(Vec value) {
+  value += shuffle<Exchange<Distance>>(value, value);
+  if constexpr (Distance == 1) {
+    return value[0];
+  } else {
+    return sum<Distance / 2>(value);
+  }
+}
+
+template <int Half>
+struct Interleave {
+  static constexpr int lane(int i) { return Half * kLanes / 2 + i / 2 + i % 2 * kLanes; }
+};
+
+// log2(kLanes) perfect shuffles transpose a square.
+inline void transpose(Vec (&rows)[kLanes]) {
+#pragma GCC unroll 4
+  for (int round = 1; round < kLanes; round *= 2) {
+    Vec mixed[kLanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = shuffle<Interleave<0>>(rows[i], rows[i + kLanes / 2]);
+      mixed[2 * i + 1] = shuffle<Interleave<1>>(rows[i], rows[i + kLanes / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+  }
+}
+
+}  // namespace uavkernels::UAVKERNELS_ISA

@@ -1,0 +1,6 @@
+"""Fast kernels and detectors for small objects in UAV imagery."""
+
+from uavkernels import nn, ops
+from uavkernels.ops.dispatch import backend
+
+__all__ = ["backend", "nn", "ops"]

@@ -1,0 +1,17 @@
+"""The errors and warnings that uavkernels defines."""
+
+
+class InputError(ValueError):
+    """A file or setting that the user can mend. The message names it and the cause."""
+
+
+class BackendError(RuntimeError):
+    """The back end that was asked for cannot run this call."""
+
+
+class DivergenceError(RuntimeError):
+    """Training keeps producing NaN or infinite values."""
+
+
+class FallbackWarning(RuntimeWarning):
+    """A fast back end is broken, so a slower one runs."""

@@ -1,0 +1,13 @@
+"""Thin modules over the ops."""
+
+from uavkernels.nn.deformable_attention import MultiScaleDeformableAttention
+from uavkernels.nn.depthwise import MultiKernelDepthwiseConv2d
+from uavkernels.nn.fft_attention import FFTChannelAttention
+from uavkernels.nn.grid_sample import DeformableGridSample
+
+__all__ = [
+    "DeformableGridSample",
+    "FFTChannelAttention",
+    "MultiKernelDepthwiseConv2d",
+    "MultiScaleDeformableAttention",
+]

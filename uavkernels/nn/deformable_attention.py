@@ -1,0 +1,54 @@
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from uavkernels import ops
+
+
+class MultiScaleDeformableAttention(nn.Module):
+    """Each query samples `points[level]` places per head around its reference box."""
+
+    def __init__(self, width: int, heads: int = 8, points: Sequence[int] = (4, 4, 4)) -> None:
+        super().__init__()
+        if width % heads:
+            raise ValueError(f"heads ({heads}) must divide width ({width})")
+        self.heads, self.points = heads, list(points)
+        self.sampling_offsets = nn.Linear(width, heads * sum(points) * 2)
+        self.attention_weights = nn.Linear(width, heads * sum(points))
+        self.value_proj = nn.Linear(width, width)
+        self.output_proj = nn.Linear(width, width)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Each head starts on a ray of its own, whose last point lies on the box's edge."""
+        for layer in (self.sampling_offsets, self.attention_weights):
+            layer.weight.zero_()
+            layer.bias.zero_()
+        for layer in (self.value_proj, self.output_proj):
+            nn.init.xavier_uniform_(layer.weight)
+            layer.bias.zero_()
+        angles = torch.arange(self.heads) * (2 * math.pi / self.heads)
+        rays = torch.stack([angles.cos(), angles.sin()], dim=-1)
+        rays = rays / rays.abs().amax(-1, keepdim=True)
+        steps = torch.cat([torch.arange(1, count + 1) for count in self.points])
+        self.sampling_offsets.bias.copy_((rays[:, None] * steps[:, None]).flatten())
+
+    def forward(
+        self, queries: Tensor, boxes: Tensor, tokens: Tensor, shapes: Sequence[Sequence[int]]
+    ) -> Tensor:
+        """Queries (B, Q, width) with boxes (B, Q, 4) as normalised cx, cy, w, h read the tokens
+        (B, S, width) of levels with the given (H, W)."""
+        value = self.value_proj(tokens).unflatten(-1, (self.heads, -1))
+        exact = torch.promote_types(boxes.dtype, torch.float32)
+        offsets = self.sampling_offsets(queries).unflatten(-1, (self.heads, -1, 2)).to(exact)
+        weights = self.attention_weights(queries).unflatten(-1, (self.heads, -1)).to(exact)
+        centres, sides = boxes[:, :, None, None].to(exact).chunk(2, dim=-1)
+        spacing = centres.new_tensor([0.5 / count for count in self.points for _ in range(count)])
+        locations = centres + offsets * (sides * spacing[:, None])
+        sampled = ops.multi_scale_deformable_attention(
+            value, shapes, locations, weights.softmax(-1), self.points
+        )
+        return self.output_proj(sampled)

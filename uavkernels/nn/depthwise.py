@@ -1,0 +1,61 @@
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from uavkernels import ops
+
+
+class MultiKernelDepthwiseConv2d(nn.Module):
+    """Parallel depthwise convolutions, summed. Each branch starts as an `nn.Conv2d` would."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_sizes: Sequence[int | tuple[int, int]] = (3, 5, 7),
+        *,
+        dilations: Sequence[int] | None = None,
+        bias: bool = True,
+        identity: bool = False,
+    ) -> None:
+        super().__init__()
+        branches = [
+            nn.Conv2d(channels, channels, size, groups=channels, bias=bias) for size in kernel_sizes
+        ]
+        self.weights = nn.ParameterList(branch.weight for branch in branches)
+        self.biases = nn.ParameterList(branch.bias for branch in branches) if bias else None
+        self.dilations = [1] * len(branches) if dilations is None else list(dilations)
+        self.identity = identity
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.multi_kernel_depthwise_conv2d(
+            x,
+            list(self.weights),
+            None if self.biases is None else list(self.biases),
+            dilations=self.dilations,
+            identity=self.identity,
+        )
+
+    @torch.no_grad()
+    def merge(self) -> Self:
+        """Folds the branches and the identity into one dense kernel, in place."""
+        branches = list(zip(self.weights, self.dilations, strict=True))
+        reach_y, reach_x = (max(w.shape[axis] // 2 * d for w, d in branches) for axis in (2, 3))
+        merged = self.weights[0].new_zeros(
+            len(self.weights[0]), 1, 2 * reach_y + 1, 2 * reach_x + 1
+        )
+        for weight, step in branches:
+            y, x = weight.shape[2] // 2 * step, weight.shape[3] // 2 * step
+            rows = slice(reach_y - y, reach_y + y + 1, step)
+            columns = slice(reach_x - x, reach_x + x + 1, step)
+            merged[..., rows, columns] += weight
+        merged[..., reach_y, reach_x] += self.identity
+        self.weights = nn.ParameterList([merged])
+        if self.biases is not None:
+            self.biases = nn.ParameterList([sum(self.biases)])
+        self.dilations, self.identity = [1], False
+        return self
+
+    def extra_repr(self) -> str:
+        return f"dilations={self.dilations}, identity={self.identity}"

@@ -1,0 +1,56 @@
+"""Allocates the kernels' outputs and describes tensors to C++."""
+
+import torch
+from torch import Tensor
+
+from uavkernels.ops import extension
+
+View = tuple[int, tuple[int, ...], tuple[int, ...]] | None
+
+
+def view(tensor: Tensor | None) -> View:
+    """A 4-D float32 tensor as C++ takes it. The caller keeps the tensor alive."""
+    return None if tensor is None else (tensor.data_ptr(), tensor.shape, tensor.stride())
+
+
+def vector_view(vector: Tensor) -> View:
+    """A (C,) float32 tensor as (1, C, 1, 1)."""
+    return vector.data_ptr(), (1, vector.shape[0], 1, 1), (0, vector.stride(0), 0, 0)
+
+
+def as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)  # A no-op `to` costs microseconds.
+
+
+def as_float32(tensor: Tensor) -> Tensor:
+    return as_type(tensor, torch.float32)
+
+
+def empty_map(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """A dense map, channels-last if `like` is. Fakes call this too, so their strides agree."""
+    layout = torch.channels_last if like.stride(1) == 1 else torch.contiguous_format
+    return torch.empty_like(like, dtype=dtype, memory_format=layout)
+
+
+def empty_channels_last(like: Tensor) -> Tensor:
+    return torch.empty_like(like, memory_format=torch.channels_last)
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    """The map in float32 with contiguous channels, copied only if need be."""
+    tensor = tensor.float()
+    if tensor.stride(1) == 1 or tensor.shape[1] == 1:
+        return tensor
+    return _relayout(tensor, empty_channels_last(tensor))
+
+
+def laid_out_like(tensor: Tensor, like: Tensor) -> Tensor:
+    """A dense channels-last float32 map in the layout and type of `empty_map(like)`."""
+    if like.stride(1) != 1:
+        tensor = _relayout(tensor, tensor.new_empty(tensor.shape))
+    return tensor.to(like.dtype)
+
+
+def _relayout(source: Tensor, destination: Tensor) -> Tensor:
+    extension.kernels.relayout(view(source), view(destination), torch.get_num_threads())
+    return destination

@@ -1,0 +1,91 @@
+"""Attention that samples a few points from each level of a feature pyramid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uavkernels.ops import checks, dispatch
+from uavkernels.ops.deformable_attention import native, reference
+from uavkernels.ops.formula import empty_result, run_reference
+from uavkernels.ops.registration import register
+
+
+def multi_scale_deformable_attention(
+    value: Tensor,
+    shapes: Sequence[Sequence[int]],
+    locations: Tensor,
+    weights: Tensor,
+    points: Sequence[int],
+) -> Tensor:
+    """The weighted sum of bilinear samples for each query and head, as (B, Q, heads * D).
+
+    A sample outside its map, or at a NaN or infinite position, is zero.
+
+    Args:
+        value: (B, S, heads, D): the levels' pixels, one level after another, row by row.
+        shapes: (H, W) of each level.
+        locations: (B, Q, heads, P, 2) as (x, y) in [0, 1], corners not aligned.
+        weights: (B, Q, heads, P).
+        points: how many of the P points fall to each level, such as [3, 6, 3].
+    """
+    checks.check_tensor("value", value, ("B", "S", "heads", "D"))
+    batch, tokens, heads, channels = value.shape
+    levels = _checked_levels(shapes, points)
+    pixels = sum(height * width for height, width, _ in levels)
+    if pixels != tokens:
+        raise ValueError(f"shapes hold {pixels} pixels, but value has {tokens} tokens")
+    checks.check_companion("locations", locations, (batch, "Q", heads, "P", 2), "value", value)
+    if sum(points) != locations.shape[3]:
+        raise ValueError(f"points add up to {sum(points)}, but locations has {locations.shape[3]}")
+    checks.check_companion("weights", weights, locations.shape[:4], "value", value)
+
+    backend = dispatch.select(value.device.type, value.dtype)
+    if value.numel() == 0 or weights.numel() == 0:
+        return empty_result((batch, weights.shape[1], heads * channels), value, locations, weights)
+    if backend == "reference":
+        formula = reference.multi_scale_deformable_attention
+        return run_reference(formula, value, locations, weights, levels)
+    return _op(value, locations, weights, [number for level in levels for number in level])
+
+
+def _checked_levels(shapes: Any, points: Any) -> list[tuple[int, int, int]]:
+    shapes = checks.as_list("shapes", shapes)
+    points = checks.as_list("points", points, len(shapes))
+    levels = []
+    for i, (shape, count) in enumerate(zip(shapes, points, strict=True)):
+        height, width = checks.as_list(f"shapes[{i}]", shape, 2)
+        checks.check_count(f"shapes[{i}][0]", height)
+        checks.check_count(f"shapes[{i}][1]", width)
+        checks.check_count(f"points[{i}]", count, least=0)
+        levels.append((height, width, count))
+    return levels
+
+
+def _fake_forward(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]) -> Tensor:
+    return value.new_empty(*weights.shape[:2], value.shape[2] * value.shape[3])
+
+
+def _fake_backward(
+    grad: Tensor, value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]
+) -> list[Tensor]:
+    return [like.new_empty(like.shape, dtype=torch.float32) for like in (value, locations, weights)]
+
+
+def _save(ctx: Any, *inputs: Any) -> None:
+    *tensors, ctx.levels = inputs
+    ctx.save_for_backward(*tensors)
+
+
+def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    return *backward(grad, *ctx.saved_tensors, ctx.levels), None
+
+
+_op = register(
+    "multi_scale_deformable_attention",
+    kernels=(native.forward, native.backward),
+    fakes=(_fake_forward, _fake_backward),
+    save=_save,
+    differentiate=_differentiate,
+)

@@ -1,0 +1,48 @@
+import torch
+from torch import Tensor
+
+from uavkernels.ops import extension
+from uavkernels.ops.buffers import view
+
+
+def _rows(tensor: Tensor) -> Tensor:
+    """As (B, tokens or queries, heads, rest) in float32, with a last stride of 1."""
+    tensor = tensor.float().flatten(3)
+    return tensor if tensor.stride(3) == 1 else tensor.contiguous()
+
+
+def _triples(levels: list[int]) -> list[list[int]]:
+    return [levels[i : i + 3] for i in range(0, len(levels), 3)]
+
+
+def forward(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]) -> Tensor:
+    value32, locations32, weights32 = _rows(value), _rows(locations), _rows(weights)
+    batch, queries, heads, _ = weights.shape
+    out = value32.new_empty(batch, queries, heads * value.shape[3])
+    extension.kernels.deformable_attention_forward(
+        view(value32),
+        _triples(levels),
+        view(locations32),
+        view(weights32),
+        view(out.unflatten(2, (heads, -1))),
+        torch.get_num_threads(),
+    )
+    return out.to(value.dtype)
+
+
+def backward(
+    grad: Tensor, value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]
+) -> list[Tensor]:
+    grad32 = _rows(grad.unflatten(2, value.shape[2:]))
+    value32, locations32, weights32 = _rows(value), _rows(locations), _rows(weights)
+    grads = [value32.new_empty(tensor.shape) for tensor in (value, locations, weights)]
+    extension.kernels.deformable_attention_backward(
+        view(grad32),
+        view(value32),
+        _triples(levels),
+        view(locations32),
+        view(weights32),
+        *(view(gradient.flatten(3)) for gradient in grads),
+        torch.get_num_threads(),
+    )
+    return grads

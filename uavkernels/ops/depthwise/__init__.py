@@ -1,0 +1,123 @@
+"""Parallel depthwise convolutions, summed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uavkernels.ops import checks, dispatch
+from uavkernels.ops.buffers import empty_map
+from uavkernels.ops.depthwise import native, reference
+from uavkernels.ops.formula import empty_result, run_reference
+from uavkernels.ops.registration import register
+
+
+def multi_kernel_depthwise_conv2d(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor | None] | None = None,
+    *,
+    dilations: Sequence[int] | None = None,
+    identity: bool = False,
+) -> Tensor:
+    """The sum of stride-1, same-padded depthwise convolutions of x, plus x if `identity`.
+
+    Args:
+        x: (B, C, H, W).
+        weights: any number of (C, 1, kh, kw), with odd sides.
+        biases: one (C,) or None for each weight.
+        dilations: one int for each weight; 1 by default.
+        identity: whether to add x.
+    """
+    checks.check_tensor("x", x, ("B", "C", "H", "W"))
+    weights = _checked_weights(weights, x)
+    present_biases = [] if biases is None else _checked_biases(biases, len(weights), x)
+    dilations = _checked_dilations(dilations, len(weights))
+    if not isinstance(identity, bool):
+        raise TypeError(f"identity must be a bool, not {type(identity).__name__}")
+    if not weights and not identity:
+        raise ValueError("weights is empty and identity is False, so there is nothing to sum")
+
+    # As for any convolution, autocast sets the result's type.
+    device_type = x.device.type
+    if checks.autocast_enabled(device_type) and x.dtype != torch.float64:
+        x = x.to(torch.get_autocast_dtype(device_type))
+    backend = dispatch.select(device_type, x.dtype)
+    if not weights:
+        return x.clone()
+    if x.numel() == 0:
+        return empty_result(x.shape, x, *weights, *present_biases)
+    if backend == "reference":
+        formula = reference.multi_kernel_depthwise_conv2d
+        return run_reference(formula, x, weights, present_biases, dilations, identity)
+    return _op(x, dilations, identity, weights + present_biases)
+
+
+def _checked_weights(weights: Any, x: Tensor) -> list[Tensor]:
+    weights = checks.as_list("weights", weights)
+    for i, weight in enumerate(weights):
+        checks.check_companion(f"weights[{i}]", weight, (x.shape[1], 1, "kh", "kw"), "x", x)
+        if weight.shape[2] % 2 == 0 or weight.shape[3] % 2 == 0:
+            raise ValueError(f"weights[{i}] must have odd sides, not {tuple(weight.shape[2:])}")
+    return weights
+
+
+def _checked_biases(biases: Any, count: int, x: Tensor) -> list[Tensor]:
+    present = []
+    for i, bias in enumerate(checks.as_list("biases", biases, count)):
+        if bias is not None:
+            checks.check_companion(f"biases[{i}]", bias, (x.shape[1],), "x", x)
+            present.append(bias)
+    return present
+
+
+def _checked_dilations(dilations: Any, count: int) -> list[int]:
+    if dilations is None:
+        return [1] * count
+    dilations = checks.as_list("dilations", dilations, count)
+    for i, dilation in enumerate(dilations):
+        checks.check_count(f"dilations[{i}]", dilation)
+    return dilations
+
+
+def _fake_forward(x: Tensor, *_: Any) -> Tensor:
+    return empty_map(x)
+
+
+def _fake_backward(
+    grad: Tensor,
+    x: Tensor,
+    dilations: list[int],
+    identity: bool,
+    parameters: list[Tensor],
+    for_input: bool,
+    for_parameters: bool,
+) -> list[Tensor]:
+    grads = [empty_map(x, torch.float32)] if for_input else []
+    if for_parameters:
+        grads += [x.new_empty(parameter.shape, dtype=torch.float32) for parameter in parameters]
+    return grads
+
+
+def _save(ctx: Any, x: Tensor, dilations: list[int], identity: bool, *parameters: Tensor) -> None:
+    ctx.save_for_backward(x, *parameters)
+    ctx.options = dilations, identity
+    ctx.needed = x.requires_grad, any(parameter.requires_grad for parameter in parameters)
+
+
+def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    x, *parameters = ctx.saved_tensors
+    grads = backward(grad, x, *ctx.options, parameters, *ctx.needed)
+    grad_x, *grad_parameters = grads if ctx.needed[0] else [None, *grads]
+    return grad_x, None, None, *(grad_parameters or [None] * len(parameters))
+
+
+_op = register(
+    "multi_kernel_depthwise_conv2d",
+    kernels=(native.forward, native.backward),
+    fakes=(_fake_forward, _fake_backward),
+    save=_save,
+    differentiate=_differentiate,
+    ends_in_tensor_list=True,
+)

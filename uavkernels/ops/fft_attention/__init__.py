@@ -1,0 +1,77 @@
+"""Attention that weights each channel's frequencies."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uavkernels.ops import checks, dispatch
+from uavkernels.ops.buffers import empty_map
+from uavkernels.ops.fft_attention import native, reference
+from uavkernels.ops.formula import empty_result, run_reference
+from uavkernels.ops.registration import register
+
+
+def fft_channel_attention(
+    x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, *, value: Tensor | None = None
+) -> Tensor:
+    """alpha * |ifft2(weight * fft2(value))| + beta * x.
+
+    Args:
+        x: (B, C, H, W), of any height and width.
+        weight: real, and broadcasts to x. One number per channel, (C, 1, 1) or (B, C, 1, 1),
+            needs no FFT, and the kernels run none.
+        alpha: (C,).
+        beta: (C,).
+        value: of x's shape; x by default.
+    """
+    checks.check_tensor("x", x, ("B", "C", "H", "W"))
+    checks.check_companion("weight", weight, None, "x", x)
+    if weight.dim() > 4 or any(
+        size != 1 and size != wanted
+        for size, wanted in zip(weight.shape[::-1], x.shape[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"weight {tuple(weight.shape)} does not broadcast to x {tuple(x.shape)}; "
+            "one number per channel has shape (C, 1, 1)"
+        )
+    checks.check_companion("alpha", alpha, (x.shape[1],), "x", x)
+    checks.check_companion("beta", beta, (x.shape[1],), "x", x)
+    if value is not None:
+        checks.check_companion("value", value, x.shape, "x", x)
+
+    backend = dispatch.select(x.device.type, x.dtype)
+    if x.numel() == 0:
+        return empty_result(x.shape, x, weight, alpha, beta, value)
+    if backend == "reference":
+        return run_reference(reference.fft_channel_attention, x, weight, alpha, beta, value)
+    return _op(x, weight[(None,) * (4 - weight.dim())], alpha, beta, value)
+
+
+def _fake_forward(x: Tensor, *_: Any) -> Tensor:
+    return empty_map(x)
+
+
+def _fake_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, value: Tensor | None
+) -> list[Tensor]:
+    maps = [empty_map(like, torch.float32) for like in (x, weight, value) if like is not None]
+    return [*maps[:2], maps[0].new_empty(alpha.shape), maps[0].new_empty(beta.shape), *maps[2:]]
+
+
+def _save(ctx: Any, *inputs: Any) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    grads = backward(grad, *ctx.saved_tensors)
+    return (*grads, None)[:5]  # There may be no value.
+
+
+_op = register(
+    "fft_channel_attention",
+    kernels=(native.forward, native.backward),
+    fakes=(_fake_forward, _fake_backward),
+    save=_save,
+    differentiate=_differentiate,
+)

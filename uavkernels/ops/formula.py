@@ -1,0 +1,58 @@
+"""What the references share: their precision rule, empty calls and bilinear sampling."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from uavkernels.ops.checks import autocast_enabled
+
+
+def _widen(argument: Any) -> Any:
+    if isinstance(argument, list):
+        return [_widen(item) for item in argument]
+    if isinstance(argument, Tensor) and argument.dtype != torch.float64:
+        return argument.float()
+    return argument
+
+
+def run_reference(formula: Callable[..., Tensor], main: Tensor, *arguments: Any) -> Tensor:
+    """Runs a formula in at least float32, as the kernels do, and returns `main`'s type."""
+    widened = _widen([main, *arguments])
+    if not autocast_enabled(main.device.type):
+        return formula(*widened).to(main.dtype)
+    with torch.autocast(main.device.type, enabled=False):
+        return formula(*widened).to(main.dtype)
+
+
+def empty_result(shape: Sequence[int], main: Tensor, *others: Tensor | None) -> Tensor:
+    """The result of a call with no elements, through which every input gets a zero gradient."""
+    result = main.new_zeros(shape)
+    for tensor in (main, *others):
+        if tensor is not None:
+            result = result + tensor.flatten()[:0].sum().to(main.dtype)
+    return result
+
+
+def sample_bilinear(maps: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Samples maps (N, C, H, W) at pixel positions (N, h, w); zero outside and at NaN or inf."""
+    height, width = maps.shape[-2:]
+    # grid_sample's normalised grid holds whole pixels exactly only if the sides are powers of
+    # two. Otherwise it rounds some into the cell on their left, where the derivative differs.
+    padded_height, padded_width = _power_of_two(height), _power_of_two(width)
+    maps = F.pad(maps, (0, padded_width - width, 0, padded_height - height))
+    grid = torch.stack([_normalise(x, padded_width), _normalise(y, padded_height)], dim=-1)
+    return F.grid_sample(maps, grid, padding_mode="zeros", align_corners=False)
+
+
+def _power_of_two(least: int) -> int:
+    size = 1
+    while size < least:
+        size *= 2
+    return size
+
+
+def _normalise(position: Tensor, size: int) -> Tensor:
+    return (2 * position.nan_to_num(-2.0).clamp(-2, size + 1) + 1) / size - 1
