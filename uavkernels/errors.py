@@ -15,3 +15,7 @@ class DivergenceError(RuntimeError):
 
 class FallbackWarning(RuntimeWarning):
     """A fast back end is broken, so a slower one runs."""
+
+
+class DataWarning(UserWarning):
+    """The data can be used, but not all of it, or not well."""

@@ -1,0 +1,52 @@
+"""What a model is built from. The config travels in its weights file."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from uavkernels.settings import Settings
+
+# The upper limits keep a damaged weights file from asking for a model that never finishes building.
+Count = Annotated[int, Field(ge=1, le=64)]
+Width = Annotated[int, Field(ge=8, le=8192, multiple_of=8)]
+
+
+class DetectorConfig(Settings):
+    """The decoder and the loss."""
+
+    num_classes: int = Field(80, ge=1, le=100_000)
+    width: Width = 256
+    heads: Count = 8
+    feedforward_width: Width = 1024
+    decoder_layers: Count = 3
+    points: tuple[Count, Count, Count] = (4, 4, 4)
+    num_queries: int = Field(300, ge=1, le=100_000)
+    mask_border_anchors: bool = False
+    norm_eps: float = Field(1e-3, gt=0)
+    norm_momentum: float = Field(0.03, gt=0, le=1)
+
+    box_loss: Literal["giou", "mpdiou", "adaptdist"] = "adaptdist"
+    adhw: float = Field(2.5, gt=0)
+    class_loss: Literal["vfl", "mal"] = "vfl"
+    matches_per_object: Count = 1
+    dense_matches: int = Field(0, ge=0, le=27)
+    denoising_queries: int = Field(100, ge=0, le=100_000)
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
+        return self
+
+
+class HSFDETRConfig(DetectorConfig):
+    """With `box_loss`, the three switches are the columns of the paper's Table 1."""
+
+    hpfnet: bool = True
+    multiscalenet: bool = True
+    pacst: bool = True
+    mpc_steps: int = Field(3, ge=2, le=5)
+    stem_width: Width = 64
+    stage_widths: tuple[Width, Width, Width, Width] = (128, 256, 384, 384)
+    stage_depths: tuple[Count, Count, Count, Count] = (1, 1, 1, 3)
+    neck_depth: Count = 3

@@ -1,0 +1,1 @@
+"""Decoders: feature maps in, a set of scored boxes out."""

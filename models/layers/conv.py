@@ -1,0 +1,124 @@
+"""Convolution blocks, and how they fold for inference."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from uavkernels.nn import MultiKernelDepthwiseConv2d
+
+Activation = Callable[[], nn.Module]
+
+
+class Foldable(nn.Module):
+    """A module with a cheaper form for inference."""
+
+    def fold(self) -> None:
+        """Takes that form, in place. Its foldable children have already taken theirs."""
+        raise NotImplementedError
+
+
+def fold_all(module: nn.Module) -> None:
+    for child in module.children():
+        fold_all(child)
+    if isinstance(module, Foldable):
+        module.fold()
+
+
+def fold_norm(
+    norm: nn.Module, weight: Tensor, bias: Tensor | None = None
+) -> tuple[nn.Parameter, nn.Parameter]:
+    """The weight and bias of a convolution that includes the BatchNorm after it."""
+    assert isinstance(norm, nn.BatchNorm2d)
+    assert norm.running_mean is not None
+    assert norm.running_var is not None
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    shift = -norm.running_mean if bias is None else bias - norm.running_mean
+    return nn.Parameter(weight * scale[:, None, None, None]), nn.Parameter(
+        norm.bias + scale * shift
+    )
+
+
+class ConvNorm(Foldable):
+    """Convolution, BatchNorm and activation. Pass `nn.Identity` for no activation."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        stride: int = 1,
+        activation: Activation = nn.SiLU,
+        bias: bool = False,
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=bias)
+        self.norm: nn.Module = nn.BatchNorm2d(outputs)
+        self.activation = activation()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.norm(self.conv(x)))
+
+    def fold(self) -> None:
+        self.conv.weight, self.conv.bias = fold_norm(self.norm, self.conv.weight, self.conv.bias)
+        self.norm = nn.Identity()
+
+
+class DepthwiseNorm(Foldable):
+    """Stride-1 depthwise convolution on our kernel, BatchNorm and activation."""
+
+    def __init__(
+        self, channels: int, kernel: int, dilation: int = 1, activation: Activation = nn.SiLU
+    ) -> None:
+        super().__init__()
+        self.conv = MultiKernelDepthwiseConv2d(channels, [kernel], dilations=[dilation], bias=False)
+        self.norm: nn.Module = nn.BatchNorm2d(channels)
+        self.activation = activation()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.norm(self.conv(x)))
+
+    def fold(self) -> None:
+        self.conv.weights[0], bias = fold_norm(self.norm, self.conv.weights[0])
+        self.conv.biases = nn.ParameterList([bias])
+        self.norm = nn.Identity()
+
+
+class RepConv(Foldable):
+    """Parallel 3x3 and 1x1 convolutions that fold into one."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.wide = ConvNorm(channels, channels, 3, activation=nn.Identity)
+        self.point: ConvNorm | None = ConvNorm(channels, channels, activation=nn.Identity)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(self.wide(x) if self.point is None else self.wide(x) + self.point(x))
+
+    def fold(self) -> None:
+        assert self.point is not None
+        wide, point = self.wide.conv, self.point.conv
+        assert wide.bias is not None
+        assert point.bias is not None
+        wide.weight[..., 1:2, 1:2] += point.weight
+        wide.bias += point.bias
+        self.point = None
+
+
+class RepC3(nn.Module):
+    def __init__(self, inputs: int, outputs: int, depth: int) -> None:
+        super().__init__()
+        hidden = outputs // 2
+        self.main = nn.Sequential(
+            ConvNorm(inputs, hidden), *(RepConv(hidden) for _ in range(depth))
+        )
+        self.shortcut = ConvNorm(inputs, hidden)
+        self.project = ConvNorm(hidden, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.project(self.main(x) + self.shortcut(x))
+
+
+def concatenate(*maps: Tensor) -> Tensor:
+    return torch.cat(maps, dim=1)

@@ -1,0 +1,1 @@
+"""Matching of predictions to objects, and the losses on the matches."""

@@ -1,0 +1,1 @@
+"""Necks: they mix the backbone's maps across scales."""

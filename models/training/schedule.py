@@ -1,0 +1,42 @@
+"""How long a run is, when it validates, and its learning rate at each step."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from uavkernels.models.training.recipe import Recipe
+
+CALIBRATION_SHARE = 0.1  # Of a time limit, spent on steps before their total is fixed.
+VALIDATION_SHARE = 0.05
+SAFETY_SHARE = 0.03
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    validations: int
+
+    def validates_after(self, done: int) -> bool:
+        """True at evenly spaced steps, the last among them."""
+        return done * self.validations // self.steps > (done - 1) * self.validations // self.steps
+
+
+def fit_schedule(
+    step_seconds: Sequence[float], validation_seconds: float, seconds_left: float, recipe: Recipe
+) -> Schedule:
+    """The schedule that ends on time, from the steps taken so far."""
+    affordable = int(VALIDATION_SHARE * seconds_left / validation_seconds)
+    validations = max(1, min(recipe.validations, affordable))
+    for_steps = (1 - SAFETY_SHARE) * seconds_left - validations * validation_seconds
+    # The first steps also fill caches, so they say little about the rest.
+    pace = statistics.fmean(step_seconds[len(step_seconds) // 4 :])
+    return Schedule(len(step_seconds) + max(1, int(for_steps / pace)), validations)
+
+
+def learning_rate(done: int, schedule: Schedule | None, recipe: Recipe) -> float:
+    """A linear warm-up of at most a fifth of the run, a plateau, then a linear decay."""
+    warmup, decay = recipe.warmup_steps, 1.0
+    if schedule is not None:
+        warmup = min(warmup, schedule.steps // 5)
+        decay = (schedule.steps - done) / max(1, recipe.decay_share * schedule.steps)
+    return recipe.learning_rate * min(1, (done + 1) / max(1, warmup), decay)

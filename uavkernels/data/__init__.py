@@ -1,0 +1,1 @@
+"""Label formats, images, augmentation and tiling."""

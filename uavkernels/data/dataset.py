@@ -1,0 +1,70 @@
+"""Labelled images in memory. Boxes are (x0, y0, x1, y1) in the upright image's pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from uavkernels.data.images import read_image
+from uavkernels.errors import InputError
+
+
+class Category(NamedTuple):
+    id: int  # The label file's own.
+    name: str
+
+
+class Found(NamedTuple):
+    """The detections in one image."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+
+    def take(self, which: np.ndarray) -> "Found":
+        return Found(*(array[which] for array in self))
+
+
+@dataclass(frozen=True)
+class Split:
+    """Flat arrays, which forked loader workers share; Python objects would be copied into each."""
+
+    name: str
+    source: Path  # The label file.
+    classes: tuple[Category, ...]
+    paths: np.ndarray  # (images,) strings
+    sizes: np.ndarray  # (images, 2) as width, height
+    starts: np.ndarray  # (images + 1,): where each image's rows start in the arrays below.
+    boxes: np.ndarray
+    labels: np.ndarray  # Indices into `classes`.
+    areas: np.ndarray
+    crowd: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def read_image(self, index: int) -> Image.Image:
+        return read_image(Path(self.paths[index]))
+
+    def objects(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The boxes and labels to train on, which leaves out crowd regions."""
+        rows = slice(self.starts[index], self.starts[index + 1])
+        single = ~self.crowd[rows]
+        return self.boxes[rows][single], self.labels[rows][single]
+
+    def with_classes(self, classes: Sequence[Category]) -> Self:
+        """Relabelled for a model's classes. They are paired by name, as ids differ between files."""
+        index_of = {category.name: index for index, category in enumerate(classes)}
+        for label in np.unique(self.labels):
+            if self.classes[label].name not in index_of:
+                raise InputError(
+                    f"{self.source} has objects of class {self.classes[label].name!r}, "
+                    f"but the model's classes are {', '.join(map(repr, index_of))}"
+                )
+        own = {category.name: category for category in self.classes}
+        relabel = np.array([index_of.get(category.name, -1) for category in self.classes])
+        renamed = tuple(own.get(category.name, category) for category in classes)
+        return replace(self, classes=renamed, labels=relabel[self.labels])

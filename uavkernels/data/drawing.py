@@ -1,0 +1,41 @@
+"""Draws labelled boxes on a picture."""
+
+import colorsys
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw, ImageFont
+
+Mark = tuple[Sequence[float], str, int]  # Corners, caption and class index.
+
+_GOLDEN_RATIO = 0.618  # Steps of this share of the colour wheel keep any number of hues apart.
+
+
+def _colour(label: int) -> tuple[int, ...]:
+    rgb = colorsys.hsv_to_rgb((0.3 + label * _GOLDEN_RATIO) % 1, 0.75, 1)
+    return tuple(round(255 * channel) for channel in rgb)
+
+
+def draw_boxes(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
+    """A copy with every box, and the captions that fit. Earlier marks get theirs first."""
+    picture = image.copy()
+    draw = ImageDraw.Draw(picture)
+    line = max(1, round(max(image.size) / 1000))
+    font = ImageFont.load_default(10 * line)
+    # Small objects stand close, so a caption is left out where it would hide one, or another.
+    taken = Image.new("1", image.size)
+    reserve = ImageDraw.Draw(taken)
+    for (x0, y0, x1, y1), _, label in reversed(marks):
+        draw.rectangle((x0 - line, y0 - line, x1 + line, y1 + line), None, _colour(label), line)
+        reserve.rectangle((x0, y0, x1, y1), 1)
+    for (x0, y0, _, y1), caption, label in marks:
+        _, _, width, height = draw.textbbox((0, 0), caption, font)
+        left = max(0, min(x0 - line, image.width - width))
+        for top in (y0 - line - height - 2, y1 + line + 2):
+            area = (round(left), round(top), round(left + width), round(top + height))
+            if top >= 0 and area[3] <= image.height and taken.crop(area).getbbox() is None:
+                draw.text(
+                    (left, top), caption, _colour(label), font, stroke_width=line, stroke_fill=0
+                )
+                reserve.rectangle(area, 1)
+                break
+    return picture

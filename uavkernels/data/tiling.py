@@ -1,0 +1,118 @@
+"""Cuts a scene into overlapping tiles, and merges what was found in them."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from uavkernels.data.dataset import Found
+
+EDGE_SHARE = 0.015  # Of a tile's side: a box that comes this near a seam may be cut by it.
+SAME_OBJECT_IOU = 0.5
+
+
+def _starts(length: int, tile: int, overlap: float) -> np.ndarray:
+    steps = math.ceil(max(0, length - tile) / (tile * (1 - overlap)))
+    return np.linspace(0, max(0, length - tile), steps + 1).round().astype(int)
+
+
+class TileGrid:
+    """Evenly spread tiles that overlap by at least a share of their side. Sizes are (H, W)."""
+
+    def __init__(self, scene: tuple[int, int], tile: tuple[int, int], overlap: float) -> None:
+        self._scene, self._tile = np.array(scene[::-1]), np.array(tile[::-1])
+        self._starts = [
+            _starts(*sides, overlap) for sides in zip(self._scene, self._tile, strict=True)
+        ]
+        self._columns, self._rows = map(len, self._starts)
+        self.origins = np.stack(np.meshgrid(*self._starts), axis=-1).reshape(-1, 2)
+
+    def merge(self, per_tile: Sequence[Found]) -> Found:
+        """One box in scene coordinates for each object, from boxes in each tile's own.
+
+        Only neighbouring tiles are compared, so the time grows with the scene's area.
+        """
+        placed = [self._place(index, found) for index, found in enumerate(per_tile)]
+        tiles = [found for found, _ in placed]
+        firsts = np.cumsum([0] + [len(found.scores) for found in tiles])
+        links = [np.zeros((2, 0), dtype=int)]
+        for a, b in self._neighbours():
+            low = np.maximum(self.origins[a], self.origins[b])
+            high = np.minimum(self.origins[a], self.origins[b]) + self._tile
+            links.append(_same_objects(tiles[a], tiles[b], low, high) + firsts[[a, b], None])
+        found = Found(*map(np.concatenate, zip(*tiles, strict=True)))
+        return _join(found, np.concatenate([cut for _, cut in placed]), np.hstack(links))
+
+    def _place(self, index: int, found: Found) -> tuple[Found, np.ndarray]:
+        """A tile's boxes in the scene, and which of their sides a seam cuts.
+
+        A cut box is left out if the tile across the seam sees all of it, and so more of its object.
+        """
+        origin, margin = self.origins[index], EDGE_SHARE * self._tile
+        boxes = np.minimum(found.boxes + np.tile(origin, 2), np.tile(self._scene, 2))
+        keep = (boxes[:, 2:] > boxes[:, :2]).all(1)
+        cut = np.zeros(boxes.shape, dtype=bool)
+        for axis, place in enumerate((index % self._columns, index // self._columns)):
+            starts, side, near = self._starts[axis], self._tile[axis], margin[axis]
+            low, high = boxes[:, axis], boxes[:, axis + 2]
+            if place > 0:
+                cut[:, axis] = low < starts[place] + near
+                keep &= ~(cut[:, axis] & (high < starts[place - 1] + side - 2 * near))
+            if place + 1 < len(starts):
+                cut[:, axis + 2] = high > starts[place] + side - near
+                keep &= ~(cut[:, axis + 2] & (low > starts[place + 1] + 2 * near))
+        return found._replace(boxes=boxes).take(keep), cut[keep]
+
+    def _neighbours(self) -> Iterator[tuple[int, int]]:
+        """Each pair of tiles that overlap, once."""
+        reach_x, reach_y = (
+            int((s < side).sum()) for s, side in zip(self._starts, self._tile, strict=True)
+        )
+        for a, origin in enumerate(self.origins):
+            row, column = divmod(a, self._columns)
+            for y in range(row, min(self._rows, row + reach_y + 1)):
+                for x in range(max(0, column - reach_x), min(self._columns, column + reach_x + 1)):
+                    b = y * self._columns + x
+                    if b > a and (np.abs(self.origins[b] - origin) < self._tile).all():
+                        yield a, b
+
+
+def _same_objects(a: Found, b: Found, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """(2, N) pairs of boxes that agree within the region that both tiles see."""
+    first, second = (found.boxes.reshape(-1, 2, 2).clip(low, high) for found in (a, b))
+    first_area, second_area = ((c[:, 1] - c[:, 0]).prod(1) for c in (first, second))
+    rows, columns = np.flatnonzero(first_area), np.flatnonzero(second_area)
+    if len(rows) == 0 or len(columns) == 0:
+        return np.zeros((2, 0), dtype=int)
+    first, second = first[rows, None], second[columns]
+    sides = np.minimum(first[..., 1, :], second[:, 1]) - np.maximum(first[..., 0, :], second[:, 0])
+    shared = sides.clip(0).prod(-1)
+    overlap = shared / (first_area[rows, None] + second_area[columns] - shared)
+    plausible = (overlap > SAME_OBJECT_IOU) & (a.labels[rows, None] == b.labels[columns])
+    fit = plausible * overlap * a.scores[rows, None] * b.scores[columns]
+    best = fit.argmax(1)
+    mutual = (fit.argmax(0)[best] == np.arange(len(rows))) & (fit.max(1) > 0)
+    return np.array([rows[mutual], columns[best[mutual]]])
+
+
+def _join(found: Found, cut: np.ndarray, links: np.ndarray) -> Found:
+    """One box for each group of linked boxes, with the best of their scores."""
+    if links.size == 0:
+        return found
+    graph = coo_array((np.ones(links.shape[1]), tuple(links)), shape=(len(cut),) * 2)
+    count, group = connected_components(graph, directed=False)
+    scores, labels = np.zeros(count, found.scores.dtype), np.zeros(count, found.labels.dtype)
+    np.maximum.at(scores, group, found.scores)
+    labels[group] = found.labels
+
+    # Each side is the weighted mean of the views that show it, or else the outermost cut.
+    weights = found.scores[:, None] * ~cut
+    totals, sums = np.zeros((count, 4)), np.zeros((count, 4))
+    np.add.at(totals, group, weights)
+    np.add.at(sums, group, weights * found.boxes)
+    outward = np.array([-1, -1, 1, 1])
+    outermost = np.full((count, 4), -np.inf)
+    np.maximum.at(outermost, group, found.boxes * outward)
+    return Found(np.divide(sums, totals, out=outermost * outward, where=totals > 0), scores, labels)
