@@ -14,23 +14,23 @@ Width = Annotated[int, Field(ge=8, le=8192, multiple_of=8)]
 class DetectorConfig(Settings):
     """The decoder and the loss."""
 
-    num_classes: int = Field(80, ge=1, le=100_000)
+    num_classes: int = Field(default=80, ge=1, le=100_000)
     width: Width = 256
     heads: Count = 8
     feedforward_width: Width = 1024
     decoder_layers: Count = 3
     points: tuple[Count, Count, Count] = (4, 4, 4)
-    num_queries: int = Field(300, ge=1, le=100_000)
+    num_queries: int = Field(default=300, ge=1, le=100_000)
     mask_border_anchors: bool = False
-    norm_eps: float = Field(1e-3, gt=0)
-    norm_momentum: float = Field(0.03, gt=0, le=1)
+    norm_eps: float = Field(default=1e-3, gt=0)
+    norm_momentum: float = Field(default=0.03, gt=0, le=1)
 
     box_loss: Literal["giou", "mpdiou", "adaptdist"] = "adaptdist"
-    adhw: float = Field(2.5, gt=0)
+    adhw: float = Field(default=2.5, gt=0)
     class_loss: Literal["vfl", "mal"] = "vfl"
     matches_per_object: Count = 1
-    dense_matches: int = Field(0, ge=0, le=27)
-    denoising_queries: int = Field(100, ge=0, le=100_000)
+    dense_matches: int = Field(default=0, ge=0, le=27)
+    denoising_queries: int = Field(default=100, ge=0, le=100_000)
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
@@ -45,7 +45,7 @@ class HSFDETRConfig(DetectorConfig):
     hpfnet: bool = True
     multiscalenet: bool = True
     pacst: bool = True
-    mpc_steps: int = Field(3, ge=2, le=5)
+    mpc_steps: int = Field(default=3, ge=2, le=5)
     stem_width: Width = 64
     stage_widths: tuple[Width, Width, Width, Width] = (128, 256, 384, 384)
     stage_depths: tuple[Count, Count, Count, Count] = (1, 1, 1, 3)

@@ -84,13 +84,15 @@ class Detector:
 
         The default threshold is the one saved with the weights.
         """
+        threshold = self.checked_threshold(threshold)
         return [self.detect(image, name, threshold) for name, image in _open(source)]
 
-    def detect(self, image: Image.Image, name: str | None, threshold: float | None) -> Result:
-        if threshold is None:
-            threshold = self.inference.threshold
-        if not 0 <= threshold <= 1:
+    def checked_threshold(self, threshold: float | None) -> float:
+        if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f"threshold must be from 0 to 1, not {threshold}")
+        return self.inference.threshold if threshold is None else threshold
+
+    def detect(self, image: Image.Image, name: str | None, threshold: float) -> Result:
         found = self.find(image, threshold)
         detections = [
             Detection(self.classes[label].name, self.classes[label].id, score, tuple(box))

@@ -25,7 +25,7 @@ def select_detections(
 
 
 def _first_of_their_kind(corners: Tensor, labels: Tensor, duplicate_iou: float) -> Tensor:
-    """Greedy non-maximum suppression of boxes sorted by falling score, for a whole batch at once."""
+    """Greedy non-maximum suppression of boxes sorted by falling score, over a whole batch."""
     overlapping = iou(corners[:, :, None], corners[:, None]) > duplicate_iou
     suppresses = (overlapping & (labels[:, :, None] == labels[:, None])).triu(1)
     keep = torch.ones_like(labels, dtype=torch.bool)

@@ -33,6 +33,7 @@ def predict_to_folder(
 
     Pictures keep their place relative to `root`.
     """
+    threshold = detector.checked_threshold(threshold)
     out.mkdir(parents=True, exist_ok=True)
     with (out / DETECTIONS_FILE).open("w", encoding="utf-8") as log:
         for path in paths:

@@ -26,11 +26,11 @@ class Inference(Settings):
 
     size: InputSize = (640, 640)
     tiled: bool = False  # Else the whole image is stretched to `size`.
-    scale: float = Field(1.0, gt=0, le=1)  # Applied before tiling.
-    tile_overlap: float = Field(0.25, ge=0, le=0.75)
+    scale: float = Field(default=1.0, gt=0, le=1)  # Applied before tiling.
+    tile_overlap: float = Field(default=0.25, ge=0, le=0.75)
     pixels: Literal["upright-rgb"] = "upright-rgb"  # The rule of data.images.to_rgb.
-    duplicate_iou: float | None = Field(None, gt=0, le=1)  # For models trained one-to-many.
-    threshold: float = Field(0.5, ge=0, le=1)
+    duplicate_iou: float | None = Field(default=None, gt=0, le=1)  # For models trained one-to-many.
+    threshold: float = Field(default=0.5, ge=0, le=1)
 
 
 class Description(Settings):

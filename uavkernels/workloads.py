@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -37,11 +38,8 @@ class Workload:
     def on(self, name: str) -> Function:
         return backend(name)(self.run)
 
-    def error(self, function: Function, inputs: Sequence[Tensor]) -> float:
-        """The largest error against the float64 reference, over the largest output."""
-        with torch.no_grad():
-            exact = self.on("reference")(*(tensor.double() for tensor in inputs))
-            return float((function(*inputs) - exact).abs().max() / exact.abs().max())
+    def exact(self) -> Tensor:
+        return self.on("reference")(*(tensor.double() for tensor in self.inputs(False)))
 
 
 def _depthwise(
@@ -149,7 +147,29 @@ WORKLOADS = [
 ]
 
 
-def median_seconds(calls: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+class Measurement(NamedTuple):
+    error: float
+    seconds: float
+
+
+def compare_with_pytorch(workload: Workload, rounds: int = 5) -> tuple[Measurement, Measurement]:
+    """Our CPU kernel's forward pass, then plain PyTorch's, each on its faster layout."""
+    functions = workload.on("cpu"), workload.published or workload.on("reference")
+    layouts = [workload.inputs(channels_last) for channels_last in (True, False)]
+    calls = [partial(function, *inputs) for function in functions for inputs in layouts]
+    seconds = _median_seconds(calls, rounds)
+    exact = workload.exact()
+    ours, plain = (
+        Measurement(relative_error(calls[i](), exact), min(seconds[i : i + 2])) for i in (0, 2)
+    )
+    return ours, plain
+
+
+def relative_error(found: Tensor, exact: Tensor) -> float:
+    return float((found.detach() - exact).abs().max() / exact.abs().max())
+
+
+def _median_seconds(calls: Sequence[Callable[[], object]], rounds: int) -> list[float]:
     """Times the calls in turn, so that a noisy moment slows them all alike."""
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):

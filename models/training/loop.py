@@ -83,7 +83,7 @@ class TrainingLoop:
         recent: list[dict[str, float] | None] = []
         done, start = 0, time.monotonic()
         with progress_bars(show) as bars:
-            task = bars.add_task("training", total=schedule and schedule.steps, note="")
+            task = bars.add_task("training", total=schedule.steps if schedule else None, note="")
             while schedule is None or done < schedule.steps:
                 step_start = time.monotonic()
                 rate = learning_rate(done, schedule, self.stepper.recipe)

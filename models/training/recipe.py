@@ -10,14 +10,14 @@ from uavkernels.data.augmentation import Augmentation
 class Recipe(Augmentation):
     """The defaults are the recipe of HSF-DETR's paper."""
 
-    epochs: int = Field(350, ge=1)
-    batch_size: int = Field(4, ge=1)
+    epochs: int = Field(default=350, ge=1)
+    batch_size: int = Field(default=4, ge=1)
     optimizer: Literal["adamw", "muon"] = "adamw"
-    learning_rate: float = Field(1e-4, gt=0)
-    weight_decay: float = Field(1e-4, ge=0)
-    warmup_steps: int = Field(2000, ge=0)
-    decay_share: float = Field(0.0, ge=0, le=1)
-    max_gradient_norm: float = Field(0.1, gt=0)
-    ema_decay: float = Field(0.9999, ge=0, lt=1)
-    ema_ramp_steps: int = Field(2000, ge=1)
-    validations: int = Field(350, ge=1)
+    learning_rate: float = Field(default=1e-4, gt=0)
+    weight_decay: float = Field(default=1e-4, ge=0)
+    warmup_steps: int = Field(default=2000, ge=0)
+    decay_share: float = Field(default=0.0, ge=0, le=1)
+    max_gradient_norm: float = Field(default=0.1, gt=0)
+    ema_decay: float = Field(default=0.9999, ge=0, lt=1)
+    ema_ramp_steps: int = Field(default=2000, ge=1)
+    validations: int = Field(default=350, ge=1)

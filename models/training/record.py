@@ -1,6 +1,5 @@
 """The folder that a run leaves: its settings, metrics log and curves."""
 
-import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,12 +12,6 @@ from uavkernels.files import write_atomically
 
 WEIGHTS_FILE, SETTINGS_FILE = "best.safetensors", "run.json"
 METRICS_FILE, CURVES_FILE = "metrics.jsonl", "curves.png"
-
-
-def unused_folder(stem: Path) -> Path:
-    """`stem`, or else the first of `stem-2`, `stem-3`, ... that does not exist."""
-    numbered = (stem.with_name(f"{stem.name}-{number}") for number in itertools.count(2))
-    return next(path for path in itertools.chain([stem], numbered) if not path.exists())
 
 
 class RunRecord:

@@ -14,12 +14,13 @@ from uavkernels.data.coco import read_splits
 from uavkernels.data.dataset import Split
 from uavkernels.data.sampling import TrainingSamples, scale_for_tiles
 from uavkernels.errors import DataWarning, InputError
+from uavkernels.files import unused_folder
 from uavkernels.models.catalog import Preset, preset
 from uavkernels.models.devices import choose_device
 from uavkernels.models.hsf_detr import HSFDETR
 from uavkernels.models.training.loop import TimeLimit, TrainingLoop, TrainingResult, batches
 from uavkernels.models.training.recipe import Recipe
-from uavkernels.models.training.record import RunRecord, unused_folder
+from uavkernels.models.training.record import RunRecord
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.models.training.stepper import Stepper
 from uavkernels.models.weights import Inference

@@ -25,13 +25,13 @@ InputSize = Annotated[tuple[_Side, _Side], BeforeValidator(_as_pair)]  # Height 
 class Augmentation(Settings):
     size: InputSize = (640, 640)
     tiled: bool = False  # Crops at the image's own resolution, not the whole image stretched.
-    mosaic: float = Field(1.0, ge=0, le=1)
-    zoom: float = Field(0.5, ge=0, lt=1)
-    shift: float = Field(0.1, ge=0, le=0.5)
-    flip: float = Field(0.5, ge=0, le=1)
-    hue: float = Field(0.015, ge=0, le=0.5)
-    saturation: float = Field(0.7, ge=0, le=1)
-    brightness: float = Field(0.4, ge=0, le=1)
+    mosaic: float = Field(default=1.0, ge=0, le=1)
+    zoom: float = Field(default=0.5, ge=0, lt=1)
+    shift: float = Field(default=0.1, ge=0, le=0.5)
+    flip: float = Field(default=0.5, ge=0, le=1)
+    hue: float = Field(default=0.015, ge=0, le=0.5)
+    saturation: float = Field(default=0.7, ge=0, le=1)
+    brightness: float = Field(default=0.4, ge=0, le=1)
 
 
 class Sample(NamedTuple):

@@ -56,7 +56,7 @@ class Split:
         return self.boxes[rows][single], self.labels[rows][single]
 
     def with_classes(self, classes: Sequence[Category]) -> Self:
-        """Relabelled for a model's classes. They are paired by name, as ids differ between files."""
+        """Relabelled for a model's classes, which are paired by name: ids differ between files."""
         index_of = {category.name: index for index, category in enumerate(classes)}
         for label in np.unique(self.labels):
             if self.classes[label].name not in index_of:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from uavkernels.errors import BackendError
+from uavkernels.errors import BackendError, InputError
 from uavkernels.ops import extension
 
 BACKEND_VARIABLE = "UAVKERNELS_BACKEND"
@@ -51,7 +51,7 @@ _request = _Request()
 
 def _check_name(name: str, source: str) -> str:
     if name not in BACKENDS:
-        raise ValueError(f"{source} must be one of {', '.join(BACKENDS)}, not {name!r}")
+        raise InputError(f"{source} must be one of {', '.join(BACKENDS)}, not {name!r}")
     return name
 
 

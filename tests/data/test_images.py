@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from uavkernels.data.images import checked_size, list_images, read_image
+from uavkernels.errors import InputError
+
+RAMP = np.tile(np.arange(256, dtype=np.uint8), (8, 1))
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [("L", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("RGBA", "WEBP"), ("CMYK", "TIFF"), ("RGB", "BMP")],
+)
+def test_every_mode_becomes_the_same_rgb_whatever_the_suffix(tmp_path, mode, kind):
+    Image.fromarray(RAMP).convert(mode).save(tmp_path / "a.jpg", kind, lossless=True)
+    assert np.array_equal(read_image(tmp_path / "a.jpg"), np.dstack([RAMP] * 3))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name"), [(np.uint16, "a.png"), (">u2", "a.tif"), (np.float32, "a.tif")]
+)
+def test_a_deep_image_keeps_its_contrast(tmp_path, dtype, name):
+    Image.fromarray((7000 + 3.0 * RAMP).astype(dtype)).save(tmp_path / name)
+    assert np.array_equal(np.asarray(read_image(tmp_path / name))[..., 0], RAMP)
+
+
+def test_dead_pixels_do_not_flatten_a_thermal_frame(tmp_path):
+    frame = 7000 + np.tile(RAMP, (32, 1)).astype(np.uint16)
+    frame[0, :2] = 0, 65535
+    Image.fromarray(frame).save(tmp_path / "a.png")
+    assert np.array_equal(np.asarray(read_image(tmp_path / "a.png"))[-1, :, 0], RAMP[0])
+
+
+@pytest.mark.parametrize("value", [5.0, np.nan])
+def test_a_flat_deep_image_is_black(tmp_path, value):
+    Image.fromarray(np.full((4, 4), value, np.float32)).save(tmp_path / "a.tif")
+    assert not np.asarray(read_image(tmp_path / "a.tif")).any()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
+def test_images_are_turned_upright_once(tmp_path, orientation, name):
+    image = Image.fromarray(RAMP).convert("RGB")
+    image.getexif()[0x0112] = orientation
+    image.save(tmp_path / name, exif=image.getexif())
+    upright = ImageOps.exif_transpose(image)
+    assert checked_size(tmp_path / name) == upright.size
+    np.testing.assert_allclose(read_image(tmp_path / name), np.asarray(upright, float), atol=3)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"text", b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n"]
+)
+def test_other_files_are_refused_by_name(tmp_path, content):
+    (tmp_path / "a.jpg").write_bytes(content)
+    with pytest.raises(InputError, match=r"a\.jpg is not a JPEG"):
+        read_image(tmp_path / "a.jpg")
+
+
+def test_a_folder_lists_its_images_at_any_depth(tmp_path):
+    for name in ("b.JPG", "sub/a.png", "notes.txt", "._b.JPG", ".cache/c.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert list_images(tmp_path) == [tmp_path / "b.JPG", tmp_path / "sub/a.png"]

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy import ndimage
+
+from uavkernels.errors import InputError
+from uavkernels.models import Detector, create_model
+from uavkernels.models.boxes import iou, to_centres, to_corners
+from uavkernels.models.postprocess import select_detections
+from uavkernels.models.structures import Predictions
+from uavkernels.models.weights import Inference
+
+from ..helpers import TINY_MODEL
+
+
+class FindsWhite(torch.nn.Module):
+    """Stands in for a perfect model: one box around each white patch."""
+
+    def __init__(self):
+        super().__init__()
+        self.unused = torch.nn.Parameter(torch.zeros(1))
+
+    def forward(self, images):
+        logits, boxes = torch.full((len(images), 8, 1), -20.0), torch.full((len(images), 8, 4), 0.5)
+        sides = torch.tensor(images.shape[:1:-1]).repeat(2)
+        for i, image in enumerate(images):
+            for q, (y, x) in enumerate(ndimage.find_objects(ndimage.label(image[0] > 0.5)[0])):
+                logits[i, q] = 3
+                boxes[i, q] = to_centres(torch.tensor([x.start, y.start, x.stop, y.stop]) / sides)
+        return Predictions(logits, boxes)
+
+
+def perfect_detector(**inference):
+    detector = Detector(
+        create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL),
+        ["patch"],
+        Inference(**inference),
+    )
+    detector._fused = FindsWhite()
+    return detector
+
+
+def scene(width, height, *boxes):
+    pixels = np.zeros((height, width, 3), np.uint8)
+    for x0, y0, x1, y1 in boxes:
+        pixels[y0:y1, x0:x1] = 255
+    return pixels
+
+
+@pytest.mark.parametrize(
+    "inference",
+    [
+        {"size": (100, 150)},
+        {"size": (96, 160), "tiled": True},
+        {"size": 64, "tiled": True, "scale": 0.5},
+        {"size": 512, "tiled": True},
+    ],
+)
+def test_boxes_come_back_in_the_images_own_pixels(inference):
+    boxes = [(0, 0, 20, 10), (40, 60, 260, 140), (280, 180, 300, 200)]
+    (result,) = perfect_detector(**inference).predict(scene(300, 200, *boxes))
+    assert (result.width, result.height) == (300, 200)
+    found = sorted(detection.box for detection in result.detections)
+    np.testing.assert_allclose(found, boxes, atol=0.01)
+
+
+def test_every_kind_of_source_gives_the_same_detections(tmp_path):
+    pixels = scene(64, 64, (8, 16, 24, 40))
+    Image.fromarray(pixels).save(tmp_path / "a b é.PNG")
+    sources = [
+        tmp_path,
+        str(tmp_path / "a b é.PNG"),
+        Image.fromarray(pixels),
+        pixels,
+        pixels[..., 0],
+        pixels[..., 0].astype(np.uint16) * 9,
+    ]
+    results = perfect_detector(size=64).predict(sources)
+    assert [result.source for result in results] == [sources[1]] * 2 + [None] * 4
+    assert {result.detections[0].box for result in results} == {(8, 16, 24, 40)}
+
+
+def test_the_threshold_defaults_to_the_saved_one():
+    detector, pixels = perfect_detector(size=64, threshold=0.99), scene(64, 64, (8, 8, 20, 20))
+    assert not detector.predict(pixels)[0].detections
+    assert detector.predict(pixels, threshold=0.9)[0].detections
+    with pytest.raises(InputError, match="threshold"):
+        detector.predict(pixels, threshold=50)
+
+
+def test_an_array_of_floats_is_refused():
+    with pytest.raises(InputError, match="uint8"):
+        perfect_detector().predict(np.zeros((8, 8, 3)))
+
+
+def test_a_query_that_scores_high_for_two_classes_gives_one_box():
+    predictions = Predictions(torch.tensor([[[3.0, 4.0]]]), torch.tensor([[[0.5, 0.5, 0.2, 0.2]]]))
+    (found,) = select_detections(predictions, (100, 200), 0.5, None)
+    assert found.labels.tolist() == [1]
+    np.testing.assert_allclose(found.boxes, [[80, 40, 120, 60]], atol=1e-4)
+
+
+def test_duplicates_are_suppressed_as_a_greedy_pass_would():
+    boxes = torch.cat([0.4 + 0.2 * torch.rand(4, 60, 2), torch.full((4, 60, 2), 0.2)], dim=-1)
+    logits = torch.randn(4, 60, 2)
+    for image, found in enumerate(select_detections(Predictions(logits, boxes), (1, 1), 0, 0.5)):
+        scores, labels = logits[image].sigmoid().max(-1)
+        corners, kept = to_corners(boxes[image]), []
+        for q in scores.argsort(descending=True).tolist():
+            if all(labels[q] != labels[k] or iou(corners[q], corners[k]) <= 0.5 for k in kept):
+                kept.append(q)
+        assert 2 < len(kept) < 60
+        np.testing.assert_allclose(found.scores, scores[kept])

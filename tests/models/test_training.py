@@ -1,0 +1,223 @@
+import json
+
+import pytest
+import torch
+from PIL import Image
+
+from uavkernels.data.synthetic import write_synthetic_set
+from uavkernels.errors import DataWarning, DivergenceError, InputError
+from uavkernels.models import Detector, Recipe, Target, create_model, evaluate, train
+from uavkernels.models.training.muon import orthogonalise
+from uavkernels.models.training.schedule import Schedule, fit_schedule, learning_rate
+from uavkernels.models.training.stepper import Stepper, make_optimizers
+
+from ..helpers import TINY_MODEL, TINY_RUN, editing, labels_path
+
+NO_AUGMENTATION = dict.fromkeys(
+    ("mosaic", "zoom", "shift", "flip", "hue", "saturation", "brightness"), 0
+)
+
+
+def train_tiny(dataset, name="run", **options):
+    return train(
+        dataset, "hsf-detr-nano", dataset.parent / name, **{"epochs": 1, **TINY_RUN, **options}
+    )
+
+
+def overfit(folder, model, images, **options):
+    """AP50 on the training images themselves."""
+    write_synthetic_set(folder / "set", train=images, val=0, size=(128, 96))
+    labels_path(folder / "set", "val").write_text(labels_path(folder / "set", "train").read_text())
+    (folder / "set" / "val").rmdir()
+    (folder / "set" / "val").symlink_to("train")
+    settings = {"size": (96, 128), "tiled": False, "batch_size": images, "validations": 1}
+    result = train(
+        folder / "set",
+        model,
+        folder / "run",
+        progress=False,
+        **settings,
+        **NO_AUGMENTATION,
+        **options,
+    )
+    return result.scores.ap50
+
+
+def test_the_nano_model_learns(tmp_path):
+    assert overfit(tmp_path, "hsf-detr-nano", 2, epochs=100, norm_momentum=0.2) > 0.8
+
+
+@pytest.mark.slow
+def test_the_full_model_overfits_a_few_images(tmp_path):
+    options = {
+        "learning_rate": 3e-4,
+        "decay_share": 0.5,
+        "denoising_queries": 20,
+        "num_queries": 50,
+    }
+    assert overfit(tmp_path, "hsf-detr", 4, epochs=250, **options) > 0.9
+
+
+def test_the_full_model_takes_steps_at_640():
+    stepper = Stepper(create_model("hsf-detr", num_classes=10), Recipe())
+    images = torch.rand(1, 3, 640, 640)
+    targets = [Target(torch.tensor([3]), torch.tensor([[0.5, 0.5, 0.04, 0.03]]))]
+    before = stepper.model.backbone.stem.conv.weight.clone()
+    for _ in range(2):
+        assert stepper.step(images, targets, 1e-4) is not None
+    assert not torch.equal(stepper.model.backbone.stem.conv.weight, before)
+
+
+def test_a_run_leaves_weights_a_log_and_curves(dataset):
+    result = train_tiny(dataset, epochs=2)
+    run = result.weights.parent
+    assert {path.name for path in run.iterdir()} == {
+        "best.safetensors",
+        "curves.png",
+        "metrics.jsonl",
+        "run.json",
+    }
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    assert [row["step"] for row in rows] == [2, 4]
+    assert max(row["ap"] for row in rows) == result.scores.ap
+    assert Image.open(run / "curves.png").width > 500
+    assert evaluate(dataset, result.weights, progress=False) == result.scores
+
+
+def test_the_seed_decides_the_weights_whatever_the_workers(dataset):
+    runs = [
+        train_tiny(dataset, str(i), seed=seed, workers=workers)
+        for i, (seed, workers) in enumerate([(1, 0), (1, 2), (2, 0)])
+    ]
+    first, second, other = (
+        Detector.load(run.weights).model.backbone.stem.conv.weight for run in runs
+    )
+    assert torch.equal(first, second)
+    assert not torch.equal(first, other)
+
+
+@pytest.mark.parametrize("ids", [(1, 7, 90), (0, 1, 2)])
+def test_category_ids_come_back_as_given(dataset, ids):
+    for split in ("train", "val"):
+        with editing(dataset, split) as content:
+            for category in content["categories"]:
+                category["id"] = ids[category["id"] - 1]
+            for annotation in content["annotations"]:
+                annotation["category_id"] = ids[annotation["category_id"] - 1]
+    result = train_tiny(dataset)
+    assert tuple(row.id for row in result.scores.classes) == ids
+    detections = Detector.load(result.weights).predict(dataset / "val", 0)[0].detections
+    assert {d.category_id for d in detections} <= set(ids)
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_one_image_a_batch_of_eight_and_an_odd_size(dataset, tiled):
+    with editing(dataset, "train") as content:
+        content["images"] = content["images"][:1]
+        content["annotations"] = [a for a in content["annotations"] if a["image_id"] == 0]
+    result = train_tiny(dataset, batch_size=8, size=(100, 150), tiled=tiled)
+    assert result.steps == 1
+    assert Detector.load(result.weights).inference.size == (100, 150)
+
+
+def test_more_objects_than_queries_is_warned_of(dataset):
+    with editing(dataset, "train") as content:
+        content["annotations"] += [
+            {**content["annotations"][0], "bbox": [i % 50, i // 50, 5, 5]} for i in range(2000)
+        ]
+    with pytest.warns(DataWarning, match=r"0000\.jpg puts 20\d\d objects.*num_queries"):
+        train_tiny(dataset, denoising_queries=10)
+
+
+def test_minutes_become_a_saved_count_of_steps(dataset):
+    result = train_tiny(dataset, epochs=None, minutes=0.01)
+    assert json.loads(result.weights.with_name("run.json").read_text())["steps"] == result.steps
+
+
+def test_an_earlier_run_is_never_overwritten(dataset, monkeypatch):
+    weights = train_tiny(dataset).weights
+    before = weights.read_bytes()
+    with pytest.raises(InputError, match="earlier run"):
+        train_tiny(dataset, seed=1)
+    assert weights.read_bytes() == before
+    monkeypatch.chdir(dataset.parent)
+    folders = [
+        train(dataset, "hsf-detr-nano", epochs=1, **TINY_RUN).weights.parent for _ in range(2)
+    ]
+    assert [folder.name for folder in folders] == ["hsf-detr-nano", "hsf-detr-nano-2"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"minutes": 1}, "not both"),
+        ({"epochs": None, "minutes": float("nan")}, "minutes"),
+        ({"epochs": 0}, "epochs"),
+        ({"size": 8}, "size"),
+        ({"seed": -1}, "seed"),
+        ({"device": "abacus"}, "device abacus"),
+        ({"lr": 1}, "no option 'lr'.*learning_rate"),
+        ({"num_classes": 2}, "comes from the data"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_written(dataset, options, message):
+    with pytest.raises(InputError, match=message):
+        train_tiny(dataset, **options)
+    assert not (dataset.parent / "run").exists()
+
+
+def test_a_nan_step_changes_nothing_and_repeated_ones_stop_the_run():
+    stepper = Stepper(
+        create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL), Recipe(optimizer="muon")
+    )
+    images = torch.rand(2, 3, 64, 64)
+    targets = [Target(torch.tensor([0]), torch.tensor([[0.5, 0.5, 0.2, 0.2]]))] * 2
+
+    def floats():
+        states = [*stepper.model.state_dict().values(), *stepper.average.state_dict().values()]
+        return torch.cat([tensor.flatten() for tensor in states if tensor.is_floating_point()])
+
+    assert stepper.step(images, targets, 1e-3)
+    before = floats()
+    assert stepper.step(images * torch.nan, targets, 1e-3) is None
+    assert torch.equal(floats(), before)
+    assert stepper.step(images, targets, 1e-3)
+    for _ in range(9):
+        stepper.step(images * torch.nan, targets, 1e-3)
+    with pytest.raises(DivergenceError):
+        stepper.step(images * torch.nan, targets, 1e-3)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_each_parameter_has_one_optimiser_and_norms_have_no_decay(optimizer):
+    model = create_model("hsf-detr-nano")
+    groups = [
+        g for o in make_optimizers(model, Recipe(optimizer=optimizer)) for g in o.param_groups
+    ]
+    assert sorted(id(p) for group in groups for p in group["params"]) == sorted(
+        map(id, model.parameters())
+    )
+    assert all(
+        (p.dim() > 1) == (group["weight_decay"] > 0) for group in groups for p in group["params"]
+    )
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 40), (3, 40, 8)])
+def test_orthogonalise_evens_the_singular_values(shape):
+    values = torch.linalg.svdvals(orthogonalise(100 * torch.randn(shape)))
+    assert 0.6 < values.min() < values.max() < 1.25
+
+
+def test_the_learning_rate_warms_up_holds_and_decays():
+    recipe = Recipe(learning_rate=1, warmup_steps=10, decay_share=0.5)
+    rates = [learning_rate(done, Schedule(100, 1), recipe) for done in (0, 9, 50, 75, 99)]
+    assert rates == pytest.approx([0.1, 1, 1, 0.5, 0.02])
+    assert learning_rate(99, Schedule(100, 1), Recipe()) == 1e-4
+
+
+def test_a_fitted_schedule_ends_on_time_and_validates_last():
+    schedule = fit_schedule([3.0] + [0.5] * 99, 10, 800, Recipe())
+    assert 760 < (schedule.steps - 100) * 0.5 + schedule.validations * 10 <= 800
+    validated = [done for done in range(1, schedule.steps + 1) if schedule.validates_after(done)]
+    assert (len(validated), validated[-1]) == (schedule.validations, schedule.steps)
+    assert fit_schedule([1, 1], 60, -5, Recipe()) == Schedule(3, 1)

@@ -1,0 +1,88 @@
+import errno
+import json
+import os
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from safetensors import safe_open
+
+from uavkernels.data.dataset import Category
+from uavkernels.errors import InputError
+from uavkernels.models import Detector, create_model
+from uavkernels.models.weights import Inference
+
+from ..helpers import TINY_MODEL, randomise
+
+CLASSES = (Category(7, "vélo"), Category(90, "car"))
+INFERENCE = Inference(size=(96, 160), tiled=True, scale=0.5, duplicate_iou=0.6, threshold=0.0)
+
+
+def make_detector(fused=False):
+    model = randomise(
+        create_model("hsf-detr-nano", num_classes=2, denoising_queries=4, **TINY_MODEL)
+    )
+    return Detector(model.fuse() if fused else model, CLASSES, INFERENCE)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    make_detector().save(tmp_path / "w.safetensors")
+    return tmp_path / "w.safetensors"
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_the_file_alone_gives_the_same_detector(tmp_path, fused):
+    detector, path = make_detector(fused), tmp_path / "w.safetensors"
+    detector.save(path)
+    random_state = torch.get_rng_state()
+    loaded = Detector.load(path)
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert (loaded.classes, loaded.inference) == (CLASSES, INFERENCE)
+    image = np.random.default_rng(0).integers(0, 256, (210, 330, 3), dtype=np.uint8)
+    assert loaded.predict(image) == detector.predict(image)
+    assert loaded.predict(image)[0].detections
+
+
+def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match=r"No space.*w\.safetensors"):
+        make_detector().save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def rewrite(path, version="1", tensors=None, **config):
+    with safe_open(path, "pt") as file:
+        description = json.loads(file.metadata()["uavkernels"])
+    description["config"] |= config
+    header = {"format_version": version, "uavkernels": json.dumps(description)}
+    state = safetensors.torch.load(path.read_bytes()) | (tensors or {})
+    path.write_bytes(safetensors.torch.save(state, header))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.unlink(), "no such weights file"),
+        (lambda path: path.write_bytes(b""), "cut off"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-100]), "cut off"),
+        (lambda path: torch.save({"a": 1}, path), "not a safetensors file"),
+        (lambda path: safetensors.torch.save_file({"a": torch.ones(1)}, path), "did not write it"),
+        (lambda path: rewrite(path, version="2"), "format version 2.*upgrade"),
+        (lambda path: rewrite(path, decoder_layers=10**9), "damaged header.*decoder_layers"),
+        (lambda path: rewrite(path, num_classes=3), "2 names for 3 classes"),
+        (lambda path: rewrite(path, width=8192), "does not fit"),
+        (lambda path: rewrite(path, tensors={"extra": torch.ones(1)}), "tensor extra"),
+        (lambda path: rewrite(path, tensors={"pacst.dfaf.gamma": torch.tensor(torch.nan)}), "NaN"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(saved, spoil, message):
+    spoil(saved)
+    with pytest.raises(InputError, match=rf"w\.safetensors.*{message}"):
+        Detector.load(saved)

@@ -1,0 +1,212 @@
+"""Calls of each op, and the comparison that all of them must pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from hypothesis import strategies as st
+
+import uavkernels
+from uavkernels import ops
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Callable
+    tensors: dict  # The first is the op's main input.
+
+    def map(self, change):
+        return replace(self, tensors={name: change(name, t) for name, t in self.tensors.items()})
+
+    def __call__(self):
+        return self.function(**self.tensors)
+
+    def results(self, grad):
+        """The output and every gradient, by name."""
+        tracked = self.map(lambda _, tensor: tensor.detach().requires_grad_())
+        out = tracked()
+        grads = torch.autograd.grad(out, list(tracked.tensors.values()), grad.to(out.dtype))
+        return {"output": out.detach(), **dict(zip(self.tensors, grads, strict=True))}
+
+
+def depthwise(
+    shape=(2, 19, 9, 11),
+    kernels=((3, 3), (5, 5), (7, 7)),
+    dilations=None,
+    biased=None,
+    identity=True,
+):
+    count = len(kernels)
+    tensors = {"x": torch.randn(shape)}
+    for i, kernel in enumerate(kernels):
+        tensors[f"weights[{i}]"] = torch.randn(shape[1], 1, *kernel)
+        if biased is None or biased[i]:
+            tensors[f"biases[{i}]"] = torch.randn(shape[1])
+
+    def function(x, **named):
+        weights = [named[f"weights[{i}]"] for i in range(count)]
+        biases = [named.get(f"biases[{i}]") for i in range(count)]
+        return ops.multi_kernel_depthwise_conv2d(
+            x, weights, biases, dilations=dilations, identity=identity
+        )
+
+    return Call(function, tensors)
+
+
+def fft_attention(shape=(2, 19, 6, 10), weight_shape=None, with_value=True):
+    tensors = {
+        "x": torch.randn(shape),
+        "weight": torch.randn(shape if weight_shape is None else weight_shape),
+        "alpha": torch.randn(shape[1]),
+        "beta": torch.randn(shape[1]),
+    }
+    if with_value:
+        tensors["value"] = torch.randn(shape)
+    return Call(ops.fft_channel_attention, tensors)
+
+
+def pointwise_attention(shape=(2, 19, 6, 10)):
+    return fft_attention(shape, (*shape[:2], 1, 1), with_value=False)
+
+
+def off_whole_pixels(positions):
+    """The derivative jumps at whole pixels, where precisions may fairly disagree on the side."""
+    return positions.floor() + positions.frac().abs().clamp(0.05, 0.95)
+
+
+def grid_sample(shape=(2, 38, 7, 9), groups=2, gated=True, added=True, reach=2.0):
+    batch, _, height, width = shape
+    offsets = off_whole_pixels(reach * torch.randn(batch, 2 * groups, height, width))
+    tensors = {"x": torch.randn(shape), "offsets": offsets}
+    if gated:
+        tensors["gate"] = torch.randn(batch, 1, height, width)
+    if added:
+        tensors["add_to"] = torch.randn(shape)
+    return Call(ops.deformable_grid_sample, tensors)
+
+
+def deformable_attention(
+    batch=2, queries=5, heads=3, width=19, shapes=((6, 7), (3, 4), (1, 2)), points=(3, 6, 3)
+):
+    sides = torch.tensor([shape[::-1] for shape in shapes]).repeat_interleave(
+        torch.tensor(points), 0
+    )
+    pixels = off_whole_pixels((sides + 3) * torch.rand(batch, queries, heads, sum(points), 2) - 2)
+    tensors = {
+        "value": torch.randn(batch, sum(h * w for h, w in shapes), heads, width),
+        "locations": (pixels + 0.5) / sides,
+        "weights": torch.randn(batch, queries, heads, sum(points)),
+    }
+
+    def function(value, locations, weights):
+        return ops.multi_scale_deformable_attention(value, shapes, locations, weights, points)
+
+    return Call(function, tensors)
+
+
+EXAMPLES = [depthwise, fft_attention, pointwise_attention, grid_sample, deformable_attention]
+
+
+def with_batch(example, batch):
+    if example is deformable_attention:
+        return example(batch, queries=2, width=3)
+    return example((batch, 6, 3, 4))
+
+
+_shapes = st.tuples(st.integers(1, 3), st.integers(1, 40), st.integers(1, 23), st.integers(1, 41))
+_odd = st.sampled_from([1, 3, 3, 5, 7, 9, 13, 31])
+
+
+@st.composite
+def _random_depthwise(draw):
+    branch = st.tuples(
+        st.tuples(_odd, _odd), st.sampled_from([1, 1, 1, 2, 3, 4, 50]), st.booleans()
+    )
+    kernels, dilations, biased = zip(*draw(st.lists(branch, min_size=1, max_size=4)), strict=True)
+    return depthwise, (draw(_shapes), kernels, dilations, biased, draw(st.booleans()))
+
+
+@st.composite
+def _random_fft_attention(draw):
+    shape = draw(_shapes)
+    weight_shape = [draw(st.sampled_from([size, size, 1])) for size in shape]
+    return fft_attention, (
+        shape,
+        weight_shape[draw(st.sampled_from([0, 0, 1, 2, 4])) :],
+        draw(st.booleans()),
+    )
+
+
+@st.composite
+def _random_grid_sample(draw):
+    (batch, channels, height, width), groups = draw(_shapes), draw(st.integers(1, 3))
+    options = draw(st.tuples(st.booleans(), st.booleans(), st.sampled_from([0.5, 3.0, 30.0])))
+    return grid_sample, ((batch, groups * channels, height, width), groups, *options)
+
+
+@st.composite
+def _random_deformable_attention(draw):
+    sizes = draw(
+        st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 4), st.integers(1, 40))
+    )
+    level = st.tuples(st.tuples(st.integers(1, 12), st.integers(1, 12)), st.integers(0, 6))
+    levels = draw(st.lists(level, min_size=1, max_size=4).filter(lambda ls: any(p for _, p in ls)))
+    return deformable_attention, (*sizes, *zip(*levels, strict=True))
+
+
+RANDOM_CALLS = {
+    "depthwise": _random_depthwise(),
+    "fft_attention": _random_fft_attention(),
+    "grid_sample": _random_grid_sample(),
+    "deformable_attention": _random_deformable_attention(),
+}
+
+
+def _sliced(tensor):
+    """Every other element of a larger tensor whose other elements are NaN."""
+    larger = torch.full([2 * size + 1 for size in tensor.shape], torch.nan, dtype=tensor.dtype)
+    return larger[(slice(1, None, 2),) * tensor.dim()].copy_(tensor)
+
+
+def _channel_slice(tensor):
+    """As when a model splits a channels-last map."""
+    if tensor.dim() != 4:
+        return tensor
+    border = torch.full_like(tensor[:, :1], torch.nan)
+    return LAYOUTS["channels_last"](torch.cat([border, tensor, border], 1))[:, 1:-1]
+
+
+LAYOUTS = {
+    "contiguous": lambda t: t,
+    "channels_last": lambda t: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t,
+    "channel_slice": _channel_slice,
+    "transposed": lambda t: t.mT.contiguous().mT if t.dim() > 1 else t,
+    "sliced": _sliced,
+    "expanded": lambda t: t[:1].expand(t.shape) if t.dim() else t,
+    "expanded_channels": lambda t: t[:, :1].expand(t.shape) if t.dim() > 1 else t,
+}
+
+
+def assert_matches_reference(call, grad_layout="contiguous", grad=None):
+    """The error against float64 is at most a small multiple of plain PyTorch's own."""
+    if grad is None:
+        out = call()
+        grad = LAYOUTS[grad_layout](torch.randn(out.shape).to(out.dtype))
+    before = call.map(lambda _, tensor: tensor.clone())
+    found = call.results(grad)
+    with uavkernels.backend("reference"):
+        plain = before.results(grad)
+        with torch.autocast("cpu", enabled=False):
+            exact = before.map(lambda _, tensor: tensor.double()).results(grad)
+
+    for name, tensor in call.tensors.items():
+        torch.testing.assert_close(tensor, before.tensors[name], rtol=0, atol=0, equal_nan=True)
+        assert found[name].dtype == tensor.dtype, name
+    for name, wanted in exact.items():
+        assert (found[name].shape, found[name].dtype) == (wanted.shape, plain[name].dtype), name
+        if wanted.numel():
+            error, own = ((side[name] - wanted).abs().max() for side in (found, plain))
+            # PyTorch's own error can be zero by luck, so a few roundings are always allowed.
+            rounding = torch.finfo(found[name].dtype).eps * max(1, wanted.abs().max())
+            slack = 16 if found[name].dtype == torch.float32 else 1
+            assert error <= 4 * own + slack * rounding, f"{name}: {error:.2e}, PyTorch's {own:.2e}"

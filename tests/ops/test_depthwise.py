@@ -1,0 +1,98 @@
+import pytest
+import torch
+
+from uavkernels import ops
+
+from .harness import LAYOUTS, assert_matches_reference, depthwise
+
+BRANCHES = {
+    "3+5+7": ([(3, 3), (5, 5), (7, 7)], None),
+    "five to 31x31": ([(1, 1), (1, 31), (31, 1), (31, 31), (5, 5)], None),
+    "dilated 13x13": ([(13, 13), (5, 5), (7, 7), (3, 3), (3, 3), (3, 3)], [1, 1, 2, 3, 4, 5]),
+    "a cross": ([(1, 31), (31, 1)], None),
+    "coprime dilations": ([(3, 3), (3, 3), (3, 3)], [1, 12, 37]),
+    **{f"lone {h}x{w}": ([(h, w)], None) for h, w in [(1, 1), (3, 3), (5, 5), (7, 3), (1, 7)]},
+}
+
+
+@pytest.mark.parametrize("branches", BRANCHES)
+@pytest.mark.parametrize("shape", [(1, 17, 40, 43), (2, 5, 2, 3), (1, 1, 1, 1)])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_branch_sets(backend, branches, shape, layout):
+    call = depthwise(shape, *BRANCHES[branches])
+    assert_matches_reference(call.map(lambda _, tensor: LAYOUTS[layout](tensor)), layout)
+
+
+def test_a_map_of_several_bands(backend):
+    assert_matches_reference(depthwise((1, 3, 150, 330), [(9, 3), (3, 3)], [1, 7]))
+
+
+def test_worked_case(backend):
+    x = torch.tensor([[[[1.0, 2, 3]]]])
+    weight = torch.tensor([[[[1.0, 10, 100]]]])
+    out = ops.multi_kernel_depthwise_conv2d(
+        x, [weight, weight], [torch.tensor([0.5]), None], dilations=[1, 2], identity=True
+    )
+    assert out.flatten().tolist() == [210 + 310 + 1.5, 321 + 20 + 2.5, 32 + 31 + 3.5]
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_a_nan_spreads_no_further_than_the_kernels_reach(backend, layout):
+    call = depthwise((1, 2, 9, 9), [(1, 5), (5, 1)])
+    call.tensors["x"][0, 0, 4, 4] = torch.nan
+    assert call.map(lambda _, tensor: LAYOUTS[layout](tensor))().isnan().sum() == 9
+
+
+def test_the_identity_alone_is_a_copy(backend):
+    x = torch.randn(1, 2, 3, 3)
+    out = ops.multi_kernel_depthwise_conv2d(x, [], identity=True)
+    assert torch.equal(out, x)
+    assert out.data_ptr() != x.data_ptr()
+
+
+def test_autocast_sets_the_result_type(backend):
+    with torch.autocast("cpu", torch.bfloat16):
+        assert depthwise()().dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_result_keeps_the_layout(layout):
+    call = depthwise().map(lambda name, t: t.to(memory_format=layout) if name == "x" else t)
+    assert call().is_contiguous(memory_format=layout)
+
+
+WEIGHT = torch.ones(2, 1, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"weights": WEIGHT}, "weights must be a list"),
+        ({"weights": []}, "weights is empty"),
+        ({"weights": [WEIGHT, torch.ones(2, 1, 3, 4)]}, r"weights\[1\] must have odd sides"),
+        ({"weights": [torch.ones(2, 2, 3, 3)]}, r"weights\[0\] must have shape"),
+        ({"biases": []}, "biases must have 1 entries"),
+        ({"dilations": 2}, "dilations must be a list"),
+        ({"dilations": [1, 2]}, "dilations must have 1 entries"),
+        ({"dilations": [0]}, r"dilations\[0\] must be at least 1"),
+        ({"dilations": [2**63]}, r"dilations\[0\] must be at least 1 and below"),
+        ({"dilations": [1.5]}, r"dilations\[0\] must be an int"),
+        ({"identity": "no"}, "identity must be a bool"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        ops.multi_kernel_depthwise_conv2d(
+            torch.ones(1, 2, 4, 4), **{"weights": [WEIGHT], **arguments}
+        )
+
+
+@pytest.mark.slow
+def test_more_than_2_to_the_31_elements():
+    torch.use_deterministic_algorithms(False)
+    row = torch.randn(1, 1, 1, 2**13)
+    x = row.expand(1, 16, 2**14 + 1, -1)
+    out = ops.multi_kernel_depthwise_conv2d(x, [torch.full((16, 1, 1, 1), 2.0)], identity=True)
+    assert out.numel() > 2**31
+    assert torch.equal(out[0, -1, -1], 3 * row.flatten())
+    assert torch.equal(out[0, 0, 0], 3 * row.flatten())

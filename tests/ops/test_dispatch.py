@@ -1,0 +1,115 @@
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+import uavkernels
+from uavkernels.errors import BackendError
+from uavkernels.ops import dispatch, extension
+
+from .harness import depthwise
+
+
+def selected(device="cpu", dtype=torch.float32):
+    return dispatch.select(device, dtype)
+
+
+def test_the_kernels_run_where_they_can():
+    assert selected() == selected(dtype=torch.bfloat16) == "cpu"
+    assert selected(dtype=torch.float64) == selected("cuda") == selected("meta") == "reference"
+
+
+def test_blocks_nest_and_outrank_the_variable(monkeypatch):
+    monkeypatch.setenv("UAVKERNELS_BACKEND", "reference")
+    with uavkernels.backend("cpu"):
+        with pytest.raises(KeyError), uavkernels.backend("reference"):
+            raise KeyError(selected())
+        assert selected() == "cpu"
+    assert selected() == "reference"
+
+
+def test_a_block_leaves_other_threads_alone():
+    seen = []
+    thread = threading.Thread(target=lambda: seen.append(selected()))
+    with uavkernels.backend("reference"):
+        thread.start()
+        thread.join()
+    assert seen == ["cpu"]
+
+
+def test_a_compiled_function_follows_the_block():
+    call, graphs = depthwise(), []
+
+    def note(graph, _):
+        graphs.append("uavkernels" in graph.code)
+        return graph
+
+    torch._dynamo.reset()
+    compiled = torch.compile(call.function, backend=note, fullgraph=True)
+    for name in ("cpu", "reference", "cpu"):
+        with uavkernels.backend(name):
+            compiled(**call.tensors)
+    assert graphs == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"), [("cpu", "float64"), ("cuda", "no GPU"), ("triton", "no GPU")]
+)
+def test_a_back_end_that_was_asked_for_never_falls_back(name, reason):
+    with uavkernels.backend(name), pytest.raises(BackendError, match=reason):
+        depthwise().map(lambda _, tensor: tensor.double())()
+
+
+def test_an_unknown_name_is_refused(monkeypatch):
+    with pytest.raises(ValueError, match="not 'gpu'"), uavkernels.backend("gpu"):
+        pass
+    monkeypatch.setenv("UAVKERNELS_BACKEND", "fast")
+    with pytest.raises(ValueError, match="UAVKERNELS_BACKEND must be one of"):
+        selected()
+
+
+def test_the_variable_forces_an_instruction_set(monkeypatch):
+    lowest = extension.instruction_sets[-1]
+    monkeypatch.setenv("UAVKERNELS_CPU_ISA", lowest.name)
+    assert extension._choose(extension.instruction_sets) is lowest
+    monkeypatch.setenv("UAVKERNELS_CPU_ISA", "mmx")
+    with pytest.raises(ValueError, match="UAVKERNELS_CPU_ISA is 'mmx'"):
+        extension._choose(extension.instruction_sets)
+
+
+WITHOUT_EXTENSION = """
+import sys, torch
+sys.meta_path[:] = [finder for finder in sys.meta_path if "Editable" not in repr(finder)]
+import uavkernels
+run = lambda: uavkernels.ops.deformable_grid_sample(torch.ones(1, 1, 2, 2), torch.zeros(1, 2, 2, 2))
+print(run().sum().item(), run().sum().item())
+with uavkernels.backend("cpu"):
+    run()
+"""
+
+
+@pytest.mark.parametrize(
+    ("extra_file", "reason"),
+    [("setup.py", "unbuilt source folder"), ("uavkernels/_C.so", "failed to load")],
+)
+def test_without_the_extension_one_warning_then_the_reference(tmp_path, extra_file, reason):
+    package = Path(uavkernels.__file__).parent
+    shutil.copytree(package, tmp_path / "uavkernels", ignore=shutil.ignore_patterns("*.so"))
+    (tmp_path / extra_file).write_text("broken")
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_EXTENSION],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONWARNINGS": "always"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "4.0 4.0\n"
+    (warning,) = [line for line in done.stderr.splitlines() if "FallbackWarning:" in line]
+    assert reason in warning
+    assert "pip install" in warning
+    assert "BackendError: the cpu back end was asked for" in done.stderr
