@@ -26,7 +26,7 @@ def _terrain(size: tuple[int, int], random: np.random.Generator) -> Image.Image:
     for _ in range(width * height // 20_000):
         x, y, radius = random.uniform(0, width), random.uniform(0, height), random.uniform(8, 24)
         draw.ellipse(
-            (x - radius, y - radius, x + radius, y + radius), (40, random.integers(65, 95), 42)
+            (x - radius, y - radius, x + radius, y + radius), (40, int(random.integers(65, 95)), 42)
         )
     left, right, top, bottom = random.uniform(0.15, 0.85, 4) * (height, height, width, width)
     for road in ((0, left, width, right), (top, 0, bottom, height)):
