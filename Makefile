@@ -16,7 +16,7 @@ test-slow: .venv/.test
 benchmark: .venv/.test
 	$(BIN)/pytest --benchmark
 
-# mypy does not follow setup.py's mapping of models/ into the package, so it reads a built tree.
+# mypy does not follow setup.py's mapping of models/ and search/, so it reads a built tree.
 lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

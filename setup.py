@@ -49,10 +49,15 @@ class BuildPerInstructionSet(build_ext):
 setup(
     packages=[
         *find_packages(include=["uavkernels", "uavkernels.*"]),
+        "uavkernels.search",
         "uavkernels.models",
         *(f"uavkernels.models.{name}" for name in find_packages("models")),
     ],
-    package_dir={"uavkernels": "uavkernels", "uavkernels.models": "models"},
+    package_dir={
+        "uavkernels": "uavkernels",
+        "uavkernels.models": "models",
+        "uavkernels.search": "search",
+    },
     package_data={"uavkernels": ["py.typed"]},
     ext_modules=[Extension("uavkernels._C", sorted(map(str, Path("csrc").rglob("*.cpp"))))],
     cmdclass={"build_ext": BuildPerInstructionSet},

@@ -2,7 +2,7 @@
 
 try:
     from uavkernels.models.catalog import create_model
-    from uavkernels.models.config import HSFDETRConfig
+    from uavkernels.models.config import AutoUAVFormerConfig, HSFDETRConfig
     from uavkernels.models.detector import Detection, Detector, Result
     from uavkernels.models.evaluation import evaluate
     from uavkernels.models.structures import Target
@@ -13,6 +13,7 @@ except ModuleNotFoundError as error:
     raise
 
 __all__ = [
+    "AutoUAVFormerConfig",
     "Detection",
     "Detector",
     "HSFDETRConfig",

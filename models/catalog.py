@@ -3,15 +3,50 @@
 from typing import Any, NamedTuple
 
 from uavkernels.errors import InputError
-from uavkernels.models.config import HSFDETRConfig
+from uavkernels.models.autouavformer import AutoUAVFormer
+from uavkernels.models.base import DetectionModel
+from uavkernels.models.config import AutoUAVFormerConfig, HSFDETRConfig, ModelConfig
 from uavkernels.models.hsf_detr import HSFDETR
 from uavkernels.models.training.recipe import Recipe
 
 
 class Preset(NamedTuple):
-    config: HSFDETRConfig
+    config: ModelConfig
     recipe: Recipe
 
+
+_NANO_DECODER: dict[str, Any] = {
+    "width": 64,
+    "heads": 4,
+    "feedforward_width": 128,
+    "decoder_layers": 2,
+    "num_queries": 60,
+    "class_loss": "mal",
+    "matches_per_object": 3,
+    "dense_matches": 4,
+    "denoising_queries": 0,
+}
+_NANO_RECIPE = Recipe(
+    size=(192, 192),
+    tiled=True,
+    epochs=30,
+    batch_size=8,
+    optimizer="muon",
+    learning_rate=6e-3,
+    weight_decay=0.05,
+    warmup_steps=60,
+    decay_share=0.7,
+    max_gradient_norm=1.0,
+    ema_decay=0.99,
+    ema_ramp_steps=200,
+    validations=4,
+    zoom=0.25,
+    saturation=0.4,
+    brightness=0.3,
+)
+_AUTOUAVFORMER_RECIPE = Recipe(
+    epochs=200, batch_size=2, warmup_steps=500, ema_ramp_steps=1000, plain_share=0.09
+)
 
 PRESETS = {
     "hsf-detr": Preset(HSFDETRConfig(), Recipe()),
@@ -24,34 +59,32 @@ PRESETS = {
             stage_widths=(32, 64, 96, 96),
             stage_depths=(1, 1, 1, 1),
             neck_depth=1,
-            width=64,
-            heads=4,
-            feedforward_width=128,
-            decoder_layers=2,
-            num_queries=60,
-            class_loss="mal",
-            matches_per_object=3,
-            dense_matches=4,
-            denoising_queries=0,
+            **_NANO_DECODER,
         ),
-        Recipe(
-            size=(192, 192),
-            tiled=True,
-            epochs=30,
-            batch_size=8,
-            optimizer="muon",
-            learning_rate=6e-3,
-            weight_decay=0.05,
-            warmup_steps=60,
-            decay_share=0.7,
-            max_gradient_norm=1.0,
-            ema_decay=0.99,
-            ema_ramp_steps=200,
-            validations=4,
-            zoom=0.25,
-            saturation=0.4,
-            brightness=0.3,
+        _NANO_RECIPE,
+    ),
+    "autouavformer": Preset(AutoUAVFormerConfig(), _AUTOUAVFORMER_RECIPE),
+    "autouavformer-detfly": Preset(
+        AutoUAVFormerConfig().replace(
+            architecture="{8; 3,5,3,3,1,1,5,5; 16,4,4,4,4,2,8,4; 320; 1}"
         ),
+        _AUTOUAVFORMER_RECIPE,
+    ),
+    "autouavformer-swarm": Preset(
+        AutoUAVFormerConfig().replace(architecture="{6; 2,2,2,1,1,2; 16,4,4,16,2,4; 256; 1}"),
+        _AUTOUAVFORMER_RECIPE,
+    ),
+    "autouavformer-nano": Preset(
+        AutoUAVFormerConfig().replace(
+            architecture="{2; 2,2; 4,4; 64; 1}",
+            backbone="hgnetv2_nano",
+            position_grid=6,
+            neck_depth=1,
+            sr_width=8,
+            sr_blocks=1,
+            **_NANO_DECODER | {"num_queries": 40},
+        ),
+        _NANO_RECIPE,
     ),
 }
 
@@ -62,6 +95,17 @@ def preset(name: str) -> Preset:
     return PRESETS[name]
 
 
-def create_model(name: str, **options: Any) -> HSFDETR:
-    """A model with random weights. `options` change fields of its config, such as num_classes."""
-    return HSFDETR(preset(name).config.replace(**options))
+def build_model(config: ModelConfig, pretrained: bool = False) -> DetectionModel:
+    if isinstance(config, AutoUAVFormerConfig):
+        return AutoUAVFormer(config, pretrained)
+    if pretrained:
+        raise InputError("HSF-DETR's backbones have no pretrained weights")
+    return HSFDETR(config)
+
+
+def create_model(name: str, *, pretrained: bool = False, **options: Any) -> DetectionModel:
+    """A model with random weights or, if `pretrained`, with timm's in its backbone.
+
+    `options` change fields of its config, such as num_classes.
+    """
+    return build_model(preset(name).config.replace(**options), pretrained)

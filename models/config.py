@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from uavkernels.settings import Settings
+from uavkernels.models.architecture import Architecture, ArchitectureText
+from uavkernels.settings import OneOrMore, Settings
 
 # The upper limits keep a damaged weights file from asking for a model that never finishes building.
 Count = Annotated[int, Field(ge=1, le=64)]
@@ -42,6 +43,7 @@ class DetectorConfig(Settings):
 class HSFDETRConfig(DetectorConfig):
     """With `box_loss`, the three switches are the columns of the paper's Table 1."""
 
+    family: Literal["hsf-detr"] = "hsf-detr"
     hpfnet: bool = True
     multiscalenet: bool = True
     pacst: bool = True
@@ -50,3 +52,38 @@ class HSFDETRConfig(DetectorConfig):
     stage_widths: tuple[Width, Width, Width, Width] = (128, 256, 384, 384)
     stage_depths: tuple[Count, Count, Count, Count] = (1, 1, 1, 3)
     neck_depth: Count = 3
+
+
+class AutoUAVFormerConfig(DetectorConfig):
+    """The defaults are the paper's architecture for DUT Anti-UAV, on D-FINE-M's decoder."""
+
+    family: Literal["autouavformer"] = "autouavformer"
+    architecture: ArchitectureText = Architecture((5, 4, 4, 3, 5), (8, 8, 8, 4, 4), 256, 1)
+    # A plain name: timm would fetch or read the model that a name with a prefix points to.
+    backbone: str = Field(default="hgnetv2_b2", pattern=r"^[\w.]+$")
+    position_grid: Count = 20
+    mkcd: bool = True
+    mkcd_kernels: Annotated[tuple[Count, ...], OneOrMore] = Field(
+        default=(3, 5, 7), min_length=1, max_length=16
+    )
+    mkcd_centre: int = Field(default=4, ge=3, le=5)
+    neck_depth: Count = 2
+    sr_weight: float = Field(default=1.0, ge=0)
+    sr_width: Width = 64
+    sr_blocks: Count = 8
+
+    decoder_layers: Count = 4
+    points: tuple[Count, Count, Count] = (3, 6, 3)
+    box_loss: Literal["giou", "mpdiou", "adaptdist"] = "giou"
+    norm_eps: float = Field(default=1e-5, gt=0)
+    norm_momentum: float = Field(default=0.1, gt=0, le=1)
+
+    @field_validator("mkcd_kernels")
+    @classmethod
+    def _check_kernels(cls, kernels: tuple[int, ...]) -> tuple[int, ...]:
+        if any(kernel % 2 == 0 for kernel in kernels):
+            raise ValueError("kernel sizes must be odd")
+        return kernels
+
+
+ModelConfig = HSFDETRConfig | AutoUAVFormerConfig

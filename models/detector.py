@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -13,16 +13,12 @@ from PIL import Image
 
 from uavkernels.data.dataset import Category, Found
 from uavkernels.data.drawing import draw_boxes
-from uavkernels.data.images import BACKGROUND, list_images, read_image, to_rgb
-from uavkernels.data.tiling import TileGrid
+from uavkernels.data.images import list_images, read_image, to_rgb
 from uavkernels.errors import InputError
+from uavkernels.models.base import DetectionModel
 from uavkernels.models.devices import choose_device
-from uavkernels.models.hsf_detr import HSFDETR
-from uavkernels.models.postprocess import select_detections
-from uavkernels.models.weights import Description, Inference, load_weights, save_weights
-
-PIXELS_PER_BATCH = 2**20
-SCORE_FLOOR = 0.01
+from uavkernels.models.inference import Inference, find_objects
+from uavkernels.models.weights import load_weights, save_weights
 
 Source = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -46,7 +42,10 @@ class Result:
 
 class Detector:
     def __init__(
-        self, model: HSFDETR, classes: Sequence[str | Category], inference: Inference | None = None
+        self,
+        model: DetectionModel,
+        classes: Sequence[str | Category],
+        inference: Inference | None = None,
     ) -> None:
         """Predicts with a fused copy of `model`, and saves the model as it was given."""
         if len(classes) != model.config.num_classes:
@@ -57,7 +56,7 @@ class Detector:
         )
         self.inference = inference or Inference()
         self.model = model
-        self._fused = copy.deepcopy(model).fuse()
+        self._fused = copy.deepcopy(model.deployable()).fuse()
 
     @property
     def class_names(self) -> list[str]:
@@ -69,13 +68,7 @@ class Detector:
         return cls(model.to(choose_device(device)), description.classes, description.inference)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        description = Description(
-            config=self.model.config,
-            fused=self.model.fused,
-            classes=self.classes,
-            inference=self.inference,
-        )
-        save_weights(Path(path), self.model, description)
+        save_weights(Path(path), self.model, self.classes, self.inference)
 
     def predict(
         self, source: Source | Sequence[Source], threshold: float | None = None
@@ -93,7 +86,7 @@ class Detector:
         return self.inference.threshold if threshold is None else threshold
 
     def detect(self, image: Image.Image, name: str | None, threshold: float) -> Result:
-        found = self.find(image, threshold)
+        (found,) = self.find([image], threshold)
         detections = [
             Detection(self.classes[label].name, self.classes[label].id, score, tuple(box))
             for box, score, label in zip(*(array.tolist() for array in found), strict=True)
@@ -106,36 +99,13 @@ class Detector:
         marks = [(d.box, f"{d.label} {d.score:.2f}", labels[d.label]) for d in result.detections]
         return draw_boxes(to_rgb(image), marks)
 
-    def find(self, image: Image.Image, threshold: float) -> Found:
-        """The detections in an RGB image as arrays, by falling score."""
-        settings = self.inference
-        height, width = settings.size
-        if settings.tiled:
-            width, height = (max(1, round(side * settings.scale)) for side in image.size)
-        pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
-        grid = TileGrid((height, width), settings.size, settings.tile_overlap)
-        # Weak pieces take part in the merge, so that a box does not depend on the threshold.
-        found = grid.merge(list(self._run(pixels, grid, min(threshold, SCORE_FLOOR))))
-        stretch = np.array([image.width / width, image.height / height] * 2)
-        boxes = np.minimum(found.boxes * stretch, image.size * 2)
-        order = np.argsort(-found.scores, kind="stable")
-        return found._replace(boxes=boxes).take(order[found.scores[order] >= threshold])
-
-    def _run(self, pixels: np.ndarray, grid: TileGrid, floor: float) -> Iterator[Found]:
-        height, width = size = self.inference.size
-        parameter = next(self._fused.parameters())
-        per_batch = max(1, PIXELS_PER_BATCH // (height * width))
-        for first in range(0, len(grid.origins), per_batch):
-            origins = grid.origins[first : first + per_batch]
-            tiles = np.full((len(origins), height, width, 3), BACKGROUND, dtype=np.uint8)
-            for tile, (left, top) in zip(tiles, origins, strict=True):
-                window = pixels[top : top + height, left : left + width]
-                tile[: window.shape[0], : window.shape[1]] = window
-            with torch.inference_mode():
-                batch = torch.from_numpy(tiles).to(parameter.device).permute(0, 3, 1, 2)
-                predictions = self._fused(batch.to(parameter.dtype) / 255)
-                found = select_detections(predictions, size, floor, self.inference.duplicate_iou)
-            yield from found
+    def find(self, images: Iterable[Image.Image], threshold: float) -> Iterator[Found]:
+        """The detections in each RGB image as arrays, by falling score."""
+        like = next(self._fused.parameters())
+        results = find_objects(
+            images, lambda inputs: [self._fused(inputs.to(like))], self.inference, threshold
+        )
+        return (found for (found,) in results)
 
 
 def _open(source: Source | Sequence[Source]) -> Iterator[tuple[str | None, Image.Image]]:
@@ -148,7 +118,12 @@ def _open(source: Source | Sequence[Source]) -> Iterator[tuple[str | None, Image
         if source.size == 0 or not (source.ndim == 2 or is_colour):
             found = f"{source.dtype} {source.shape}"
             raise InputError(f"an array must be (H, W) or uint8 (H, W, 3), not {found}")
-        yield None, to_rgb(Image.fromarray(source))
+        yield (
+            None,
+            to_rgb(
+                Image.fromarray(source if source.dtype == np.uint8 else source.astype(np.float32))
+            ),
+        )
     elif isinstance(source, (list, tuple)):
         for item in source:
             yield from _open(item)

@@ -1,41 +1,27 @@
-"""The weights file: safetensors, with everything else that prediction needs in its header."""
+"""The weights file: a model's tensors, with everything else that prediction needs."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Self
 
-import safetensors.torch
 import torch
-from pydantic import Field, ValidationError, model_validator
-from safetensors import SafetensorError, safe_open
+from pydantic import Field, model_validator
 from torch import Tensor
 
-from uavkernels.data.augmentation import InputSize
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
-from uavkernels.files import write_atomically
-from uavkernels.models.config import HSFDETRConfig
-from uavkernels.models.hsf_detr import HSFDETR
-from uavkernels.settings import Settings, first_problem
-
-FORMAT_VERSION = 1
-VERSION_KEY, DESCRIPTION_KEY = "format_version", "uavkernels"
+from uavkernels.models.base import DetectionModel
+from uavkernels.models.catalog import build_model
+from uavkernels.models.config import ModelConfig
+from uavkernels.models.inference import Inference
+from uavkernels.models.tensor_file import Header, read_tensors, write_tensors
 
 
-class Inference(Settings):
-    """How an image becomes the model's input, and the model's output becomes detections."""
+class Description(Header):
+    KEY: ClassVar[str] = "uavkernels"
+    KIND: ClassVar[str] = "weights"
+    VERSION: ClassVar[int] = 1
 
-    size: InputSize = (640, 640)
-    tiled: bool = False  # Else the whole image is stretched to `size`.
-    scale: float = Field(default=1.0, gt=0, le=1)  # Applied before tiling.
-    tile_overlap: float = Field(default=0.25, ge=0, le=0.75)
-    pixels: Literal["upright-rgb"] = "upright-rgb"  # The rule of data.images.to_rgb.
-    duplicate_iou: float | None = Field(default=None, gt=0, le=1)  # For models trained one-to-many.
-    threshold: float = Field(default=0.5, ge=0, le=1)
-
-
-class Description(Settings):
-    architecture: Literal["hsf-detr"] = "hsf-detr"
-    config: HSFDETRConfig
+    config: ModelConfig = Field(discriminator="family")
     fused: bool
     classes: tuple[Category, ...]
     inference: Inference
@@ -47,51 +33,36 @@ class Description(Settings):
         return self
 
 
-def save_weights(path: Path, model: HSFDETR, description: Description) -> None:
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    header = {VERSION_KEY: str(FORMAT_VERSION), DESCRIPTION_KEY: description.model_dump_json()}
-    write_atomically(path, safetensors.torch.save(tensors, header))
+def save_weights(
+    path: Path, model: DetectionModel, classes: tuple[Category, ...], inference: Inference
+) -> None:
+    model = model.deployable()
+    header = Description(
+        config=model.config, fused=model.fused, classes=classes, inference=inference
+    )
+    write_tensors(path, model.state_dict(), header)
 
 
-def load_weights(path: Path) -> tuple[HSFDETR, Description]:
-    if not path.is_file():
-        raise InputError(f"{path}: there is no such weights file")
-    try:
-        with safe_open(path, "pt") as file:
-            description = _read_description(path, file.metadata() or {})
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise InputError(f"{path} is cut off, or is not a safetensors file ({error})") from None
-
-    # On the meta device, a config that the tensors do not back allocates nothing.
-    with torch.device("meta"):
-        _check_tensors(path, tensors, _build(description))
+def load_weights(path: Path) -> tuple[DetectionModel, Description]:
+    tensors, description = read_tensors(path, Description)
     with torch.random.fork_rng(devices=[]):
-        model = _build(description)
+        # On the meta device, a config that the tensors do not back allocates nothing.
+        with torch.device("meta"):
+            _check_tensors(path, tensors, _build(path, description))
+        model = _build(path, description)
     model.load_state_dict(tensors)
     return model.eval(), description
 
 
-def _build(description: Description) -> HSFDETR:
-    model = HSFDETR(description.config)
+def _build(path: Path, description: Description) -> DetectionModel:
+    try:
+        model = build_model(description.config)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     return model.fuse() if description.fused else model
 
 
-def _read_description(path: Path, header: dict[str, str]) -> Description:
-    if DESCRIPTION_KEY not in header:
-        raise InputError(f"{path} is a safetensors file, but uavkernels did not write it")
-    if header.get(VERSION_KEY) != str(FORMAT_VERSION):
-        raise InputError(
-            f"{path} has format version {header.get(VERSION_KEY)}, and this release reads "
-            f"version {FORMAT_VERSION}; upgrade uavkernels"
-        )
-    try:
-        return Description.model_validate_json(header[DESCRIPTION_KEY])
-    except ValidationError as error:
-        raise InputError(f"{path} has a damaged header: {first_problem(error)}") from None
-
-
-def _check_tensors(path: Path, tensors: dict[str, Tensor], model: HSFDETR) -> None:
+def _check_tensors(path: Path, tensors: dict[str, Tensor], model: DetectionModel) -> None:
     expected = {name: tensor.shape for name, tensor in model.state_dict().items()}
     found = {name: tensor.shape for name, tensor in tensors.items()}
     for name, _ in sorted(expected.items() ^ found.items()):

@@ -1,7 +1,10 @@
 import json
+import re
 from contextlib import contextmanager
 
 import torch
+
+from uavkernels.models import Target
 
 # The nano model and its recipe, cut down until a step takes a moment.
 TINY_MODEL = {
@@ -11,6 +14,7 @@ TINY_MODEL = {
     "feedforward_width": 32,
     "num_queries": 12,
 }
+TINY_AUTOUAVFORMER = {"width": 32, "feedforward_width": 32, "num_queries": 12, "position_grid": 2}
 TINY_RUN = {**TINY_MODEL, "size": 64, "batch_size": 2, "progress": False}
 
 
@@ -39,3 +43,20 @@ def editing(dataset, split):
     content = json.loads(labels_path(dataset, split).read_text())
     yield content
     labels_path(dataset, split).write_text(json.dumps(content))
+
+
+def count(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def some_targets(*counts):
+    return [
+        Target(torch.randint(3, (n,)), 0.1 + torch.rand(n, 4) * torch.tensor([0.8, 0.8, 0.1, 0.1]))
+        for n in counts
+    ]
+
+
+def renamed(name, renames):
+    for pattern, replacement in renames:
+        name = re.sub(pattern, replacement, name)
+    return name

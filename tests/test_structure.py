@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-LAYERS = {"ops": 0, "nn": 1, "data": 1, "metrics": 2, "models": 3, "cli": 4}
-DETECT_EXTRA = ["PIL", "matplotlib", "pycocotools", "safetensors", "scipy"]
+LAYERS = {"ops": 0, "nn": 1, "data": 1, "metrics": 2, "models": 3, "search": 4, "cli": 5}
+DETECT_EXTRA = ["PIL", "matplotlib", "pycocotools", "safetensors", "scipy", "timm"]
 
 
 def imported_parts(file):
@@ -23,7 +23,9 @@ def imported_parts(file):
 def test_imports_run_one_way():
     for layer, height in LAYERS.items():
         files = list(
-            (ROOT / "models" if layer == "models" else ROOT / "uavkernels" / layer).rglob("*.py")
+            (ROOT / layer if layer in ("models", "search") else ROOT / "uavkernels" / layer).rglob(
+                "*.py"
+            )
         )
         assert files
         for file in files:

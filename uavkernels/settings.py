@@ -1,10 +1,14 @@
 """The base of every typed, frozen group of settings."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from uavkernels.errors import InputError
+
+# For a tuple that may be given as its one item.
+OneOrMore = BeforeValidator(lambda items: items if isinstance(items, (tuple, list)) else (items,))
 
 
 def first_problem(error: ValidationError) -> str:
@@ -20,10 +24,24 @@ class Settings(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
-        fields = type(self).model_fields
-        for name in changes.keys() - fields.keys():
-            raise InputError(f"there is no option {name!r}; the options are {', '.join(fields)}")
+        _check_names(changes, list(type(self).model_fields))
         try:
             return self.model_validate({**self.model_dump(), **changes})
         except ValidationError as error:
             raise InputError(first_problem(error)) from None
+
+
+def _check_names(options: Mapping[str, Any], known: list[str]) -> None:
+    for name in options.keys() - set(known):
+        raise InputError(f"there is no option {name!r}; the options are {', '.join(known)}")
+
+
+def apply_options(options: Mapping[str, Any], *groups: Settings) -> list[Any]:
+    """The groups, each changed by the options that name its fields."""
+    _check_names(options, [name for group in groups for name in type(group).model_fields])
+    return [
+        group.replace(
+            **{name: options[name] for name in type(group).model_fields if name in options}
+        )
+        for group in groups
+    ]

@@ -116,6 +116,29 @@ def _deformable_attention(points: list[int]) -> Workload:
     return Workload("multi_scale_deformable_attention", case, draw, run, published, False)
 
 
+def _sliced_attention(width: int, heads: int) -> Workload:
+    def draw() -> list[Tensor]:
+        shapes = [(3, 416, 416), (3, 416), (416, 416), (416,), (400, 416)]
+        return [torch.randn(1, 400, width), *(torch.randn(shape) / width**0.5 for shape in shapes)]
+
+    def run(
+        x: Tensor, qkv: Tensor, qkv_bias: Tensor, out: Tensor, out_bias: Tensor, position: Tensor
+    ) -> Tensor:
+        return ops.sliced_attention(x, qkv, qkv_bias, out, out_bias, heads, position=position)
+
+    case = f"400 tokens, e={width}, {heads} heads"
+    return Workload("sliced_attention", case, draw, run, has_layouts=False)
+
+
+def _single_head(queries: int, keys: int, width: int, value_width: int) -> Workload:
+    def draw() -> list[Tensor]:
+        sizes = [(queries, width), (keys, width), (keys, value_width)]
+        return [torch.randn(1, tokens, 1, channels) for tokens, channels in sizes]
+
+    case = f"{queries} queries, {keys} keys, one head"
+    return Workload("multi_head_attention", case, draw, ops.multi_head_attention, has_layouts=False)
+
+
 _FIVE_BRANCHES = [(1, 1, 1), (1, 31, 1), (31, 1, 1), (31, 31, 1), (5, 5, 1)]
 _DILATED = [(13, 13, 1), (5, 5, 1), (7, 7, 2), (3, 3, 3), (3, 3, 4), (3, 3, 5)]
 
@@ -130,6 +153,7 @@ HEADLINE_WORKLOADS = [
         "deformable_grid_sample", "two gated, 256x80x80", _draw_dfaf, _run_dfaf, _published_dfaf
     ),
     _deformable_attention([4, 4, 4]),
+    _sliced_attention(288, 32),
 ]
 
 WORKLOADS = [
@@ -144,6 +168,10 @@ WORKLOADS = [
         "fft_channel_attention", "per channel, 96x80x80", partial(_draw_fft, 1, False), _run_fft
     ),
     _deformable_attention([3, 6, 3]),
+    _sliced_attention(352, 16),
+    _sliced_attention(256, 8),
+    _single_head(1600, 1600, 16, 64),
+    _single_head(400, 50, 32, 128),
 ]
 
 

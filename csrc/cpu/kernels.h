@@ -39,6 +39,14 @@ using DeformableAttentionBackward = void(View grad, View value, const std::vecto
                                          View locations, View weights, View grad_value,
                                          View grad_locations, View grad_weights, int threads);
 
+// All are (B, tokens, heads, width) with a last stride of 1. `softmax` (B, queries, heads, 2) keeps
+// each query's largest score and the inverse of its sum for the backward pass.
+using AttentionForward = void(View query, View key, View value, float scale, View out, View softmax,
+                              int threads);
+using AttentionBackward = void(View grad, View query, View key, View value, View out, View softmax,
+                               float scale, View grad_query, View grad_key, View grad_value,
+                               int threads);
+
 using Relayout = void(View from, View to, int threads);
 
 #define UAVKERNELS_EACH_KERNEL(X)                               \
@@ -52,6 +60,8 @@ using Relayout = void(View from, View to, int threads);
   X(GridSampleBackward, grid_sample_backward)                   \
   X(DeformableAttentionForward, deformable_attention_forward)   \
   X(DeformableAttentionBackward, deformable_attention_backward) \
+  X(AttentionForward, attention_forward)                        \
+  X(AttentionBackward, attention_backward)                      \
   X(Relayout, relayout)
 
 struct Kernels {

@@ -1,12 +1,13 @@
 """HPFNet: partial convolutions in the shallow stages, single-head attention in the deep ones."""
 
-from collections.abc import Callable
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uavkernels import ops
 from uavkernels.models.config import HSFDETRConfig
-from uavkernels.models.layers.conv import ConvNorm, DepthwiseNorm, concatenate
+from uavkernels.models.layers.conv import C2f, ConvNorm, DepthwiseNorm, concatenate
 from uavkernels.models.layers.reshaping import to_map, to_tokens
 
 
@@ -52,8 +53,8 @@ class SingleHeadAttention(nn.Module):
         self.qkv = ConvNorm(channels, sum(self.widths), activation=nn.Identity)
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = to_tokens(self.qkv(self.norm(x))).split(self.widths, dim=-1)
-        return to_map(F.scaled_dot_product_attention(query, key, value), x)
+        query, key, value = to_tokens(self.qkv(self.norm(x)))[:, :, None].split(self.widths, dim=-1)
+        return to_map(ops.multi_head_attention(query, key, value).flatten(2), x)
 
 
 class MSPAF(nn.Module):
@@ -78,24 +79,6 @@ class MSPAF(nn.Module):
         return x + self.contract(self.expand(x))
 
 
-class Stage(nn.Module):
-    """Runs blocks on half the channels, and mixes both halves with every block's output."""
-
-    def __init__(
-        self, channels: int, depth: int, block: Callable[[int, int], nn.Module], steps: int
-    ) -> None:
-        super().__init__()
-        self.enter = ConvNorm(channels, channels)
-        self.blocks = nn.ModuleList(block(channels // 2, steps) for _ in range(depth))
-        self.leave = ConvNorm((2 + depth) * channels // 2, channels)
-
-    def forward(self, x: Tensor) -> Tensor:
-        parts = list(self.enter(x).chunk(2, dim=1))
-        for block in self.blocks:
-            parts.append(block(parts[-1]))
-        return self.leave(concatenate(*parts))
-
-
 class HPFNet(nn.Module):
     def __init__(self, config: HSFDETRConfig) -> None:
         super().__init__()
@@ -103,7 +86,8 @@ class HPFNet(nn.Module):
         self.stem = ConvNorm(3, config.stem_width, 3, 2)
         self.stages = nn.ModuleList(
             nn.Sequential(
-                ConvNorm(inputs, width, 3, 2), Stage(width, depth, block, config.mpc_steps)
+                ConvNorm(inputs, width, 3, 2),
+                C2f(width, width, depth, partial(block, steps=config.mpc_steps)),
             )
             for inputs, width, depth, block in zip(
                 (config.stem_width, *self.widths[:-1]),

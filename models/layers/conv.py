@@ -35,7 +35,7 @@ def fold_norm(
     assert norm.running_var is not None
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
     shift = -norm.running_mean if bias is None else bias - norm.running_mean
-    return nn.Parameter(weight * scale[:, None, None, None]), nn.Parameter(
+    return nn.Parameter(weight * scale.view(-1, *[1] * (weight.dim() - 1))), nn.Parameter(
         norm.bias + scale * shift
     )
 
@@ -51,9 +51,12 @@ class ConvNorm(Foldable):
         stride: int = 1,
         activation: Activation = nn.SiLU,
         bias: bool = False,
+        groups: int = 1,
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=bias)
+        self.conv = nn.Conv2d(
+            inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=bias
+        )
         self.norm: nn.Module = nn.BatchNorm2d(outputs)
         self.activation = activation()
 
@@ -118,6 +121,24 @@ class RepC3(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.project(self.main(x) + self.shortcut(x))
+
+
+class C2f(nn.Module):
+    """Runs blocks on half the channels, and mixes both halves with every block's output."""
+
+    def __init__(
+        self, inputs: int, outputs: int, depth: int, block: Callable[[int], nn.Module]
+    ) -> None:
+        super().__init__()
+        self.enter = ConvNorm(inputs, outputs)
+        self.blocks = nn.ModuleList(block(outputs // 2) for _ in range(depth))
+        self.leave = ConvNorm((2 + depth) * outputs // 2, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = list(self.enter(x).chunk(2, dim=1))
+        for block in self.blocks:
+            parts.append(block(parts[-1]))
+        return self.leave(concatenate(*parts))
 
 
 def concatenate(*maps: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
-"""The whole training loss."""
+"""The whole detection loss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,12 +8,30 @@ from torch import Tensor
 from uavkernels.models.boxes import iou, to_corners
 from uavkernels.models.config import DetectorConfig
 from uavkernels.models.decoders.denoising import Denoising
-from uavkernels.models.decoders.rtdetr import DecoderOutput
-from uavkernels.models.losses.matching import match_densely, match_hungarian
+from uavkernels.models.decoders.dfine import edge_shifts
+from uavkernels.models.decoders.queries import DecoderOutput, EdgeDistributions
+from uavkernels.models.losses.distributions import distillation_loss, fine_grained_loss
+from uavkernels.models.losses.matching import (
+    for_each_head,
+    match_densely,
+    match_hungarian,
+    union_over_heads,
+)
 from uavkernels.models.losses.terms import class_loss, overlap_loss
 from uavkernels.models.structures import Matches, Predictions, Target
 
-L1_WEIGHT, OVERLAP_WEIGHT = 5.0, 2.0
+WEIGHTS = {"class": 1.0, "l1": 5.0, "overlap": 2.0, "fgl": 0.15, "ddf": 1.5}
+
+Losses = dict[str, Tensor]
+
+
+def add_up(parts: Iterable[Losses]) -> Losses:
+    total: Losses = {}
+    for part in parts:
+        total |= {
+            name: total[name] + loss if name in total else loss for name, loss in part.items()
+        }
+    return total
 
 
 def detection_losses(
@@ -22,49 +40,73 @@ def detection_losses(
     targets: Sequence[Target],
     extent: Tensor,
     config: DetectorConfig,
-) -> dict[str, Tensor]:
-    """The weighted terms, each summed over the proposals, every layer and the denoising queries.
+) -> Losses:
+    """The weighted terms, each summed over the proposals, every head and the denoising queries.
 
     `extent` is the padded input's (width, height) over the real input's.
     """
-
-    def as_seen(logits: Tensor, boxes: Tensor) -> Predictions:
-        return Predictions(logits.to(boxes.dtype), boxes * extent.repeat(2))
-
-    layers, proposals = as_seen(*output.layers), as_seen(*output.proposals)
-    noisy = 0 if denoising is None else denoising.labels.shape[1]
-    ordinary = Predictions(*(part[:, :, noisy:] for part in layers))
-    stacked_proposals = Predictions(*(part[None] for part in proposals))
-    if config.dense_matches:
-        proposed = match_densely(proposals, targets, output.shapes, extent, config.dense_matches)
-    else:
-        proposed = match_hungarian(stacked_proposals, targets, config.matches_per_object)
-
-    supervised = [
-        (stacked_proposals, proposed),
-        (ordinary, match_hungarian(ordinary, targets, config.matches_per_object)),
-    ]
-    if denoising is not None:
-        depth = len(layers.logits)
-        head, *rest = (index.repeat(depth, 1) for index in denoising.positives)
-        head = head + torch.arange(depth, device=head.device)[:, None]
-        matches = Matches(*(index.flatten() for index in (head, *rest)))
-        supervised.append((Predictions(*(part[:, :, :noisy] for part in layers)), matches))
-
+    scale = extent.repeat(2)
     objects = Target(*map(torch.cat, zip(*targets, strict=True)))
-    total = torch.stack([_terms(*pair, objects, config) for pair in supervised]).sum(0)
-    return dict(zip(("class", "l1", "overlap"), total, strict=True))
+
+    def part(queries: slice) -> tuple[Predictions, EdgeDistributions | None]:
+        logits, boxes = (tensor[:, :, queries] for tensor in output.heads)
+        edges = output.edges and EdgeDistributions(
+            output.edges.logits[:, :, queries], output.edges.reference[:, queries] * scale
+        )
+        return Predictions(logits.to(boxes.dtype), boxes * scale), edges
+
+    noisy = 0 if denoising is None else denoising.labels.shape[1]
+    heads, edges = part(slice(noisy, None))
+    logits, boxes = output.proposals
+    proposals = Predictions(logits.to(boxes.dtype), boxes * scale)
+    as_head = Predictions(*(tensor[None] for tensor in proposals))
+    parts = []
+    if config.dense_matches:
+        matches = match_densely(proposals, targets, output.shapes, extent, config.dense_matches)
+        parts.append(_terms(as_head, None, matches, matches, objects, config))
+    else:
+        heads = Predictions(*map(torch.cat, zip(as_head, heads, strict=True)))
+
+    own = match_hungarian(heads, targets, config.matches_per_object)
+    # D-FINE's GO-LSD: every head learns the boxes of the queries that any head matched.
+    located = own if edges is None else for_each_head(union_over_heads(own), len(heads.logits))
+    parts.append(_terms(heads, edges, own, located, objects, config))
+    if denoising is not None:
+        matches = for_each_head(denoising.positives, len(output.heads.logits))
+        parts.append(_terms(*part(slice(noisy)), matches, matches, objects, config))
+    return {name: WEIGHTS[name] * loss for name, loss in add_up(parts).items()}
 
 
-def _terms(heads: Predictions, matches: Matches, objects: Target, config: DetectorConfig) -> Tensor:
-    where = (matches.head, matches.image, matches.query)
-    predicted, true = heads.boxes[where], objects.boxes[matches.target]
-    corners, true_corners = to_corners(predicted), to_corners(true)
-    positives = (*where, objects.labels[matches.target])
-    terms = [
-        class_loss(heads.logits, positives, iou(corners.detach(), true_corners), config),
-        L1_WEIGHT * (predicted - true).abs().sum(),
-        OVERLAP_WEIGHT * overlap_loss(corners, true_corners, config).sum(),
-    ]
-    matches_per_head = len(matches.target) / len(heads.logits)
-    return torch.stack(terms) / max(1, matches_per_head)
+def _terms(
+    heads: Predictions,
+    edges: EdgeDistributions | None,
+    classified: Matches,
+    located: Matches,
+    objects: Target,
+    config: DetectorConfig,
+) -> Losses:
+    def quality(matches: Matches) -> Tensor:
+        predicted = heads.boxes.detach()[matches[:3]]
+        return iou(to_corners(predicted), to_corners(objects.boxes[matches.target]))
+
+    def per_head(matches: Matches) -> float:
+        return max(1, len(matches.target) / len(heads.logits))
+
+    positives = (*classified[:3], objects.labels[classified.target])
+    predicted, true = heads.boxes[located[:3]], objects.boxes[located.target]
+    overlap = overlap_loss(to_corners(predicted), to_corners(true), config)
+    terms = {
+        "class": class_loss(heads.logits, positives, quality(classified), config)
+        / per_head(classified),
+        "l1": (predicted - true).abs().sum() / per_head(located),
+        "overlap": overlap.sum() / per_head(located),
+    }
+    if edges is not None:
+        first = len(heads.logits) - len(edges.logits)  # The heads before it have plain boxes.
+        refined = Matches(*(index[located.head >= first] for index in located))
+        where, overlaps = (refined.head - first, refined.image, refined.query), quality(refined)
+        shifts = edge_shifts(edges.reference[where[1:]], to_corners(objects.boxes[refined.target]))
+        confidence = heads.logits[-1].detach().amax(-1).sigmoid()
+        terms["fgl"] = fine_grained_loss(edges.logits[where], shifts, overlaps) / per_head(located)
+        terms["ddf"] = distillation_loss(edges.logits, confidence, where, overlaps)
+    return terms

@@ -92,3 +92,18 @@ def _tokens_around(centres: Tensor, shapes: Sequence[tuple[int, int]]) -> tuple[
         on_map.append(inside.flatten(1))
         first += height * width
     return torch.cat(tokens, dim=1), torch.cat(on_map, dim=1)
+
+
+def for_each_head(matches: Matches, heads: int) -> Matches:
+    """One head's matches, given to every head."""
+    head = torch.arange(heads, device=matches.head.device).repeat_interleave(len(matches.head))
+    return Matches(head, *(index.repeat(heads) for index in matches[1:]))
+
+
+def union_over_heads(matches: Matches) -> Matches:
+    """Every query that some head matched, with the object that most heads gave it."""
+    pairs, votes = np.unique(torch.stack(matches[1:]).cpu().numpy(), axis=1, return_counts=True)
+    pairs = pairs[:, np.argsort(-votes, kind="stable")]
+    winners = pairs[:, np.unique(pairs[:2], axis=1, return_index=True)[1]]
+    image, query, target = torch.from_numpy(winners).to(matches.head.device)
+    return Matches(torch.zeros_like(image), image, query, target)

@@ -53,10 +53,9 @@ class CSPDomainScaleKernel(nn.Module):
 class MultiScaleNet(nn.Module):
     def __init__(self, p2_width: int, p3_width: int, width: int) -> None:
         super().__init__()
-        self.out_width = 3 * width
         self.spdconv = SPDConv(p2_width, width)
         self.csct = CSCT(p3_width, width)
-        self.mix = CSPDomainScaleKernel(self.out_width)
+        self.mix = CSPDomainScaleKernel(3 * width)
 
     def forward(self, p2: Tensor, p3: Tensor, from_above: Tensor) -> Tensor:
         return self.mix(concatenate(self.spdconv(p2), from_above, self.csct(p3)))

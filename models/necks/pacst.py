@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uavkernels import ops
 from uavkernels.models.layers.conv import ConvNorm, DepthwiseNorm, Foldable, concatenate
 from uavkernels.models.layers.reshaping import resize, to_map, to_tokens
 from uavkernels.nn import DeformableGridSample, MultiKernelDepthwiseConv2d
@@ -37,8 +38,9 @@ class MCCF(nn.Module):
         height, width = x.shape[2:]
         grids = [(rows, max(1, round(rows * width / height))) for rows in self.GRID_ROWS]
         summaries = torch.cat([to_tokens(F.adaptive_avg_pool2d(x, grid)) for grid in grids], dim=1)
-        query, key, value = self.query(to_tokens(x)), self.key(summaries), self.value(summaries)
-        context = to_map(F.scaled_dot_product_attention(query, key, value, scale=1.0), x)
+        pixels, summaries = to_tokens(x)[:, :, None], summaries[:, :, None]
+        query, key, value = self.query(pixels), self.key(summaries), self.value(summaries)
+        context = to_map(ops.multi_head_attention(query, key, value, scale=1.0).flatten(2), x)
         gate = 1 + torch.tanh(self.gamma * self.gate(context))
         return self.alpha * x + self.beta * gate * context
 

@@ -2,34 +2,34 @@
 
 import statistics
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from rich.progress import Progress
-from torch import Tensor
-from torch.utils.data import DataLoader
 
-from uavkernels.data.dataset import Split
-from uavkernels.data.sampling import TrainingSamples
 from uavkernels.metrics.coco import Scores
-from uavkernels.models.boxes import to_centres
+from uavkernels.models.base import DetectionModel
 from uavkernels.models.detector import Detector
-from uavkernels.models.evaluation import score_split
-from uavkernels.models.structures import Target
-from uavkernels.models.training.record import WEIGHTS_FILE, RunRecord
-from uavkernels.models.training.schedule import (
-    CALIBRATION_SHARE,
-    Schedule,
-    fit_schedule,
-    learning_rate,
+from uavkernels.models.evaluation import estimate_scoring_seconds, score_split
+from uavkernels.models.tensor_file import Header, read_tensors, write_tensors
+from uavkernels.models.training.job import Job
+from uavkernels.models.training.record import (
+    CHECKPOINT_FILE,
+    WEIGHTS_FILE,
+    Row,
+    RunRecord,
+    check_same_settings,
 )
+from uavkernels.models.training.schedule import Schedule, TimeLimit, fit_schedule, learning_rate
 from uavkernels.models.training.stepper import Stepper
-from uavkernels.models.weights import Inference
+from uavkernels.models.weights import save_weights
 from uavkernels.progress import progress_bars
 
 LOG_EVERY = 20
+CHECKPOINT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -39,114 +39,141 @@ class TrainingResult:
     steps: int
 
 
-@dataclass(frozen=True)
-class TimeLimit:
-    start: float  # By time.monotonic().
-    seconds: float
+class Checkpoint(Header):
+    KEY: ClassVar[str] = "uavkernels_checkpoint"
+    KIND: ClassVar[str] = "checkpoint"
+    VERSION: ClassVar[int] = 1
 
-
-def batches(
-    samples: TrainingSamples, batch_size: int, workers: int, device: torch.device
-) -> Iterator[tuple[Tensor, list[Target]]]:
-    """An endless stream; the samples themselves shuffle each epoch."""
-    height, width = samples.augmentation.size
-    sides = torch.tensor([width, height, width, height])
-    loader = DataLoader(samples, batch_size, num_workers=workers, collate_fn=list)
-    for batch in loader:
-        pixels = torch.stack([torch.from_numpy(sample.pixels) for sample in batch]).to(device)
-        targets = [
-            Target(
-                torch.from_numpy(sample.labels).to(device),
-                to_centres(torch.from_numpy(sample.boxes) / sides).to(device),
-            )
-            for sample in batch
-        ]
-        yield pixels.permute(0, 3, 1, 2) / 255, targets
+    settings: dict[str, Any]
+    schedule: Schedule
+    done: int
+    best: Scores | None
+    log: list[Row]
 
 
 class TrainingLoop:
+    """Starts from the folder's checkpoint if there is one. A step depends on its number alone."""
+
     def __init__(
-        self, stepper: Stepper, validation: Split, inference: Inference, record: RunRecord
+        self, model: DetectionModel, job: Job, folder: Path, settings: dict[str, Any]
     ) -> None:
-        self.stepper, self.validation = stepper, validation
-        self.inference, self.record = inference, record
+        self.job, self.folder, self.settings = job, folder, settings
+        self.stepper = Stepper(model.to(job.device), job.recipe)
+        self.schedule: Schedule | None = None
+        self.done, log = 0, []
         self.best: Scores | None = None
+        if (folder / CHECKPOINT_FILE).exists():
+            tensors, saved = read_tensors(folder / CHECKPOINT_FILE, Checkpoint)
+            check_same_settings(folder / CHECKPOINT_FILE, saved.settings, settings)
+            self.stepper.restore(tensors)
+            self.schedule, self.done, self.best, log = (
+                saved.schedule,
+                saved.done,
+                saved.best,
+                saved.log,
+            )
+        self.record = RunRecord(folder, log)
+        self._start = time.monotonic() - (log[-1]["seconds"] if log else 0)
+        self._saved_at = time.monotonic()
+        self._recent: list[dict[str, float] | None] = []
 
-    def run(
-        self,
-        stream: Iterator[tuple[Tensor, list[Target]]],
-        length: Schedule | TimeLimit,
-        show: bool,
-    ) -> TrainingResult:
-        schedule = length if isinstance(length, Schedule) else None
+    def run(self, length: Schedule | TimeLimit, show: bool, title: str = "training") -> None:
+        if self.schedule is None and isinstance(length, Schedule):
+            self._fix_schedule(length)
         step_seconds: list[float] = []
-        recent: list[dict[str, float] | None] = []
-        done, start = 0, time.monotonic()
+        plain = self._is_plain()
+        stream = self.job.batches(self.done, plain)
         with progress_bars(show) as bars:
-            task = bars.add_task("training", total=schedule.steps if schedule else None, note="")
-            while schedule is None or done < schedule.steps:
+            task = bars.add_task(title, total=None, note="")
+            while self.schedule is None or self.done < self.schedule.steps:
                 step_start = time.monotonic()
-                rate = learning_rate(done, schedule, self.stepper.recipe)
-                recent.append(self.stepper.step(*next(stream), rate))
-                done += 1
-                bars.advance(task)
+                self._guard_first_weights()
+                if plain != self._is_plain():
+                    plain, stream = True, self.job.batches(self.done, plain=True)
+                batch, rate = next(stream), learning_rate(self.done, self.schedule, self.job.recipe)
+                torch.manual_seed(
+                    int(np.random.default_rng([self.job.seed, self.done]).integers(2**32))
+                )
+                self._recent.append(losses := self.stepper.step(*batch, rate))
+                self.done += 1
+                note = "skipped" if losses is None else f"loss {sum(losses.values()):.2f}"
+                total = self.schedule.steps if self.schedule else None
+                bars.update(task, completed=self.done, total=total, note=note)
+                self._after_step(rate, bars)
 
-                validates = schedule is not None and schedule.validates_after(done)
-                if validates or len(recent) == LOG_EVERY:
-                    row = {"step": done, "seconds": time.monotonic() - start, "learning_rate": rate}
-                    losses = _mean_losses(recent)
-                    bars.update(task, note=f"loss {sum(losses.values()):.2f}")
-                    row |= losses | {"skipped": recent.count(None)}
-                    if validates:
-                        scores = self._validate(bars)
-                        row |= {"ap": scores.ap, "ap50": scores.ap50}
-                        bars.console.print(
-                            f"step {done}: AP {scores.ap:.3f}, AP50 {scores.ap50:.3f}"
-                        )
-                    self.record.log(row)
-                    recent = []
-                if validates:
-                    self.record.plot()
-
-                if schedule is None and isinstance(length, TimeLimit):
+                if self.schedule is None and isinstance(length, TimeLimit):
                     step_seconds.append(time.monotonic() - step_start)
-                    schedule = self._calibrate(step_seconds, length)
-                    if schedule is not None:
-                        self.record.update_settings(steps=schedule.steps)
-                        bars.update(task, total=schedule.steps)
-        assert self.best is not None
-        return TrainingResult(self.record.folder / WEIGHTS_FILE, self.best, done)
+                    if len(step_seconds) >= 2 and length.is_calibrated():
+                        scoring = estimate_scoring_seconds(self._detector(), self.job.validation)
+                        self._fix_schedule(
+                            fit_schedule(step_seconds, scoring, length.left(), self.job.recipe)
+                        )
 
-    def _detector(self, inference: Inference) -> Detector:
-        return Detector(self.stepper.average, self.validation.classes, inference)
+    def result(self) -> TrainingResult:
+        assert self.best is not None
+        return TrainingResult(self.folder / WEIGHTS_FILE, self.best, self.done)
+
+    def _is_plain(self) -> bool:
+        share = self.job.recipe.plain_share
+        return self.schedule is not None and self.done >= (1 - share) * self.schedule.steps
+
+    def _fix_schedule(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.record.save_settings(self.settings | {"steps": schedule.steps})
+        if self.done:
+            self._save_checkpoint()
+
+    def _guard_first_weights(self) -> None:
+        """Weights with no checkpoint beside them could not be resumed, so one comes first."""
+        validates_next = self.schedule is not None and self.schedule.validates_after(self.done + 1)
+        if validates_next and not (self.folder / CHECKPOINT_FILE).exists():
+            self._save_checkpoint()
+
+    def _after_step(self, rate: float, bars: Progress) -> None:
+        validates = self.schedule is not None and self.schedule.validates_after(self.done)
+        is_last = self.schedule is not None and self.done == self.schedule.steps
+        if not (validates or is_last or self.done % LOG_EVERY == 0):
+            return
+        taken = [losses for losses in self._recent if losses is not None]
+        row: Row = {
+            "step": self.done,
+            "seconds": time.monotonic() - self._start,
+            "learning_rate": rate,
+        }
+        for name in taken[0] if taken else ():
+            row[f"loss_{name}"] = statistics.fmean(losses[name] for losses in taken)
+        row["skipped"], self._recent = len(self._recent) - len(taken), []
+        if validates:
+            scores = self._validate(bars)
+            row |= {"ap": scores.ap, "ap50": scores.ap50}
+            bars.console.print(f"step {self.done}: AP {scores.ap:.3f}, AP50 {scores.ap50:.3f}")
+        self.record.log(row)
+        if validates or is_last:
+            self.record.plot()
+        if validates or is_last or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+            self._save_checkpoint()
+
+    def _detector(self) -> Detector:
+        return Detector(self.stepper.average, self.job.training.classes, self.job.inference)
 
     def _validate(self, bars: Progress) -> Scores:
-        scores = score_split(self._detector(self.inference), self.validation, bars)
+        scores = score_split(self._detector(), self.job.validation, bars)
         if self.best is None or scores.ap >= self.best.ap:
             self.best = scores
-            tuned = self.inference.replace(threshold=round(scores.threshold, 3))
-            self._detector(tuned).save(self.record.folder / WEIGHTS_FILE)
+            tuned = self.job.inference.replace(threshold=round(scores.threshold, 3))
+            save_weights(
+                self.folder / WEIGHTS_FILE, self.stepper.average, self.job.training.classes, tuned
+            )
         return scores
 
-    def _calibrate(self, step_seconds: list[float], limit: TimeLimit) -> Schedule | None:
-        """None until enough steps have been timed."""
-        if (
-            len(step_seconds) < 2
-            or time.monotonic() - limit.start < CALIBRATION_SHARE * limit.seconds
-        ):
-            return None
-        detector, split = self._detector(self.inference), self.validation
-        image_seconds: list[float] = []
-        for index in range(0, len(split), max(1, len(split) // 7)):
-            start = time.monotonic()
-            detector.find(split.read_image(index), threshold=0)
-            image_seconds.append(time.monotonic() - start)
-        validation_seconds = 1.1 * statistics.median(image_seconds) * len(split) + 1
-        seconds_left = limit.start + limit.seconds - time.monotonic()
-        return fit_schedule(step_seconds, validation_seconds, seconds_left, self.stepper.recipe)
-
-
-def _mean_losses(steps: list[dict[str, float] | None]) -> dict[str, float]:
-    taken = [losses for losses in steps if losses is not None]
-    names = taken[0] if taken else ()
-    return {f"loss_{name}": statistics.fmean(losses[name] for losses in taken) for name in names}
+    def _save_checkpoint(self) -> None:
+        if self.schedule is not None:
+            header = Checkpoint(
+                settings=self.settings,
+                schedule=self.schedule,
+                done=self.done,
+                best=self.best,
+                log=self.record.rows,
+            )
+            write_tensors(self.folder / CHECKPOINT_FILE, self.stepper.state(), header)
+            self._saved_at = time.monotonic()

@@ -4,7 +4,6 @@ torch's own takes only 2-D weights and iterates in bfloat16, which most CPUs emu
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -28,14 +27,19 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x
 
 
+def _inputs_last(weight: Tensor) -> Tensor:
+    """In the order that a channels-last convolution's weight has in memory."""
+    return weight.movedim(1, 3) if weight.dim() == 4 else weight
+
+
 def _as_matrix(weight: Tensor) -> Tensor:
-    """One row for each output. It is a view of a channels-last convolution's weight."""
-    return weight.movedim(1, -1).flatten(1)
+    """One row for each output; stacked Q, K and V matrices count as one."""
+    return _inputs_last(weight).flatten(1) if weight.dim() == 4 else weight.flatten(0, -2)
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, weights: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(weights, {"lr": lr, "weight_decay": weight_decay})
+    def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
+        super().__init__(groups, {"lr": lr})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -49,7 +53,7 @@ class Muon(torch.optim.Optimizer):
                 rate = group["lr"] * ADAM_UPDATE_RMS * max(shape) ** 0.5
                 updates = orthogonalise(torch.stack([direction for _, direction in pairs]))
                 for (weight, _), update in zip(pairs, updates, strict=True):
-                    target = weight.movedim(1, -1).mul_(1 - group["lr"] * group["weight_decay"])
+                    target = _inputs_last(weight).mul_(1 - group["lr"] * group["weight_decay"])
                     target.sub_(update.reshape(target.shape), alpha=rate)
 
     def _advance_momentum(self, weight: Tensor, grad: Tensor) -> Tensor:

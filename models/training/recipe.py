@@ -17,6 +17,7 @@ class Recipe(Augmentation):
     weight_decay: float = Field(default=1e-4, ge=0)
     warmup_steps: int = Field(default=2000, ge=0)
     decay_share: float = Field(default=0.0, ge=0, le=1)
+    plain_share: float = Field(default=0.0, ge=0, le=1)
     max_gradient_norm: float = Field(default=0.1, gt=0)
     ema_decay: float = Field(default=0.9999, ge=0, lt=1)
     ema_ramp_steps: int = Field(default=2000, ge=1)

@@ -10,40 +10,56 @@ from matplotlib.figure import Figure
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
 
-WEIGHTS_FILE, SETTINGS_FILE = "best.safetensors", "run.json"
-METRICS_FILE, CURVES_FILE = "metrics.jsonl", "curves.png"
+WEIGHTS_FILE, CHECKPOINT_FILE = "best.safetensors", "checkpoint.safetensors"
+SETTINGS_FILE, METRICS_FILE, CURVES_FILE = "run.json", "metrics.jsonl", "curves.png"
+
+Row = dict[str, int | float]
+
+
+def refuse_to_overwrite(folder: Path, resume: bool, state_file: str = CHECKPOINT_FILE) -> None:
+    """A run may start where there are no weights, and resume where there is its saved state."""
+    if resume and (folder / state_file).exists():
+        return
+    for name in (state_file, WEIGHTS_FILE, CHECKPOINT_FILE):
+        if (folder / name).exists():
+            advice = "resume it, or choose" if name == state_file else "choose"
+            raise InputError(f"{folder / name} is from an earlier run; {advice} another folder")
+
+
+def check_same_settings(path: Path, saved: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    for name, value in json.loads(json.dumps(settings)).items():
+        if saved.get(name) != value:
+            raise InputError(
+                f"{path} was saved with {name} {saved.get(name)}, not {value}; "
+                "resume with the same settings"
+            )
 
 
 class RunRecord:
-    def __init__(self, folder: Path) -> None:
-        for name in (WEIGHTS_FILE, SETTINGS_FILE, METRICS_FILE, CURVES_FILE):
-            if (folder / name).exists():
-                raise InputError(f"{folder / name} is from an earlier run; choose another folder")
+    def __init__(self, folder: Path, rows: list[Row]) -> None:
+        """`rows` replace the log, which may run past the checkpoint that they come from."""
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder = folder
-        self._settings: dict[str, Any] = {}
-        self._rows: list[Mapping[str, float]] = []
+        self.folder, self.rows = folder, list(rows)
+        lines = "".join(f"{json.dumps(row)}\n" for row in rows)
+        write_atomically(folder / METRICS_FILE, lines.encode())
 
-    def update_settings(self, **settings: Any) -> None:
-        self._settings |= settings
-        write_atomically(self.folder / SETTINGS_FILE, json.dumps(self._settings, indent=2).encode())
+    def save_settings(self, settings: Mapping[str, Any]) -> None:
+        write_atomically(self.folder / SETTINGS_FILE, json.dumps(settings, indent=2).encode())
 
-    def log(self, row: Mapping[str, float]) -> None:
-        self._rows.append(row)
+    def log(self, row: Row) -> None:
+        self.rows.append(row)
         with (self.folder / METRICS_FILE).open("a", encoding="utf-8") as file:
             print(json.dumps(row), file=file)
 
     def plot(self) -> None:
         figure = Figure(figsize=(10, 3.6), layout="constrained")
-        panels = {
-            "training loss": {f"loss_{name}": name for name in ("class", "l1", "overlap")},
-            "validation": {"ap50": "AP50", "ap": "AP"},
-        }
+        losses = {key: key[5:] for row in self.rows for key in row if key.startswith("loss_")}
+        panels = {"training loss": losses, "validation": {"ap50": "AP50", "ap": "AP"}}
         for axes, (title, curves) in zip(
             figure.subplots(1, 2, sharex=True), panels.items(), strict=True
         ):
             for key, label in curves.items():
-                rows = [row for row in self._rows if key in row]
+                rows = [row for row in self.rows if key in row]
                 steps, values = [row["step"] for row in rows], [row[key] for row in rows]
                 axes.plot(steps, values, label=label, marker="o" if len(rows) < 20 else None)
             axes.set(title=title, xlabel="step", ylim=(0, None))

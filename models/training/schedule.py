@@ -1,6 +1,7 @@
 """How long a run is, when it validates, and its learning rate at each step."""
 
 import statistics
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,18 @@ class Schedule:
     def validates_after(self, done: int) -> bool:
         """True at evenly spaced steps, the last among them."""
         return done * self.validations // self.steps > (done - 1) * self.validations // self.steps
+
+
+@dataclass(frozen=True)
+class TimeLimit:
+    start: float  # By time.monotonic().
+    seconds: float
+
+    def left(self) -> float:
+        return self.start + self.seconds - time.monotonic()
+
+    def is_calibrated(self) -> bool:
+        return self.left() <= (1 - CALIBRATION_SHARE) * self.seconds
 
 
 def fit_schedule(

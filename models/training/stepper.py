@@ -2,40 +2,48 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from uavkernels.errors import DivergenceError
-from uavkernels.models.hsf_detr import HSFDETR
+from uavkernels.models.base import DetectionModel
 from uavkernels.models.structures import Target
+from uavkernels.models.tensor_file import under
 from uavkernels.models.training.muon import Muon
 from uavkernels.models.training.recipe import Recipe
 
 MAX_SKIPPED_IN_A_ROW = 10
+PRETRAINED_RATE_SHARE = 0.1
 
 
-def make_optimizers(model: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
+def _is_hidden_matrix(name: str, parameter: Tensor) -> bool:
+    sides = parameter.shape[1:] if parameter.dim() == 3 else parameter.shape[:2]
+    is_table = name.endswith("position") or "embedding" in name
+    return parameter.dim() > 1 and min(sides) >= 8 and not is_table and "class_head" not in name
+
+
+def make_optimizers(model: DetectionModel, recipe: Recipe) -> list[torch.optim.Optimizer]:
     """AdamW, with no decay on biases and norms. Muon, if chosen, takes the hidden layers."""
-    matrices = [
-        module.weight
-        for name, module in model.named_modules()
-        if recipe.optimizer == "muon"
-        and isinstance(module, (nn.Linear, nn.Conv2d))
-        and min(module.weight.shape[:2]) >= 8
-        and "class_head" not in name
-    ]
-    taken = set(matrices)
-    rest = [parameter for parameter in model.parameters() if parameter not in taken]
-    groups = [
-        {"params": [p for p in rest if p.dim() > 1], "weight_decay": recipe.weight_decay},
-        {"params": [p for p in rest if p.dim() <= 1], "weight_decay": 0.0},
-    ]
-    adamw = torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
-    return (
-        [adamw, Muon(matrices, recipe.learning_rate, recipe.weight_decay)] if matrices else [adamw]
+    pretrained = set(model.pretrained_parameters())
+    kinds = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        by_muon = recipe.optimizer == "muon" and _is_hidden_matrix(name, parameter)
+        decays = parameter.dim() > 1 and not name.endswith("bias")
+        rate_share = PRETRAINED_RATE_SHARE if parameter in pretrained else 1.0
+        kinds[by_muon, decays * recipe.weight_decay, rate_share].append(parameter)
+    for_adamw, for_muon = (
+        [
+            {"params": parameters, "weight_decay": decay, "rate_share": rate_share}
+            for (by_muon, decay, rate_share), parameters in kinds.items()
+            if by_muon == wanted
+        ]
+        for wanted in (False, True)
     )
+    adamw = torch.optim.AdamW(for_adamw, recipe.learning_rate, fused=True)
+    return [adamw, Muon(for_muon, recipe.learning_rate)] if for_muon else [adamw]
 
 
 def _floats(model: nn.Module) -> list[Tensor]:
@@ -43,13 +51,21 @@ def _floats(model: nn.Module) -> list[Tensor]:
 
 
 class Stepper:
-    def __init__(self, model: HSFDETR, recipe: Recipe) -> None:
+    def __init__(self, model: DetectionModel, recipe: Recipe) -> None:
         self.model, self.recipe = model.train(), recipe
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self._optimizers = make_optimizers(model, recipe)
+        self._optimizer_of = {
+            parameter: optimizer
+            for optimizer in self._optimizers
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+        }
         self._parameters = list(model.parameters())
         self._state, self._average_state = _floats(model), _floats(self.average)
-        self._statistics = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
+        self._statistics = [
+            buffer.view(-1) for buffer in model.buffers() if buffer.is_floating_point()
+        ]
         self._good_statistics = torch.cat(self._statistics)
         self._updates = self._skipped_in_a_row = 0
 
@@ -73,12 +89,37 @@ class Stepper:
         self._good_statistics, self._skipped_in_a_row = statistics, 0
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = learning_rate
+                group["lr"] = learning_rate * group["rate_share"]
             optimizer.step()
         self._updates += 1
         ramp = 1 - math.exp(-self._updates / self.recipe.ema_ramp_steps)
         torch._foreach_lerp_(self._average_state, self._state, 1 - self.recipe.ema_decay * ramp)
         return {name: loss.item() for name, loss in losses.items()}
+
+    def state(self) -> dict[str, Tensor]:
+        """Everything that later steps depend on."""
+        state = {"counters": torch.tensor([self._updates, self._skipped_in_a_row])}
+        state |= self.model.state_dict(prefix="model.") | self.average.state_dict(prefix="average.")
+        for name, parameter in self.model.named_parameters():
+            for key, tensor in self._optimizer_of[parameter].state.get(parameter, {}).items():
+                state[f"optimizer.{name}.{key}"] = tensor
+        return state
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._updates, self._skipped_in_a_row = state["counters"].tolist()
+        self.model.load_state_dict(under("model.", state))
+        self.average.load_state_dict(under("average.", state))
+        self._good_statistics = torch.cat(self._statistics)
+        for path, tensor in under("optimizer.", state).items():
+            name, _, key = path.rpartition(".")
+            parameter = self.model.get_parameter(name)
+            # Fused AdamW walks raw memory, so its moments need their parameter's layout.
+            moment = (
+                tensor.to(parameter.device)
+                if key == "step"
+                else torch.empty_like(parameter).copy_(tensor)
+            )
+            self._optimizer_of[parameter].state[parameter][key] = moment
 
     def _undo_forward(self) -> None:
         good = self._good_statistics.split([len(buffer) for buffer in self._statistics])

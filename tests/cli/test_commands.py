@@ -10,7 +10,7 @@ from PIL import Image
 
 from uavkernels import cli
 from uavkernels.models import Detector, create_model
-from uavkernels.models.weights import Inference
+from uavkernels.models.inference import Inference
 from uavkernels.ops import extension
 from uavkernels.workloads import WORKLOADS
 

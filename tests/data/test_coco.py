@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from uavkernels.data.coco import read_splits
+from uavkernels.data.coco import read_split, read_training_splits
 from uavkernels.data.dataset import Category
 from uavkernels.errors import DataWarning, InputError
 
@@ -13,7 +13,7 @@ from ..helpers import editing, labels_path
 
 
 def read_train(data):
-    return read_splits(data, "train")[0]
+    return read_split(data, "train")
 
 
 def assert_same_labels(found, expected):
@@ -66,7 +66,7 @@ def test_images_under_an_images_folder(dataset):
 
 @pytest.mark.parametrize("parent", ["things", "car"])
 def test_a_roboflow_export_with_its_unused_parent_category(dataset, parent):
-    expected = read_splits(dataset, "train", "val")
+    expected = read_training_splits(dataset)
     (dataset / "val").rename(dataset / "valid")
     for split, folder in (("train", "train"), ("val", "valid")):
         with editing(dataset, split) as content:
@@ -76,23 +76,24 @@ def test_a_roboflow_export_with_its_unused_parent_category(dataset, parent):
             ]
         labels_path(dataset, split).rename(dataset / folder / "_annotations.coco.json")
     for data in (dataset, dataset / "train" / "_annotations.coco.json"):
-        for pair in zip(read_splits(data, "train", "val"), expected, strict=True):
+        for pair in zip(read_training_splits(data), expected, strict=True):
             assert_same_labels(*pair)
 
 
 def test_a_label_file_names_its_split(dataset, monkeypatch):
-    assert read_splits(labels_path(dataset, "train"), None)[0].name == "train"
-    assert read_splits(dataset, None)[0].name == "val"
+    assert read_split(labels_path(dataset, "train")).name == "train"
+    assert read_split(dataset).name == "val"
+    assert read_split(labels_path(dataset, "val"), "train").name == "train"
     monkeypatch.chdir(dataset / "annotations")
     path = labels_path(dataset, "train").relative_to(dataset / "annotations")
-    assert [len(split) for split in read_splits(path, "train", "val")] == [4, 2]
+    assert [len(split) for split in read_training_splits(path)] == [4, 2]
     with pytest.raises(InputError, match="is the val split"):
-        read_splits(labels_path(dataset, "val"), "train", "val")
+        read_training_splits(labels_path(dataset, "val"))
 
 
 def test_missing_data_is_explained(dataset):
     with pytest.raises(InputError, match="no test split, only train, val"):
-        read_splits(dataset, "test")
+        read_split(dataset, "test")
     with pytest.raises(InputError, match="no such file or folder"):
         read_train(dataset / "absent")
     shutil.rmtree(dataset / "annotations")
@@ -169,6 +170,15 @@ def test_classes_are_paired_by_name(dataset):
     split = read_train(dataset)
     theirs = [Category(5, "person"), Category(6, "boat"), Category(7, "truck"), Category(8, "car")]
     paired = split.with_classes(theirs)
-    assert [paired.classes[i] for i in paired.labels] == [split.classes[i] for i in split.labels]
+    assert paired.classes == tuple(theirs)
+    assert [theirs[i].name for i in paired.labels] == [split.classes[i].name for i in split.labels]
     with pytest.raises(InputError, match="class 'car', but the model's classes are 'person'"):
         split.with_classes(theirs[:3])
+
+
+def test_a_subset_keeps_each_images_own_objects(dataset):
+    split = read_train(dataset)
+    part = split.subset(np.array([1, 3]), "part")
+    for index, original in enumerate([1, 3]):
+        assert part.paths[index] == split.paths[original]
+        np.testing.assert_equal(part.objects(index), split.objects(original))

@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -63,3 +66,36 @@ def test_a_folder_lists_its_images_at_any_depth(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert list_images(tmp_path) == [tmp_path / "b.JPG", tmp_path / "sub/a.png"]
+
+
+def png_of_16_bit_colour(values):
+    """Pillow cannot write one."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    height, width, channels = values.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR" + header)
+        + chunk(b"IDAT" + zlib.compress(rows))
+        + chunk(b"IEND")
+    )
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_12_bit_colour_in_a_16_bit_file_keeps_its_contrast(tmp_path, channels):
+    colours = np.dstack([RAMP, 255 - RAMP, RAMP // 2, RAMP])[..., :channels]
+    (tmp_path / "a.png").write_bytes(png_of_16_bit_colour(16 * colours.astype(int)))
+    assert np.array_equal(read_image(tmp_path / "a.png"), colours[..., :3])
+
+
+@pytest.mark.parametrize(
+    ("empty", "tags"), [(-9999, {}), (0, {42113: "0"}), (np.nan, {42113: "nan"})]
+)
+def test_a_no_data_border_does_not_flatten_a_map(tmp_path, empty, tags):
+    kelvin = np.vstack([280 + RAMP / 8, np.full((4, 256), empty)]).astype(np.float32)
+    Image.fromarray(kelvin).save(tmp_path / "a.tif", tiffinfo=tags)
+    assert np.array_equal(np.asarray(read_image(tmp_path / "a.tif"))[:8, :, 0], RAMP)

@@ -3,7 +3,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from uavkernels.data.coco import read_splits
+from uavkernels.data.coco import read_split
 from uavkernels.data.dataset import Found
 from uavkernels.metrics.coco import score_coco
 
@@ -21,20 +21,20 @@ def test_the_truth_scores_one_even_with_an_id_of_zero(dataset):
     with editing(dataset, "train") as content:
         content["annotations"][0]["id"] = 0
         content["categories"].append({"id": 9, "name": "boat"})
-    (split,) = read_splits(dataset, "train")
+    split = read_split(dataset, "train")
     scores = score_coco(split, truth_as_found(split))
     assert (scores.ap, scores.ap50, scores.f1, scores.threshold) == pytest.approx((1, 1, 1, 0.4))
     assert (scores.classes[-1].ap, scores.ap_large) == (None, None)
 
 
 def test_no_detections_score_zero(dataset):
-    (split,) = read_splits(dataset, "train")
+    split = read_split(dataset, "train")
     scores = score_coco(split, [found.take(found.scores > 1) for found in truth_as_found(split)])
     assert (scores.ap, scores.f1) == (0, 0)
 
 
 def test_the_threshold_falls_between_true_and_false_detections(dataset):
-    (split,) = read_splits(dataset, "train")
+    split = read_split(dataset, "train")
     found = [
         Found(np.vstack([boxes, [0, 0, 1, 1]]), np.append(scores, 0.6), np.append(labels, 0))
         for boxes, scores, labels in truth_as_found(split)
@@ -47,7 +47,7 @@ def test_scores_equal_pycocotools_on_the_file_itself(dataset, seed):
     random = np.random.default_rng(seed)
     with editing(dataset, "train") as content:
         content["annotations"][seed]["iscrowd"] = 1
-    (split,) = read_splits(dataset, "train")
+    split = read_split(dataset, "train")
     found, results = [], []
     for image in range(len(split)):
         rows = random.integers(split.starts[image], split.starts[image + 1], 12)

@@ -5,11 +5,10 @@ from PIL import Image
 from scipy import ndimage
 
 from uavkernels.errors import InputError
-from uavkernels.models import Detector, create_model
-from uavkernels.models.boxes import iou, to_centres, to_corners
-from uavkernels.models.postprocess import select_detections
+from uavkernels.models import Detector, create_model, inference
+from uavkernels.models.boxes import to_centres
+from uavkernels.models.inference import Inference, select_detections
 from uavkernels.models.structures import Predictions
-from uavkernels.models.weights import Inference
 
 from ..helpers import TINY_MODEL
 
@@ -31,11 +30,11 @@ class FindsWhite(torch.nn.Module):
         return Predictions(logits, boxes)
 
 
-def perfect_detector(**inference):
+def perfect_detector(**settings):
     detector = Detector(
         create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL),
         ["patch"],
-        Inference(**inference),
+        Inference(**settings),
     )
     detector._fused = FindsWhite()
     return detector
@@ -49,7 +48,7 @@ def scene(width, height, *boxes):
 
 
 @pytest.mark.parametrize(
-    "inference",
+    "settings",
     [
         {"size": (100, 150)},
         {"size": (96, 160), "tiled": True},
@@ -57,9 +56,9 @@ def scene(width, height, *boxes):
         {"size": 512, "tiled": True},
     ],
 )
-def test_boxes_come_back_in_the_images_own_pixels(inference):
+def test_boxes_come_back_in_the_images_own_pixels(settings):
     boxes = [(0, 0, 20, 10), (40, 60, 260, 140), (280, 180, 300, 200)]
-    (result,) = perfect_detector(**inference).predict(scene(300, 200, *boxes))
+    (result,) = perfect_detector(**settings).predict(scene(300, 200, *boxes))
     assert (result.width, result.height) == (300, 200)
     found = sorted(detection.box for detection in result.detections)
     np.testing.assert_allclose(found, boxes, atol=0.01)
@@ -74,10 +73,11 @@ def test_every_kind_of_source_gives_the_same_detections(tmp_path):
         Image.fromarray(pixels),
         pixels,
         pixels[..., 0],
+        pixels[..., 0].astype(int),
         pixels[..., 0].astype(np.uint16) * 9,
     ]
     results = perfect_detector(size=64).predict(sources)
-    assert [result.source for result in results] == [sources[1]] * 2 + [None] * 4
+    assert [result.source for result in results] == [sources[1]] * 2 + [None] * 5
     assert {result.detections[0].box for result in results} == {(8, 16, 24, 40)}
 
 
@@ -96,19 +96,14 @@ def test_an_array_of_floats_is_refused():
 
 def test_a_query_that_scores_high_for_two_classes_gives_one_box():
     predictions = Predictions(torch.tensor([[[3.0, 4.0]]]), torch.tensor([[[0.5, 0.5, 0.2, 0.2]]]))
-    (found,) = select_detections(predictions, (100, 200), 0.5, None)
+    (found,) = select_detections(predictions, (100, 200), 0.5)
     assert found.labels.tolist() == [1]
     np.testing.assert_allclose(found.boxes, [[80, 40, 120, 60]], atol=1e-4)
 
 
-def test_duplicates_are_suppressed_as_a_greedy_pass_would():
-    boxes = torch.cat([0.4 + 0.2 * torch.rand(4, 60, 2), torch.full((4, 60, 2), 0.2)], dim=-1)
-    logits = torch.randn(4, 60, 2)
-    for image, found in enumerate(select_detections(Predictions(logits, boxes), (1, 1), 0, 0.5)):
-        scores, labels = logits[image].sigmoid().max(-1)
-        corners, kept = to_corners(boxes[image]), []
-        for q in scores.argsort(descending=True).tolist():
-            if all(labels[q] != labels[k] or iou(corners[q], corners[k]) <= 0.5 for k in kept):
-                kept.append(q)
-        assert 2 < len(kept) < 60
-        np.testing.assert_allclose(found.scores, scores[kept])
+def test_batches_that_span_images_keep_each_images_boxes(monkeypatch):
+    monkeypatch.setattr(inference, "PIXELS_PER_BATCH", 5 * 64 * 64)
+    boxes = [(4 * i, 8, 4 * i + 30, 20) for i in range(5)]
+    images = [Image.fromarray(scene(60 + 40 * i, 70, box)) for i, box in enumerate(boxes)]
+    found = perfect_detector(size=64, tiled=True, duplicate_iou=0.5).find(images, 0.5)
+    np.testing.assert_allclose(np.vstack([image.boxes for image in found]), boxes, atol=0.01)

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -6,10 +7,11 @@ import torch
 import uavkernels
 from uavkernels.errors import InputError
 from uavkernels.models import Target, create_model
-from uavkernels.models.backbones.hpfnet import MPC, Stage
+from uavkernels.models.backbones.hpfnet import MPC
+from uavkernels.models.layers.conv import C2f
 from uavkernels.models.layers.reshaping import space_to_depth
 
-from ..helpers import TINY_MODEL, randomise
+from ..helpers import TINY_MODEL, count, randomise, some_targets
 
 # (HPFNet, MultiScaleNet, PACST): the paper's millions of fused parameters, for 10 classes.
 TABLE_1 = {
@@ -29,19 +31,8 @@ def switched(name, row, **options):
     return create_model(name, num_classes=10, **switches, **options)
 
 
-def count(module):
-    return sum(parameter.numel() for parameter in module.parameters())
-
-
 def tiny(**options):
     return randomise(create_model("hsf-detr-nano", **{"num_classes": 3, **TINY_MODEL, **options}))
-
-
-def some_targets(*counts):
-    return [
-        Target(torch.randint(3, (n,)), 0.1 + torch.rand(n, 4) * torch.tensor([0.8, 0.8, 0.1, 0.1]))
-        for n in counts
-    ]
 
 
 @pytest.mark.parametrize("row", TABLE_1)
@@ -56,7 +47,8 @@ def test_all_switches_off_is_the_baseline():
 
 def test_four_mpc_stages_have_the_count_of_table_2():
     stages = [
-        Stage(width, depth, MPC, 3) for width, depth in [(128, 1), (256, 1), (384, 1), (384, 3)]
+        C2f(width, width, depth, partial(MPC, steps=3))
+        for width, depth in [(128, 1), (256, 1), (384, 1), (384, 3)]
     ]
     assert sum(map(count, stages)) == 2_802_544
 

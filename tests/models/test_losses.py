@@ -5,10 +5,11 @@ import torch
 
 from uavkernels.models import HSFDETRConfig, Target
 from uavkernels.models.decoders.denoising import make_denoising
-from uavkernels.models.decoders.rtdetr import make_anchors
-from uavkernels.models.losses.matching import match_densely, match_hungarian
+from uavkernels.models.decoders.queries import DecoderOutput, EdgeDistributions, make_anchors
+from uavkernels.models.losses.criterion import detection_losses
+from uavkernels.models.losses.matching import match_densely, match_hungarian, union_over_heads
 from uavkernels.models.losses.terms import class_loss, overlap_loss
-from uavkernels.models.structures import Predictions
+from uavkernels.models.structures import Matches, Predictions
 
 BOX = torch.tensor([100, 100, 120, 120], dtype=torch.float64) / 640
 RIGHT = torch.tensor([1, 0, 1, 0], dtype=torch.float64) / 640
@@ -90,3 +91,35 @@ def test_a_crowded_image_makes_a_bounded_number_of_denoising_queries():
     denoising = make_denoising([objects_at(0.5), crowd], HSFDETRConfig())
     assert denoising.labels.shape == (2, 600)
     assert len(denoising.positives.target.unique()) == 301
+
+
+def test_the_union_keeps_each_querys_most_frequent_object():
+    rows = [
+        (0, 0, 5, 1),
+        (1, 0, 5, 0),
+        (2, 0, 5, 1),
+        (0, 0, 2, 0),
+        (2, 1, 5, 2),
+        (0, 1, 3, 4),
+        (1, 1, 3, 3),
+    ]
+    assert pairs(union_over_heads(Matches(*torch.tensor(rows).T))) == [
+        (0, 2, 0),
+        (0, 5, 1),
+        (1, 3, 3),
+        (1, 5, 2),
+    ]
+
+
+def test_with_distributions_boxes_are_learned_over_the_union_and_classes_are_not():
+    """The proposals match query 0, and both later heads query 1."""
+    proposals = Predictions(torch.zeros(1, 2, 1), boxes_at(0.5, 0.7)[None])
+    logits = torch.zeros(2, 1, 2, 1, requires_grad=True)
+    heads = Predictions(logits, boxes_at(0.6, 0.5).expand(2, 1, 2, 4))
+    edges = EdgeDistributions(torch.zeros(1, 1, 2, 4, 33), heads.boxes[0])
+    output = DecoderOutput(heads, proposals, [], edges)
+    losses = detection_losses(output, None, [objects_at(0.5)], torch.ones(2), HSFDETRConfig())
+    assert losses["l1"].item() == pytest.approx(5 * (0.2 + 0.1 + 0.1) / 2)
+    assert losses["fgl"].item() == pytest.approx(0.15 * 4 * math.log(33) / 2, rel=1e-4)
+    losses["class"].backward()
+    assert logits.grad.sign().flatten().tolist() == [1, -1, 1, -1]

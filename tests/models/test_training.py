@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.errors import DataWarning, DivergenceError, InputError
@@ -73,6 +74,7 @@ def test_a_run_leaves_weights_a_log_and_curves(dataset):
     run = result.weights.parent
     assert {path.name for path in run.iterdir()} == {
         "best.safetensors",
+        "checkpoint.safetensors",
         "curves.png",
         "metrics.jsonl",
         "run.json",
@@ -98,16 +100,19 @@ def test_the_seed_decides_the_weights_whatever_the_workers(dataset):
 
 @pytest.mark.parametrize("ids", [(1, 7, 90), (0, 1, 2)])
 def test_category_ids_come_back_as_given(dataset, ids):
-    for split in ("train", "val"):
+    """The val file numbers the same names in another order."""
+    for split, own in (("train", ids), ("val", ids[::-1])):
         with editing(dataset, split) as content:
             for category in content["categories"]:
-                category["id"] = ids[category["id"] - 1]
+                category["id"] = own[category["id"] - 1]
             for annotation in content["annotations"]:
-                annotation["category_id"] = ids[annotation["category_id"] - 1]
+                annotation["category_id"] = own[annotation["category_id"] - 1]
     result = train_tiny(dataset)
     assert tuple(row.id for row in result.scores.classes) == ids
     detections = Detector.load(result.weights).predict(dataset / "val", 0)[0].detections
-    assert {d.category_id for d in detections} <= set(ids)
+    given = dict(zip(("car", "truck", "person"), ids, strict=True))
+    assert detections
+    assert all(detection.category_id == given[detection.label] for detection in detections)
 
 
 @pytest.mark.parametrize("tiled", [False, True])
@@ -186,6 +191,51 @@ def test_a_nan_step_changes_nothing_and_repeated_ones_stop_the_run():
         stepper.step(images * torch.nan, targets, 1e-3)
     with pytest.raises(DivergenceError):
         stepper.step(images * torch.nan, targets, 1e-3)
+
+
+def stop_after(monkeypatch, steps):
+    step, taken = Stepper.step, []
+
+    def counted(*arguments):
+        if len(taken) == steps:
+            raise KeyboardInterrupt
+        taken.append(step(*arguments))
+        return taken[-1]
+
+    monkeypatch.setattr(Stepper, "step", counted)
+
+
+@pytest.mark.parametrize("steps", [0, 3, 7])
+def test_a_stopped_run_resumes_to_the_same_weights(dataset, monkeypatch, steps):
+    """The last stop falls in the final stage, which has no mosaics."""
+    options = {"epochs": 4, "plain_share": 0.4, "denoising_queries": 8}
+    unbroken = train_tiny(dataset, "unbroken", **options).weights
+    with monkeypatch.context() as patch:
+        stop_after(patch, steps)
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(dataset, **options)
+    resumed = train_tiny(dataset, resume=True, **options).weights
+    with pytest.raises(InputError, match="saved with seed 0, not 1"):
+        train_tiny(dataset, resume=True, seed=1, **options)
+    for name in ("best.safetensors", "checkpoint.safetensors"):
+        torch.testing.assert_close(
+            load_file(resumed.with_name(name)), load_file(unbroken.with_name(name)), rtol=0, atol=0
+        )
+    assert len(resumed.with_name("metrics.jsonl").read_text().splitlines()) == 4
+
+
+def test_a_run_that_saved_no_progress_does_not_block_its_folder(dataset, monkeypatch):
+    with monkeypatch.context() as patch:
+        stop_after(patch, 0)
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(dataset)
+    assert train_tiny(dataset, learning_rate=1e-4).weights.exists()
+
+
+def test_weights_without_their_checkpoint_are_not_resumed_over(dataset):
+    train_tiny(dataset).weights.with_name("checkpoint.safetensors").unlink()
+    with pytest.raises(InputError, match="earlier run"):
+        train_tiny(dataset, resume=True)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])

@@ -11,7 +11,7 @@ from safetensors import safe_open
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
 from uavkernels.models import Detector, create_model
-from uavkernels.models.weights import Inference
+from uavkernels.models.inference import Inference
 
 from ..helpers import TINY_MODEL, randomise
 
@@ -73,7 +73,10 @@ def rewrite(path, version="1", tensors=None, **config):
         (lambda path: path.write_bytes(b""), "cut off"),
         (lambda path: path.write_bytes(path.read_bytes()[:-100]), "cut off"),
         (lambda path: torch.save({"a": 1}, path), "not a safetensors file"),
-        (lambda path: safetensors.torch.save_file({"a": torch.ones(1)}, path), "did not write it"),
+        (
+            lambda path: safetensors.torch.save_file({"a": torch.ones(1)}, path),
+            "not a uavkernels weights file",
+        ),
         (lambda path: rewrite(path, version="2"), "format version 2.*upgrade"),
         (lambda path: rewrite(path, decoder_layers=10**9), "damaged header.*decoder_layers"),
         (lambda path: rewrite(path, num_classes=3), "2 names for 3 classes"),

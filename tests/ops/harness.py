@@ -104,13 +104,66 @@ def deformable_attention(
     return Call(function, tensors)
 
 
-EXAMPLES = [depthwise, fft_attention, pointwise_attention, grid_sample, deformable_attention]
+def attention(batch=2, queries=21, keys=53, heads=3, width=9, value_width=19, scale=None):
+    tensors = {
+        "query": torch.randn(batch, queries, heads, width),
+        "key": torch.randn(batch, keys, heads, width),
+        "value": torch.randn(batch, keys, heads, value_width),
+    }
+
+    def function(query, key, value):
+        return ops.multi_head_attention(query, key, value, scale=scale)
+
+    return Call(function, tensors)
+
+
+def sliced_attention(batch=2, tokens=19, heads=3, width=5, spare=7, placed=True):
+    full = heads * width + spare
+    tensors = {
+        "x": torch.randn(batch, tokens, heads * width),
+        "qkv_weight": torch.randn(3, full, full) / full**0.5,
+        "qkv_bias": torch.randn(3, full),
+        "out_weight": torch.randn(full, full) / full**0.5,
+        "out_bias": torch.randn(full),
+    }
+    if placed:
+        tensors["position"] = torch.randn(tokens, full)
+
+    def function(**named):
+        return ops.sliced_attention(**named, num_heads=heads)
+
+    return Call(function, tensors)
+
+
+def sliced_linear(batch=2, inputs=9, outputs=5, spare=3):
+    tensors = {
+        "x": torch.randn(batch, 4, inputs),
+        "weight": torch.randn(outputs + spare, inputs + spare),
+        "bias": torch.randn(outputs + spare),
+    }
+
+    def function(x, weight, bias):
+        return ops.sliced_linear(x, weight, bias, outputs)
+
+    return Call(function, tensors)
+
+
+def sliced_layer_norm(batch=2, width=9, spare=3):
+    weight, bias = torch.randn(2, width + spare)
+    return Call(
+        ops.sliced_layer_norm,
+        {"x": torch.randn(batch, 4, width), "weight": weight.clone(), "bias": bias.clone()},
+    )
+
+
+MAP_EXAMPLES = [depthwise, fft_attention, pointwise_attention, grid_sample]
+# Those that call a kernel of ours. The other two are PyTorch's own ops on slices.
+NATIVE_EXAMPLES = [*MAP_EXAMPLES, deformable_attention, attention, sliced_attention]
+EXAMPLES = [*NATIVE_EXAMPLES, sliced_linear, sliced_layer_norm]
 
 
 def with_batch(example, batch):
-    if example is deformable_attention:
-        return example(batch, queries=2, width=3)
-    return example((batch, 6, 3, 4))
+    return example((batch, 6, 3, 4)) if example in MAP_EXAMPLES else example(batch)
 
 
 _shapes = st.tuples(st.integers(1, 3), st.integers(1, 40), st.integers(1, 23), st.integers(1, 41))
@@ -154,7 +207,17 @@ def _random_deformable_attention(draw):
     return deformable_attention, (*sizes, *zip(*levels, strict=True))
 
 
+def _with_sizes(example, *ranges):
+    return st.tuples(st.just(example), st.tuples(*(st.integers(*limits) for limits in ranges)))
+
+
 RANDOM_CALLS = {
+    "attention": _with_sizes(attention, (1, 3), (1, 150), (1, 150), (1, 4), (1, 40), (1, 70)),
+    "sliced_attention": _with_sizes(
+        sliced_attention, (1, 3), (1, 90), (1, 4), (1, 20), (0, 9), (0, 1)
+    ),
+    "sliced_linear": _with_sizes(sliced_linear, (1, 3), (1, 40), (1, 40), (0, 9)),
+    "sliced_layer_norm": _with_sizes(sliced_layer_norm, (1, 3), (1, 40), (0, 9)),
     "depthwise": _random_depthwise(),
     "fft_attention": _random_fft_attention(),
     "grid_sample": _random_grid_sample(),

@@ -9,9 +9,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import uavkernels
 
-from .harness import EXAMPLES, LAYOUTS, RANDOM_CALLS, assert_matches_reference, with_batch
+from .harness import (
+    EXAMPLES,
+    LAYOUTS,
+    NATIVE_EXAMPLES,
+    RANDOM_CALLS,
+    assert_matches_reference,
+    with_batch,
+)
 
 each_op = pytest.mark.parametrize("example", EXAMPLES)
+each_kernel = pytest.mark.parametrize("example", NATIVE_EXAMPLES)
 HALVES = [torch.float16, torch.bfloat16]
 POSITIONS = {"offsets", "locations"}
 
@@ -131,7 +139,7 @@ def test_gradients_share_no_memory(example):
     assert len(addresses) == len(call.tensors)
 
 
-@each_op
+@each_kernel
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last", "sliced"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_opcheck(example, layout, dtype):
@@ -170,13 +178,13 @@ def test_compile_at_two_shapes(example, name):
         assert_compiles([example(), with_batch(example, 3)], backend="aot_eager")
 
 
-@each_op
+@each_kernel
 def test_compile_with_inductor(example):
     channels_last = with_batch(example, 3).map(lambda _, tensor: LAYOUTS["channels_last"](tensor))
     assert_compiles([example(), channels_last])
 
 
-@each_op
+@each_kernel
 def test_backward_runs_on_its_forwards_back_end(example):
     for forward, other, expected in (("cpu", "reference", 1), ("reference", "cpu", 0)):
         with uavkernels.backend(forward):
@@ -186,7 +194,7 @@ def test_backward_runs_on_its_forwards_back_end(example):
         assert len(recorder.calls) == expected
 
 
-@each_op
+@each_kernel
 def test_derivatives_that_the_kernels_lack_are_refused(example):
     call = example().map(lambda _, tensor: tensor.requires_grad_())
     with pytest.raises(RuntimeError, match="no second derivative"):
@@ -225,8 +233,11 @@ def test_a_bad_tensor_is_named_and_reaches_no_kernel(example, fault):
     call, (kind, spoil) = example(), BAD_TENSORS[fault]
     main = next(iter(call.tensors))
     for bad in call.tensors:
-        if bad == main and fault == "other size":
-            continue  # The main input sets the sizes.
+        if bad == main and fault in ("other size", "extra dimension"):
+            continue  # The main input sets the sizes, and may have any number of dimensions.
+        if (bad, fault) == ("weight", "other size") and "bias" in call.tensors:
+            continue  # A sliced weight may have any size, which its bias must then share.
+
         spoiled = call.map(lambda name, tensor, bad=bad: spoil(tensor) if name == bad else tensor)
         with Recorder() as recorder, pytest.raises(kind) as raised:
             spoiled()

@@ -1,81 +1,21 @@
-"""`uavkernels train`, `evaluate` and `predict`. They import the `detect` extra only when run."""
+"""`uavkernels evaluate` and `predict`. They import the `detect` extra only when run."""
 
 import json
 import sys
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from uavkernels.cli.arguments import Data, Device
 from uavkernels.cli.printing import print_scores, say
 from uavkernels.errors import InputError
 from uavkernels.progress import progress_bars
 
-Data = Annotated[Path, Argument(help="A COCO-format data set's folder, or a label file in it.")]
-Weights = Annotated[Path, Option(help="A weights file that `train` wrote.")]
-Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if any.")]
-
-
-def _parse_options(assignments: list[str]) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set takes NAME=VALUE, not {assignment!r}")
-        options[name.replace("-", "_")] = value.split(",") if "," in value else value
-    return options
-
-
-def train(
-    data: Data,
-    model: Annotated[str, Option(help="hsf-detr, hsf-detr-nano or rt-detr-r18.")] = "hsf-detr",
-    out: Annotated[Path | None, Option(help="By default a new folder under runs/.")] = None,
-    epochs: Annotated[int | None, Option(help="By default the model's recipe decides.")] = None,
-    minutes: Annotated[float | None, Option(help="Fit the whole run into about this time.")] = None,
-    options: Annotated[
-        list[str] | None,
-        Option(
-            "--set",
-            metavar="NAME=VALUE",
-            help="Change the model or its recipe, as in num_queries=600 or size=512,640.",
-        ),
-    ] = None,
-    device: Device = None,
-    workers: Annotated[int | None, Option(help="Processes that load data.")] = None,
-    seed: int = 0,
-) -> None:
-    """Train a detector from scratch."""
-    from uavkernels import models
-
-    changes = _parse_options(options or [])
-    for name in changes.keys() & {
-        "data",
-        "model",
-        "out",
-        "epochs",
-        "minutes",
-        "device",
-        "workers",
-        "seed",
-        "progress",
-    }:
-        raise InputError(f"{name} is an argument of the command, not one for --set")
-    result = models.train(
-        data,
-        model,
-        out,
-        epochs=epochs,
-        minutes=minutes,
-        device=device,
-        workers=workers,
-        seed=seed,
-        **changes,
-    )
-    print_scores(result.scores)
-    say(f"weights: {result.weights}")
+Weights = Annotated[Path, Option(help="A weights file that train or search wrote.")]
 
 
 def evaluate(

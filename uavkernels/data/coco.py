@@ -58,17 +58,18 @@ class _File(TypedDict):
 _FILE = TypeAdapter(_File)
 
 
-def read_splits(data: Path, *names: str | None) -> list[Split]:
-    """Splits of the set whose folder or label file is `data`.
+def read_split(data: Path, name: str | None = None) -> Split:
+    """A split of the set whose folder or label file is `data`: by default that file, else val."""
+    return read_coco(_locate(data, name))
 
-    None means that label file, or else val. A label file stands for train, too.
-    """
-    if not data.exists():
-        raise InputError(f"{data}: there is no such file or folder")
-    files = [_locate(data, name) for name in names]
-    if len({file.resolve() for file in files}) < len(files):
+
+def read_training_splits(data: Path) -> tuple[Split, Split]:
+    """Train, for which a label file stands, and val with the same classes."""
+    train, val = _locate(data, None if data.is_file() else "train"), _locate(data, "val")
+    if train.resolve() == val.resolve():
         raise InputError(f"{data} is the val split; give the data set's folder")
-    return [read_coco(file) for file in files]
+    training = read_coco(train)
+    return training, read_coco(val).with_classes(training.classes)
 
 
 def _split_name(file: Path) -> str:
@@ -83,7 +84,9 @@ def _root(file: Path) -> Path:
 
 
 def _locate(data: Path, name: str | None) -> Path:
-    if data.is_file() and name in (None, "train", _split_name(data)):
+    if not data.exists():
+        raise InputError(f"{data}: there is no such file or folder")
+    if data.is_file() and name in (None, _split_name(data)):
         return data
     root = _root(data) if data.is_file() else data
     found = [*root.glob("annotations/instances_*.json"), *root.glob(f"*/{ROBOFLOW_NAME}")]

@@ -1,6 +1,6 @@
 """Labelled images in memory. Boxes are (x0, y0, x1, y1) in the upright image's pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -49,6 +49,25 @@ class Split:
     def read_image(self, index: int) -> Image.Image:
         return read_image(Path(self.paths[index]))
 
+    def images(self) -> Iterator[Image.Image]:
+        return map(self.read_image, range(len(self)))
+
+    def subset(self, images: np.ndarray, name: str) -> Self:
+        """The images at these rising indices."""
+        counts = np.diff(self.starts)
+        rows = np.repeat(np.isin(np.arange(len(self)), images), counts)
+        return replace(
+            self,
+            name=name,
+            paths=self.paths[images],
+            sizes=self.sizes[images],
+            starts=np.append(0, counts[images].cumsum()),
+            boxes=self.boxes[rows],
+            labels=self.labels[rows],
+            areas=self.areas[rows],
+            crowd=self.crowd[rows],
+        )
+
     def objects(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The boxes and labels to train on, which leaves out crowd regions."""
         rows = slice(self.starts[index], self.starts[index + 1])
@@ -64,7 +83,5 @@ class Split:
                     f"{self.source} has objects of class {self.classes[label].name!r}, "
                     f"but the model's classes are {', '.join(map(repr, index_of))}"
                 )
-        own = {category.name: category for category in self.classes}
         relabel = np.array([index_of.get(category.name, -1) for category in self.classes])
-        renamed = tuple(own.get(category.name, category) for category in classes)
-        return replace(self, classes=renamed, labels=relabel[self.labels])
+        return replace(self, classes=tuple(classes), labels=relabel[self.labels])

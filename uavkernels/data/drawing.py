@@ -3,10 +3,13 @@
 import colorsys
 from collections.abc import Sequence
 
+import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
 Mark = tuple[Sequence[float], str, int]  # Corners, caption and class index.
 
+# Pillow's own font has no accents.
+_FONT = f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf"
 _GOLDEN_RATIO = 0.618  # Steps of this share of the colour wheel keep any number of hues apart.
 
 
@@ -20,7 +23,7 @@ def draw_boxes(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     picture = image.copy()
     draw = ImageDraw.Draw(picture)
     line = max(1, round(max(image.size) / 1000))
-    font = ImageFont.load_default(10 * line)
+    font = ImageFont.truetype(_FONT, 10 * line)
     # Small objects stand close, so a caption is left out where it would hide one, or another.
     taken = Image.new("1", image.size)
     reserve = ImageDraw.Draw(taken)

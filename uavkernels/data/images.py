@@ -1,11 +1,13 @@
 """Reads images by one rule, for training and prediction alike."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from uavkernels.errors import InputError
 
@@ -13,6 +15,8 @@ BACKGROUND = 114  # The grey that fills an input where there is no image.
 SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 # Some other formats that Pillow knows run an outside program on the file.
 _FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "WEBP"]
+_GDAL_NO_DATA = 42113
+_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 _QUARTER_TURNS = {5, 6, 7, 8}
 
 
@@ -21,10 +25,16 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_stretch(np.asarray(image, dtype=np.float32)))
+        values = np.asarray(image, dtype=np.float32)
+        image = Image.fromarray(_stretch(np.where(values == _no_data(image), np.nan, values)))
     elif image.mode == "P":
         image = image.convert("RGBA")
     return image.convert("RGB")
+
+
+def _no_data(image: Image.Image) -> np.float32:
+    """The value that marks a map's empty border: as GDAL's tag states, else the customary one."""
+    return np.float32(str(image.getexif().get(_GDAL_NO_DATA, -9999)).strip("\0"))
 
 
 def _stretch(values: np.ndarray) -> np.ndarray:
@@ -40,7 +50,7 @@ def _stretch(values: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(path, formats=_FORMATS) as image:
             yield image
@@ -52,7 +62,19 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def read_image(path: Path) -> Image.Image:
     with _opened(path) as image:
-        return to_rgb(image)
+        if not _DEEP_COLOUR.search(str(image.tile[:1])):
+            return to_rgb(image)
+        high = np.asarray(to_rgb(image), dtype=np.float32)
+    # Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it gives the low.
+    with _opened(path) as image:
+        image.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in image.tile]
+        return Image.fromarray(_stretch(256 * high + np.asarray(to_rgb(image))))
+
+
+def _other_byte_order(arguments: Any) -> Any:
+    if isinstance(arguments, tuple):
+        return (_other_byte_order(arguments[0]), *arguments[1:])
+    return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
 
 
 def checked_size(path: Path) -> tuple[int, int]:

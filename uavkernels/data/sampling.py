@@ -1,7 +1,5 @@
 """Chooses the images, and the parts of them, that make each training input."""
 
-import sys
-
 import numpy as np
 from PIL import Image
 from torch.utils.data import Dataset
@@ -40,9 +38,6 @@ class TrainingSamples(Dataset[Sample]):
             self._epoch = np.repeat(self._epoch, self._repeats())
         fitting = CACHE_BYTES / (BYTES_PER_PIXEL * split.sizes.prod(1).mean())
         self._pool = int(np.clip(fitting, 1, len(self._epoch)))
-
-    def __len__(self) -> int:
-        return sys.maxsize
 
     def __getitem__(self, index: int) -> Sample:
         random = np.random.default_rng([self.seed, 0, index])

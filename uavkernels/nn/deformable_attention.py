@@ -8,17 +8,22 @@ from uavkernels import ops
 
 
 class MultiScaleDeformableAttention(nn.Module):
-    """Each query samples `points[level]` places per head around its reference box."""
+    """Each query samples `points[level]` places per head around its reference box.
 
-    def __init__(self, width: int, heads: int = 8, points: Sequence[int] = (4, 4, 4)) -> None:
+    RT-DETR projects the values and the output; D-FINE does neither.
+    """
+
+    def __init__(
+        self, width: int, heads: int = 8, points: Sequence[int] = (4, 4, 4), *, project: bool = True
+    ) -> None:
         super().__init__()
         if width % heads:
             raise ValueError(f"heads ({heads}) must divide width ({width})")
         self.heads, self.points = heads, list(points)
         self.sampling_offsets = nn.Linear(width, heads * sum(points) * 2)
         self.attention_weights = nn.Linear(width, heads * sum(points))
-        self.value_proj = nn.Linear(width, width)
-        self.output_proj = nn.Linear(width, width)
+        self.value_proj = nn.Linear(width, width) if project else nn.Identity()
+        self.output_proj = nn.Linear(width, width) if project else nn.Identity()
         self.reset_parameters()
 
     @torch.no_grad()
@@ -27,9 +32,10 @@ class MultiScaleDeformableAttention(nn.Module):
         for layer in (self.sampling_offsets, self.attention_weights):
             layer.weight.zero_()
             layer.bias.zero_()
-        for layer in (self.value_proj, self.output_proj):
-            nn.init.xavier_uniform_(layer.weight)
-            layer.bias.zero_()
+        for projection in (self.value_proj, self.output_proj):
+            if isinstance(projection, nn.Linear):
+                nn.init.xavier_uniform_(projection.weight)
+                projection.bias.zero_()
         angles = torch.arange(self.heads) * (2 * math.pi / self.heads)
         rays = torch.stack([angles.cos(), angles.sin()], dim=-1)
         rays = rays / rays.abs().amax(-1, keepdim=True)

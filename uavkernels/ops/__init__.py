@@ -1,13 +1,19 @@
 """The ops. Each folder holds one: its checks and registration, reference and native call."""
 
+from uavkernels.ops.attention import multi_head_attention
 from uavkernels.ops.deformable_attention import multi_scale_deformable_attention
 from uavkernels.ops.depthwise import multi_kernel_depthwise_conv2d
 from uavkernels.ops.fft_attention import fft_channel_attention
 from uavkernels.ops.grid_sample import deformable_grid_sample
+from uavkernels.ops.sliced import sliced_attention, sliced_layer_norm, sliced_linear
 
 __all__ = [
     "deformable_grid_sample",
     "fft_channel_attention",
+    "multi_head_attention",
     "multi_kernel_depthwise_conv2d",
     "multi_scale_deformable_attention",
+    "sliced_attention",
+    "sliced_layer_norm",
+    "sliced_linear",
 ]

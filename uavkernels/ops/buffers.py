@@ -26,6 +26,12 @@ def as_float32(tensor: Tensor) -> Tensor:
     return as_type(tensor, torch.float32)
 
 
+def as_rows(tensor: Tensor) -> Tensor:
+    """As (B, tokens, heads, rest) in float32, with a last stride of 1."""
+    tensor = as_float32(tensor).flatten(3)
+    return tensor if tensor.stride(3) == 1 else tensor.contiguous()
+
+
 def empty_map(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """A dense map, channels-last if `like` is. Fakes call this too, so their strides agree."""
     layout = torch.channels_last if like.stride(1) == 1 else torch.contiguous_format

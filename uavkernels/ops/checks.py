@@ -16,6 +16,14 @@ def autocast_enabled(device_type: str) -> bool:
     return device_type != "meta" and torch.is_autocast_enabled(device_type)
 
 
+def autocast(tensor: Tensor) -> Tensor:
+    """The input of a convolution or linear map, whose result's type autocast decides."""
+    device_type = tensor.device.type
+    if autocast_enabled(device_type) and tensor.dtype != torch.float64:
+        return tensor.to(torch.get_autocast_dtype(device_type))
+    return tensor
+
+
 def check_tensor(name: str, tensor: Any, shape: Shape | None = None) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")

@@ -21,17 +21,17 @@ def _define(name: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> 
 def register(
     name: str,
     *,
-    kernels: tuple[Callable[..., Tensor], Callable[..., list[Tensor]]],
-    fakes: tuple[Callable[..., Tensor], Callable[..., list[Tensor]]],
+    kernels: tuple[Callable[..., Any], Callable[..., list[Tensor]]],
+    fakes: tuple[Callable[..., Any], Callable[..., list[Tensor]]],
     save: Callable[..., None],
     differentiate: Callable[..., tuple[Any, ...]],
     ends_in_tensor_list: bool = False,
-) -> Callable[..., Tensor]:
+) -> Callable[..., Any]:
     """Defines `uavkernels::name` and `uavkernels::name_backward`, and returns the first.
 
-    `save(ctx, *inputs)` and `differentiate(backward_op, ctx, grad)` are its autograd formula;
-    both see a final tensor list as separate inputs. The graph holds this op, so a backward always
-    runs on its forward's back end.
+    `save(ctx, output, *inputs)` and `differentiate(backward_op, ctx, grad)` are its autograd
+    formula; both see a final tensor list as separate inputs. Of several outputs, only the first
+    is differentiable. The graph holds this op, so a backward runs on its forward's back end.
 
     This does what `torch.library.custom_op` does, without the wrappers that take longer than a
     small map's whole convolution.
@@ -39,15 +39,16 @@ def register(
     forward_op = _define(name, kernels[0], fakes[0])
     backward_op = _define(f"{name}_backward", kernels[1], fakes[1])
 
-    def run(inputs: tuple[Any, ...]) -> Tensor:
+    def run(inputs: tuple[Any, ...]) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return forward_op(*inputs)
 
-    def forward(ctx: Any, inputs: tuple[Any, ...], *flat_inputs: Any) -> Tensor:
-        save(ctx, *flat_inputs)
-        return run(inputs)
+    def forward(ctx: Any, inputs: tuple[Any, ...], *flat_inputs: Any) -> Any:
+        output = run(inputs)
+        save(ctx, output, *flat_inputs)
+        return output
 
-    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Any, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(
                 f"{name}'s kernels have no second derivative; for create_graph=True, run the "
@@ -58,7 +59,7 @@ def register(
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(name, (torch.autograd.Function,), methods)
 
-    def track(*inputs: Any) -> Tensor:
+    def track(*inputs: Any) -> Any:
         # Forward-mode autograd is sent to the Function too, which refuses it. `run` would drop
         # the tangents silently.
         if forward_ad._current_level >= 0 or (

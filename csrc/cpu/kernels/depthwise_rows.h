@@ -2,9 +2,8 @@
 // A tile of pixels and a chunk of taps stay in registers, so each load feeds a chunk of FMAs.
 #pragma once
 
-#include <type_traits>
-
 #include "depthwise_plan.h"
+#include "runs.h"
 #include "vec.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
@@ -17,16 +16,6 @@ struct Window {
   const Vec* centre;  // The pixel under the output row's first.
   Index pitch, width, rows_above, rows_below;
 };
-
-// Covers [first, count) with runs of Size, then of Size / 2 (or Size - 1) and so on, and hands
-// each run's length to `visit` as a compile-time constant.
-template <int Size, bool Halve, typename Visit>
-inline void for_each_run(Index first, Index count, const Visit& visit) {
-  for (; first + Size <= count; first += Size) visit(std::integral_constant<int, Size>{}, first);
-  if constexpr (Size > 1) {
-    if (first < count) for_each_run<Halve ? Size / 2 : Size - 1, Halve>(first, count, visit);
-  }
-}
 
 // A tile's pixels lie one dilation apart, so that they share inputs as in a dense convolution.
 template <typename Visit>

@@ -28,6 +28,7 @@ constexpr int kLanes = 4, kRegisters = 16;
 
 using Vec = float __attribute__((vector_size(kLanes * sizeof(float))));
 using IntVec = int __attribute__((vector_size(kLanes * sizeof(int))));
+using UnsignedVec = unsigned __attribute__((vector_size(kLanes * sizeof(unsigned))));
 
 inline Vec splat(float value) { return value - Vec{}; }
 
@@ -86,6 +87,19 @@ inline Vec sqrt(Vec value) {
   for (int lane = 0; lane < kLanes; ++lane) value[lane] = std::sqrt(value[lane]);
   return value;
 #endif
+}
+
+// 2^x for x <= 0. Results too small to matter beside 1 are zero, which keeps slow subnormal
+// numbers out of the products that follow.
+inline Vec exp2(Vec x) {
+  constexpr float kRounder = 12582912.0f + 127;  // Leaves the biased exponent in the low bits.
+  const Vec shifted = x + kRounder, fraction = x - (shifted - kRounder);
+  Vec series = splat(1.5353362e-4f);
+  for (const float term :
+       {1.3398874e-3f, 9.6184374e-3f, 5.5503325e-2f, 0.24022648f, 0.69314720f, 1.0f}) {
+    series = series * fraction + term;
+  }
+  return x < -64 ? Vec{} : series * Vec(UnsignedVec(shifted) << 23);
 }
 
 // Lane i of the result is lane Pick::lane(i) of a and b laid end to end.

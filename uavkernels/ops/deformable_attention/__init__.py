@@ -73,7 +73,7 @@ def _fake_backward(
     return [like.new_empty(like.shape, dtype=torch.float32) for like in (value, locations, weights)]
 
 
-def _save(ctx: Any, *inputs: Any) -> None:
+def _save(ctx: Any, output: Tensor, *inputs: Any) -> None:
     *tensors, ctx.levels = inputs
     ctx.save_for_backward(*tensors)
 

@@ -2,13 +2,7 @@ import torch
 from torch import Tensor
 
 from uavkernels.ops import extension
-from uavkernels.ops.buffers import view
-
-
-def _rows(tensor: Tensor) -> Tensor:
-    """As (B, tokens or queries, heads, rest) in float32, with a last stride of 1."""
-    tensor = tensor.float().flatten(3)
-    return tensor if tensor.stride(3) == 1 else tensor.contiguous()
+from uavkernels.ops.buffers import as_rows, view
 
 
 def _triples(levels: list[int]) -> list[list[int]]:
@@ -16,7 +10,7 @@ def _triples(levels: list[int]) -> list[list[int]]:
 
 
 def forward(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]) -> Tensor:
-    value32, locations32, weights32 = _rows(value), _rows(locations), _rows(weights)
+    value32, locations32, weights32 = as_rows(value), as_rows(locations), as_rows(weights)
     batch, queries, heads, _ = weights.shape
     out = value32.new_empty(batch, queries, heads * value.shape[3])
     extension.kernels.deformable_attention_forward(
@@ -33,8 +27,8 @@ def forward(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]
 def backward(
     grad: Tensor, value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]
 ) -> list[Tensor]:
-    grad32 = _rows(grad.unflatten(2, value.shape[2:]))
-    value32, locations32, weights32 = _rows(value), _rows(locations), _rows(weights)
+    grad32 = as_rows(grad.unflatten(2, value.shape[2:]))
+    value32, locations32, weights32 = as_rows(value), as_rows(locations), as_rows(weights)
     grads = [value32.new_empty(tensor.shape) for tensor in (value, locations, weights)]
     extension.kernels.deformable_attention_backward(
         view(grad32),

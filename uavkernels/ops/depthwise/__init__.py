@@ -39,11 +39,8 @@ def multi_kernel_depthwise_conv2d(
     if not weights and not identity:
         raise ValueError("weights is empty and identity is False, so there is nothing to sum")
 
-    # As for any convolution, autocast sets the result's type.
-    device_type = x.device.type
-    if checks.autocast_enabled(device_type) and x.dtype != torch.float64:
-        x = x.to(torch.get_autocast_dtype(device_type))
-    backend = dispatch.select(device_type, x.dtype)
+    x = checks.autocast(x)
+    backend = dispatch.select(x.device.type, x.dtype)
     if not weights:
         return x.clone()
     if x.numel() == 0:
@@ -100,7 +97,9 @@ def _fake_backward(
     return grads
 
 
-def _save(ctx: Any, x: Tensor, dilations: list[int], identity: bool, *parameters: Tensor) -> None:
+def _save(
+    ctx: Any, output: Tensor, x: Tensor, dilations: list[int], identity: bool, *parameters: Tensor
+) -> None:
     ctx.save_for_backward(x, *parameters)
     ctx.options = dilations, identity
     ctx.needed = x.requires_grad, any(parameter.requires_grad for parameter in parameters)

@@ -59,7 +59,7 @@ def _fake_backward(
     return [*maps[:2], maps[0].new_empty(alpha.shape), maps[0].new_empty(beta.shape), *maps[2:]]
 
 
-def _save(ctx: Any, *inputs: Any) -> None:
+def _save(ctx: Any, output: Tensor, *inputs: Any) -> None:
     ctx.save_for_backward(*inputs)
 
 

@@ -56,7 +56,7 @@ def _fake_backward(grad: Tensor, x: Tensor, offsets: Tensor, gate: Tensor | None
     return [empty_map(x), *(x.new_empty(shape, dtype=torch.float32) for shape in shapes)]
 
 
-def _save(ctx: Any, *inputs: Any) -> None:
+def _save(ctx: Any, output: Tensor, *inputs: Any) -> None:
     ctx.save_for_backward(*inputs[:3])
     ctx.has_addend = inputs[3] is not None
 

@@ -1,7 +1,5 @@
 """The `rt-detr-r18` decoder and its losses against transformers' RT-DETR."""
 
-import re
-
 import pytest
 import torch
 from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetConfig
@@ -11,7 +9,7 @@ from uavkernels.models import Target, create_model
 from uavkernels.models.decoders.denoising import make_denoising
 from uavkernels.models.losses.criterion import detection_losses
 
-from ..helpers import randomise
+from ..helpers import randomise, renamed
 
 # Our names, rewritten in turn into theirs.
 RENAMES = [
@@ -39,12 +37,6 @@ RENAMES = [
 ]
 
 
-def their_name(name):
-    for pattern, replacement in RENAMES:
-        name = re.sub(pattern, replacement, name)
-    return name
-
-
 @pytest.fixture
 def pair():
     """Our decoder and their model with the same weights, and the maps that both decode."""
@@ -68,7 +60,7 @@ def pair():
         attn_implementation="eager",
     )
     theirs = RTDetrForObjectDetection(config)
-    state = {their_name(name): tensor for name, tensor in ours.state_dict().items()}
+    state = {renamed(name, RENAMES): tensor for name, tensor in ours.state_dict().items()}
     missing, unexpected = theirs.model.load_state_dict(state, strict=False)
     assert not unexpected
     assert all(name.startswith(("backbone", "encoder")) for name in missing)
@@ -92,9 +84,9 @@ def test_every_layer_predicts_the_same(pair):
             1, expected.enc_outputs_class.amax(-1).topk(300).indices[..., None].expand(-1, -1, 5)
         ),
     )
-    torch.testing.assert_close(found.layers.logits.transpose(0, 1), expected.intermediate_logits)
+    torch.testing.assert_close(found.heads.logits.transpose(0, 1), expected.intermediate_logits)
     torch.testing.assert_close(
-        found.layers.boxes.transpose(0, 1), expected.intermediate_reference_points
+        found.heads.boxes.transpose(0, 1), expected.intermediate_reference_points
     )
 
 
@@ -108,7 +100,7 @@ def test_losses_and_gradients_are_the_same(pair):
     torch.manual_seed(1)
     denoising = make_denoising(targets, config)
     targets = [Target(labels, boxes.double()) for labels, boxes in targets]
-    output = ours.train()(maps, denoising._replace(boxes=denoising.boxes.double()))
+    output = ours.train()(maps, denoising._replace(boxes=denoising.boxes.double()), True)
     losses = detection_losses(output, denoising, targets, torch.ones(2), config)
 
     torch.manual_seed(1)
@@ -123,5 +115,5 @@ def test_losses_and_gradients_are_the_same(pair):
     sum(losses.values()).backward()
     expected.loss.backward()
     for name, parameter in ours.named_parameters():
-        wanted = theirs.model.get_parameter(their_name(name)).grad
+        wanted = theirs.model.get_parameter(renamed(name, RENAMES)).grad
         assert (parameter.grad - wanted).norm() <= 1e-3 * wanted.norm() + 1e-9, name

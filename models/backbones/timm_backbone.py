@@ -1,0 +1,98 @@
+"""Any backbone of timm's by name, and a narrow HGNetv2 of our own sizes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uavkernels import ops
+from uavkernels.errors import InputError
+from uavkernels.models.layers.conv import Foldable, fold_norm
+
+STRIDES = (8, 16, 32)
+NANO_NAME = "hgnetv2_nano"
+# Each stage: inputs, inner and output widths, blocks, downsampling, light blocks, kernel, layers.
+_NANO_SIZES = {
+    "stem_type": "v2",
+    "stem_chs": [16, 16],
+    "stage1": [16, 16, 32, 1, False, False, 3, 1],
+    "stage2": [32, 32, 64, 1, True, False, 3, 2],
+    "stage3": [64, 48, 96, 1, True, True, 5, 2],
+    "stage4": [96, 64, 128, 1, True, True, 5, 2],
+}
+
+
+class _FastDepthwise(nn.Conv2d):
+    """A convolution of timm's that runs on our kernel."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.multi_kernel_depthwise_conv2d(x, [self.weight], [self.bias])
+
+
+def _is_plain_depthwise(module: nn.Module) -> bool:
+    return (
+        type(module) is nn.Conv2d
+        and module.groups == module.in_channels == module.out_channels
+        and (module.stride, module.dilation, module.padding_mode) == ((1, 1), (1, 1), "zeros")
+        and module.kernel_size
+        == tuple(2 * int(pad) + 1 for pad in module.padding if type(pad) is int)
+    )
+
+
+def _create(name: str, pretrained: bool) -> Any:
+    import timm  # Here, as it takes seconds to import and HSF-DETR does without it.
+
+    if name == NANO_NAME:
+        if pretrained:
+            raise InputError(f"the backbone {name} has no pretrained weights")
+        network = timm.models.hgnet.HighPerfGpuNet(_NANO_SIZES, num_classes=0)
+        return timm.models.FeatureListNet(network, (1, 2, 3), flatten_sequential=True)
+    if not timm.is_model(name):
+        raise InputError(f"timm has no backbone {name!r}")
+    try:
+        with torch.device("meta"):
+            outline: Any = timm.create_model(name, features_only=True)
+        strides = outline.feature_info.reduction()
+    except (RuntimeError, AttributeError) as error:
+        raise InputError(f"{name} cannot be a backbone: {error}") from None
+    if not set(STRIDES) <= set(strides):
+        raise InputError(f"the backbone {name} has maps at strides {strides}, not at {STRIDES}")
+    indices = [len(strides) - 1 - strides[::-1].index(stride) for stride in STRIDES]
+    try:
+        return timm.create_model(name, pretrained, features_only=True, out_indices=indices)
+    except Exception as error:  # The hub's client raises many kinds.
+        if not pretrained:
+            raise
+        raise InputError(f"the pretrained weights of {name} could not be had: {error}") from error
+
+
+class TimmBackbone(Foldable):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, pretrained: bool) -> None:
+        super().__init__()
+        self.network = _create(name, pretrained)
+        self.widths: list[int] = self.network.feature_info.channels()
+        self._channels_come_last = getattr(self.network, "output_fmt", None) == "NHWC"
+        # Buffers, so that the weights file keeps the scaling that pretrained weights expect.
+        settings = (
+            self.network.pretrained_cfg if pretrained else {"mean": [0.0] * 3, "std": [1.0] * 3}
+        )
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(settings[key], dtype=torch.float32))
+        for module in filter(_is_plain_depthwise, self.network.modules()):
+            module.__class__ = _FastDepthwise
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.network((images - self.mean[:, None, None]) / self.std[:, None, None])
+        return [level.permute(0, 3, 1, 2) for level in maps] if self._channels_come_last else maps
+
+    def fold(self) -> None:
+        """Only HGNet's blocks are known to feed each convolution straight into its BatchNorm."""
+        from timm.models.hgnet import ConvBNAct
+
+        blocks: list[Any] = [m for m in self.network.modules() if type(m) is ConvBNAct]
+        for block in blocks:
+            block.conv.weight, block.conv.bias = fold_norm(block.bn, block.conv.weight)
+            block.bn = nn.Identity()

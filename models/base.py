@@ -1,0 +1,107 @@
+"""What every detector does around its own backbone and neck."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self, overload
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from uavkernels.models.config import ModelConfig
+from uavkernels.models.decoders.denoising import make_denoising
+from uavkernels.models.decoders.queries import QueryDecoder
+from uavkernels.models.layers.conv import fold_all
+from uavkernels.models.losses.criterion import Losses, detection_losses
+from uavkernels.models.structures import Predictions, Target
+
+STRIDE = 32
+
+
+class Padded(NamedTuple):
+    """The decoder's boxes are normalised to the padded input, and the caller's to the real one."""
+
+    images: Tensor
+    extent: Tensor  # Its width and height, over the real input's.
+
+
+def pad(images: Tensor) -> Padded:
+    if images.dim() != 4 or images.shape[1] != 3 or not images.is_floating_point():
+        found = f"{images.dtype} {tuple(images.shape)}"
+        raise ValueError(f"images must be floats of shape (B, 3, H, W), not {found}")
+    height, width = images.shape[2:]
+    padded = F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE))
+    extent = torch.tensor(
+        [padded.shape[3] / width, padded.shape[2] / height],
+        dtype=torch.promote_types(images.dtype, torch.float32),
+        device=images.device,
+    )
+    return Padded(padded.contiguous(memory_format=torch.channels_last), extent)
+
+
+class DetectionModel(nn.Module):
+    config: ModelConfig
+    decoder: QueryDecoder
+    fused = False
+
+    def encode(self, images: Tensor) -> list[Tensor]:
+        """The maps at strides 8, 16 and 32 of padded images."""
+        raise NotImplementedError
+
+    @overload
+    def forward(self, images: Tensor) -> Predictions: ...
+    @overload
+    def forward(self, images: Tensor, targets: Sequence[Target]) -> Losses: ...
+
+    def forward(
+        self, images: Tensor, targets: Sequence[Target] | None = None
+    ) -> Predictions | Losses:
+        """Predicts for RGB images (B, 3, H, W) in [0, 1] or, given targets, returns the losses."""
+        padded = pad(images)
+        if targets is None:
+            return self.decode(self.encode(padded.images), padded.extent)
+        if self.fused:
+            raise RuntimeError("a fused model has lost its training parts; train an unfused one")
+        if len(targets) != len(images):
+            raise ValueError(f"there are {len(targets)} targets for {len(images)} images")
+        return self.losses(
+            padded, [Target(k, boxes.to(padded.extent.dtype)) for k, boxes in targets]
+        )
+
+    def decode(self, maps: Sequence[Tensor], extent: Tensor) -> Predictions:
+        logits, boxes = self.decoder(maps).heads
+        return Predictions(logits[-1], boxes[-1] * extent.repeat(2))
+
+    def losses(self, padded: Padded, targets: Sequence[Target]) -> Losses:
+        return self.decoder_losses(self.encode(padded.images), padded.extent, targets)
+
+    def decoder_losses(
+        self, maps: Sequence[Tensor], extent: Tensor, targets: Sequence[Target]
+    ) -> Losses:
+        on_padded = [Target(labels, boxes / extent.repeat(2)) for labels, boxes in targets]
+        denoising = make_denoising(on_padded, self.config)
+        output = self.decoder(maps, denoising, supervised=True)
+        return detection_losses(output, denoising, targets, extent, self.config)
+
+    def deployable(self) -> Self:
+        """The model as a weights file holds it. It shares this one's tensors."""
+        return self
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return []
+
+    @torch.no_grad()
+    def fuse(self) -> Self:
+        """Folds BatchNorm and parallel branches and drops training-only parts, in place."""
+        if not self.fused:
+            fold_all(self)
+            self.fused = True
+        return self.eval()
+
+
+def configure_layers(root: nn.Module, config: ModelConfig | None) -> None:
+    """Makes convolution weights channels-last, and gives BatchNorm the config's constants."""
+    for module in root.modules():
+        if isinstance(module, nn.BatchNorm2d) and config is not None:
+            module.eps, module.momentum = config.norm_eps, config.norm_momentum
+        elif isinstance(module, nn.Conv2d):
+            module.weight.data = module.weight.data.to(memory_format=torch.channels_last)

@@ -1,0 +1,62 @@
+"""The limits on a candidate's size and latency."""
+
+import statistics
+import time
+
+import torch
+
+from uavkernels.errors import InputError
+from uavkernels.models.architecture import Architecture
+from uavkernels.search.settings import SearchSettings
+from uavkernels.search.supernet import Supernet
+
+TIMED_RUNS = 5
+
+
+class Budget:
+    def __init__(self, supernet: Supernet, settings: SearchSettings, size: tuple[int, int]) -> None:
+        self.supernet, self.settings, self.size = supernet, settings, size
+        self._latencies: dict[Architecture, float] = {}
+
+    def fits(self, architecture: Architecture) -> bool:
+        limits = self.settings
+        if (
+            not limits.min_parameters
+            <= self.supernet.count_parameters(architecture)
+            <= limits.max_parameters
+        ):
+            return False
+        return (
+            limits.max_latency_ms is None or self.latency_ms(architecture) <= limits.max_latency_ms
+        )
+
+    def refuse_if_impossible(self) -> None:
+        limits, space = self.settings, self.supernet.space
+        least, most = map(self.supernet.count_parameters, (space.smallest(), space.largest()))
+        if max(least, limits.min_parameters) > min(most, limits.max_parameters):
+            raise InputError(
+                f"no candidate has from min_parameters {limits.min_parameters:,} to max_parameters "
+                f"{limits.max_parameters:,}: the space spans {least:,} to {most:,}"
+            )
+        if (
+            limits.max_latency_ms is not None
+            and self.latency_ms(space.smallest()) > limits.max_latency_ms
+        ):
+            raise InputError(
+                f"no candidate meets max_latency_ms {limits.max_latency_ms:g}: "
+                f"the smallest takes {self.latency_ms(space.smallest()):.1f} ms here"
+            )
+
+    @torch.no_grad()
+    def latency_ms(self, architecture: Architecture) -> float:
+        """Of the fused model on one input, measured once."""
+        if architecture not in self._latencies:
+            model = self.supernet.extract(architecture).fuse()
+            images = torch.full((1, 3, *self.size), 0.5).to(model.encoder.position)
+            seconds = []
+            for _ in range(1 + TIMED_RUNS):
+                start = time.perf_counter()
+                model(images).boxes.cpu()  # The copy waits for a GPU.
+                seconds.append(time.perf_counter() - start)
+            self._latencies[architecture] = 1000 * statistics.median(seconds[1:])
+        return self._latencies[architecture]

@@ -1,0 +1,104 @@
+"""Scores candidates with the weights that they inherit from the supernet."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from uavkernels.data.dataset import Split
+from uavkernels.errors import InputError
+from uavkernels.metrics.coco import Scores, score_coco
+from uavkernels.models.architecture import Architecture
+from uavkernels.models.base import pad
+from uavkernels.models.inference import SCORE_FLOOR, find_objects
+from uavkernels.models.layers.conv import fold_all
+from uavkernels.models.structures import Predictions
+from uavkernels.models.training.job import Job
+from uavkernels.search.supernet import Supernet
+
+HELD_OUT_RUNS = 8
+
+
+def hold_out(job: Job, share: float) -> Job:
+    """A job that validates on a part of the training images, and trains on the rest.
+
+    The part is a few runs of neighbouring images, since neighbouring frames are near twins.
+    """
+    split = job.training
+    count = math.ceil(share * len(split))
+    runs = np.array_split(np.argsort(split.paths), min(len(split), round(HELD_OUT_RUNS / share)))
+    shuffled = np.concatenate(
+        [runs[i] for i in np.random.default_rng(job.seed).permutation(len(runs))]
+    )
+    held = split.subset(np.sort(shuffled[:count]), "fitness")
+    rest = split.subset(np.sort(shuffled[count:]), split.name)
+    if held.crowd.all() or rest.crowd.all():
+        raise InputError(
+            f"{split.source} has too few labelled images to hold out a fitness_share of {share:g}"
+        )
+    return replace(job, training=rest, validation=held)
+
+
+def thinned(split: Split, images: int) -> Split:
+    """At most that many of its images, evenly spread."""
+    return split.subset(np.unique(np.linspace(0, len(split) - 1, images).astype(int)), split.name)
+
+
+class Scorer:
+    """Works on a copy, so the supernet never changes. `job.validation` is what it scores on."""
+
+    @torch.no_grad()
+    def __init__(self, supernet: Supernet, job: Job, calibration_inputs: int) -> None:
+        self.job = job
+        self.supernet = copy.deepcopy(supernet).to(job.device).eval()
+        for shared in (self.supernet.backbone, self.supernet.projections):
+            fold_all(shared)
+        self._norms = [m for m in self.supernet.neck.modules() if isinstance(m, nn.BatchNorm2d)]
+        self._statistics = [b for b in self.supernet.neck.buffers() if b.is_floating_point()]
+        self._inherited = [buffer.clone() for buffer in self._statistics]
+        self._calibration: list[Tensor] = []
+        if calibration_inputs:
+            stream = replace(job, workers=0).batches()
+            batches = math.ceil(calibration_inputs / job.recipe.batch_size)
+            levels = [self._levels(pad(next(stream)[0]).images) for _ in range(batches)]
+            self._calibration = [torch.cat(level) for level in zip(*levels, strict=True)]
+
+    def score(
+        self, architectures: Sequence[Architecture], on_image: Callable[[], None] = lambda: None
+    ) -> list[Scores]:
+        """Each batch is decoded, and goes through the backbone, once for all the candidates."""
+        if not architectures:
+            return []
+        statistics = [self._own_statistics(architecture) for architecture in architectures]
+
+        def networks(inputs: Tensor) -> Iterator[Predictions]:
+            padded = pad(inputs.to(self.job.device))
+            levels = self._levels(padded.images)
+            for architecture, own in zip(architectures, statistics, strict=True):
+                torch._foreach_copy_(self._statistics, own)
+                yield self.supernet.decode(self.supernet.mix(levels, architecture), padded.extent)
+
+        split, by_image = self.job.validation, []
+        for found in find_objects(split.images(), networks, self.job.inference, SCORE_FLOOR):
+            by_image.append(found)
+            on_image()
+        return [score_coco(split, found) for found in zip(*by_image, strict=True)]
+
+    def _levels(self, images: Tensor) -> list[Tensor]:
+        return self.supernet.project(self.supernet.backbone(images))
+
+    @torch.no_grad()
+    def _own_statistics(self, architecture: Architecture) -> list[Tensor]:
+        """The neck's BatchNorm statistics for this architecture. No other part's depend on it."""
+        if not self._calibration:
+            return self._inherited
+        torch._foreach_copy_(self._statistics, self._inherited)
+        for norm in self._norms:
+            norm.train().momentum = 1.0
+        self.supernet.mix(self._calibration, architecture)
+        self.supernet.eval()
+        return [buffer.clone() for buffer in self._statistics]

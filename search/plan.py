@@ -1,0 +1,112 @@
+"""How much of each stage a search does."""
+
+import copy
+import math
+import statistics
+import time
+from dataclasses import replace
+from itertools import pairwise
+from random import Random
+
+from uavkernels.models.architecture import Architecture
+from uavkernels.models.detector import Detector
+from uavkernels.models.evaluation import estimate_scoring_seconds
+from uavkernels.models.training.job import Job
+from uavkernels.models.training.schedule import TimeLimit
+from uavkernels.models.training.stepper import Stepper
+from uavkernels.search.budget import Budget
+from uavkernels.search.fitness import Scorer, thinned
+from uavkernels.search.settings import SearchSettings
+from uavkernels.search.supernet import Supernet
+from uavkernels.settings import Settings
+
+TIMING_SHARE, SAFETY_SHARE = 0.02, 0.03
+EVOLUTION_SHARE = 0.27
+SUPERNET_SHARE_OF_TRAINING = 0.6
+# Under a time limit, the population shrinks before the generations do, and the images last.
+FEWEST_GENERATIONS, SMALLEST_POPULATION, FEWEST_IMAGES = 3, 10, 16
+
+
+class Plan(Settings):
+    supernet_steps: int
+    population: int
+    generations: int
+    fitness_images: int
+    finetune_steps: int
+
+
+def plan_by_epochs(job: Job, held: Job, settings: SearchSettings) -> Plan:
+    return Plan(
+        supernet_steps=settings.supernet_epochs * held.steps_per_epoch,
+        population=settings.population,
+        generations=settings.generations,
+        fitness_images=len(held.validation),
+        finetune_steps=settings.finetune_epochs * job.steps_per_epoch,
+    )
+
+
+def plan_by_time(
+    supernet: Supernet, job: Job, held: Job, settings: SearchSettings, limit: TimeLimit, ranks: int
+) -> Plan:
+    """Times a little of each stage on a copy of the supernet."""
+    trial = copy.deepcopy(supernet).to(job.device)
+    step = _step_seconds(trial, held, TIMING_SHARE * limit.seconds)
+    # A sandwich step trains four architectures, and fine-tuning one.
+    finetune_step = step / (2.5 if settings.sampling == "sandwich" else 1)
+    random = Random(0)
+    samples = [trial.space.sample(random) for _ in range(3)]
+    detector = Detector(trial.extract(samples[0]), job.training.classes, job.inference)
+    validation = estimate_scoring_seconds(detector, job.validation)
+    per_candidate, per_image = _candidate_seconds(trial, held, settings, samples)
+
+    seconds = max(0.0, (1 - SAFETY_SHARE) * limit.left() - validation)
+    population, generations, images, evolution = fit_evolution(
+        EVOLUTION_SHARE * seconds, per_candidate, per_image / ranks, len(held.validation), settings
+    )
+    training = max(seconds - evolution, 0)
+    return Plan(
+        supernet_steps=max(1, int(SUPERNET_SHARE_OF_TRAINING * training / step)),
+        population=population,
+        generations=generations,
+        fitness_images=images,
+        finetune_steps=max(1, int((1 - SUPERNET_SHARE_OF_TRAINING) * training / finetune_step)),
+    )
+
+
+def fit_evolution(
+    seconds: float, per_candidate: float, per_image: float, images: int, settings: SearchSettings
+) -> tuple[int, int, int, float]:
+    """The population, generations and fitness images that fit the time, and their cost."""
+    affordable = int(seconds / (per_candidate + per_image * images))
+    fewest = min(FEWEST_GENERATIONS, settings.generations)
+    population = min(settings.population, max(SMALLEST_POPULATION, affordable // (fewest + 1)))
+    generations = min(settings.generations, max(fewest, affordable // population - 1))
+    candidates = population * (generations + 1)
+    images = min(
+        images, max(FEWEST_IMAGES, math.floor((seconds / candidates - per_candidate) / per_image))
+    )
+    return population, generations, images, candidates * (per_candidate + per_image * images)
+
+
+def _step_seconds(supernet: Supernet, job: Job, seconds: float) -> float:
+    stepper, stream = Stepper(supernet, job.recipe), job.batches()
+    times = [time.monotonic()]
+    while len(times) < 3 or times[-1] - times[0] < seconds:
+        stepper.step(*next(stream), job.recipe.learning_rate / 10)
+        times.append(time.monotonic())
+    # The first steps also fill caches.
+    return statistics.fmean(b - a for a, b in pairwise(times[len(times) // 3 :]))
+
+
+def _candidate_seconds(
+    supernet: Supernet, held: Job, settings: SearchSettings, samples: list[Architecture]
+) -> tuple[float, float]:
+    """What a candidate costs in itself, and for each image."""
+    start = time.monotonic()
+    Budget(supernet, settings, held.recipe.size).latency_ms(samples[0])
+    per_candidate = time.monotonic() - start
+    few = replace(held, validation=thinned(held.validation, FEWEST_IMAGES // 2))
+    scorer = Scorer(supernet, few, 0)
+    start = time.monotonic()
+    scorer.score(samples)
+    return 2 * per_candidate, (time.monotonic() - start) / len(samples) / len(few.validation)

@@ -1,0 +1,127 @@
+"""The search, as users call it."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from uavkernels.errors import InputError
+from uavkernels.models.catalog import preset
+from uavkernels.models.config import AutoUAVFormerConfig
+from uavkernels.models.training.job import Job, check_length
+from uavkernels.models.training.loop import TrainingResult
+from uavkernels.models.training.record import check_same_settings, refuse_to_overwrite
+from uavkernels.models.training.run import configure, run_folder
+from uavkernels.models.training.schedule import TimeLimit
+from uavkernels.search.budget import Budget
+from uavkernels.search.evolution import Candidate, ranked
+from uavkernels.search.fitness import hold_out
+from uavkernels.search.plan import plan_by_epochs, plan_by_time
+from uavkernels.search.ranks import join_ranks
+from uavkernels.search.settings import search_preset
+from uavkernels.search.stages import Stages
+from uavkernels.search.state import STATE_FILE, SearchState
+from uavkernels.search.supernet import Supernet
+
+STAGES = ("supernet", "evolve", "finetune")
+_NOT_FOR_A_SEARCH = {
+    "architecture": "the search chooses it",
+    "epochs": "set supernet_epochs and finetune_epochs",
+}
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    folder: Path
+    candidates: list[Candidate]  # Best first.
+    finetuned: TrainingResult | None  # None before that stage, and on all ranks but the first.
+    rank: int
+
+
+def search(
+    data: str | os.PathLike[str],
+    model: str = "autouavformer",
+    out: str | os.PathLike[str] | None = None,
+    *,
+    minutes: float | None = None,
+    stage: str | None = None,
+    resume: bool = False,
+    pretrained: bool = False,
+    device: str | None = None,
+    workers: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    **options: Any,
+) -> SearchResult:
+    """Trains a supernet, evolves an architecture in it, and fine-tunes the winner.
+
+    The arguments are those of `train`, and:
+        stage: runs only "supernet", "evolve" or "finetune". The last two go on from `out`.
+        options: also changes to the search's space and settings.
+    """
+    start = time.monotonic()
+    _check_arguments(model, minutes, stage, options)
+    config, recipe, space, settings = configure(model, options, *search_preset(model))
+    resume = resume or stage in STAGES[1:]
+    with join_ranks() as ranks:
+        folder = ranks.from_leader(lambda: _checked_folder(out, model, stage, resume))
+        job = Job.prepare(
+            Path(data), config, recipe, device or ranks.default_device(), workers, seed
+        )
+        held = hold_out(job, settings.fitness_share)
+        assert isinstance(job.config, AutoUAVFormerConfig)
+        torch.manual_seed(seed)
+        supernet = Supernet(job.config, space, settings.sampling, pretrained).to(job.device)
+        asked = {"model": model, "minutes": minutes, "pretrained": pretrained, **job.settings()}
+        asked |= space.model_dump() | settings.model_dump()
+
+        def open_state() -> SearchState:
+            if (folder / STATE_FILE).exists():
+                state = SearchState.load(folder)
+                check_same_settings(folder / STATE_FILE, state.settings, asked)
+                return state
+            Budget(supernet, settings, recipe.size).refuse_if_impossible()
+            if minutes is None:
+                plan = plan_by_epochs(job, held, settings)
+            else:
+                limit = TimeLimit(start, 60 * minutes)
+                plan = plan_by_time(supernet, job, held, settings, limit, ranks.count)
+            SearchState(settings=asked, plan=plan).save(folder)
+            return SearchState.load(folder)
+
+        state = ranks.from_leader(open_state)
+        stages = Stages(
+            supernet, job, held, settings, state, folder, ranks, progress and ranks.leads
+        )
+        if stage in (None, "supernet"):
+            ranks.from_leader(stages.train_supernet)
+        stages.load_supernet()
+        if stage in (None, "evolve"):
+            stages.evolve()
+    finetuned = stages.finetune() if ranks.leads and stage in (None, "finetune") else None
+    return SearchResult(folder, ranked(stages.state.candidates), finetuned, ranks.rank)
+
+
+def _check_arguments(
+    model: str, minutes: float | None, stage: str | None, options: dict[str, Any]
+) -> None:
+    check_length(None, minutes)
+    if not isinstance(preset(model).config, AutoUAVFormerConfig):
+        raise InputError(f"{model} has no search space; search with an autouavformer model")
+    if stage is not None and stage not in STAGES:
+        raise InputError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
+    for name in options.keys() & _NOT_FOR_A_SEARCH.keys():
+        raise InputError(f"{name} is not an option of a search: {_NOT_FOR_A_SEARCH[name]}")
+
+
+def _checked_folder(
+    out: str | os.PathLike[str] | None, model: str, stage: str | None, resume: bool
+) -> Path:
+    folder = run_folder(out, f"{model}-search", resume)
+    refuse_to_overwrite(folder, resume, STATE_FILE)
+    if stage in STAGES[1:] and not (folder / STATE_FILE).exists():
+        raise InputError(f"{folder} holds no search; run the supernet stage first")
+    return folder

@@ -1,0 +1,109 @@
+import copy
+from dataclasses import replace
+from random import Random
+
+import pytest
+import torch
+
+from uavkernels.models.training.job import Job
+from uavkernels.models.training.run import configure
+from uavkernels.search import SearchSpace, Supernet, fitness
+from uavkernels.search.fitness import Scorer, hold_out
+from uavkernels.search.settings import search_preset
+
+from ..helpers import TINY_AUTOUAVFORMER, count, randomise, some_targets
+
+SPACE = search_preset("autouavformer-nano")[0]
+
+
+def make(model="autouavformer-nano", space=SPACE, sampling="uniform", **options):
+    config, _ = configure(model, options)
+    return randomise(Supernet(config.replace(num_classes=3), space, sampling)).eval()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "samples"),
+    [
+        ({}, 8),
+        ({"mkcd": False}, 2),
+        ({"mkcd_centre": 3}, 2),
+        ({"model": "autouavformer", "space": SearchSpace()}, 2),
+    ],
+)
+@torch.no_grad()
+def test_an_extracted_candidate_has_the_same_output_and_the_analytic_count(arguments, samples):
+    supernet, random = make(**arguments), Random(0)
+    images = torch.rand(1, 3, 96, 64)
+    levels = supernet.project(
+        supernet.backbone(images.contiguous(memory_format=torch.channels_last))
+    )
+    for architecture in [
+        supernet.space.smallest(),
+        *(supernet.space.sample(random) for _ in range(samples)),
+    ]:
+        model = supernet.extract(architecture)
+        assert count(model.deployable()) == supernet.count_parameters(architecture)
+        expected = supernet.decode(supernet.mix(levels, architecture), torch.ones(2))
+        torch.testing.assert_close(model(images), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("sampling", "each_step", "distinct"), [("uniform", 1, 5), ("max", 1, 1), ("sandwich", 4, 12)]
+)
+def test_the_sampling_rules(sampling, each_step, distinct):
+    supernet = make(sampling=sampling, **TINY_AUTOUAVFORMER).train()
+    steps = [supernet.architectures_to_train() for _ in range(5)]
+    assert {len(step) for step in steps} == {each_step}
+    assert len({architecture for step in steps for architecture in step}) == distinct
+    sum(supernet(torch.rand(2, 3, 64, 64), some_targets(1, 2)).values()).backward()
+    if sampling != "uniform":
+        assert supernet.encoder.layers[-1].expand.weight.grad[-1, -1] != 0
+
+
+@pytest.fixture
+def job(dataset):
+    options = {**TINY_AUTOUAVFORMER, "size": 64, "batch_size": 2}
+    return Job.prepare(dataset, *configure("autouavformer-nano", options), "cpu", 0, 0)
+
+
+@pytest.fixture
+def detections_as_scores(monkeypatch):
+    """An untrained model's AP is zero whatever it does, which would prove nothing."""
+    monkeypatch.setattr(
+        fitness, "score_coco", lambda _, found: [image.scores.tolist() for image in found]
+    )
+
+
+@pytest.mark.parametrize("calibration_inputs", [0, 4])
+def test_candidates_leave_no_trace_on_each_other_or_the_supernet(
+    job, calibration_inputs, detections_as_scores
+):
+    supernet = make(**TINY_AUTOUAVFORMER)
+    before = copy.deepcopy(supernet.state_dict())
+    a, b = SPACE.smallest(), SPACE.largest()
+    scorer = Scorer(supernet, job, calibration_inputs)
+    first, other, again = scorer.score([a, b, a])
+    assert (
+        first
+        == again
+        == scorer.score([b, a])[1]
+        == Scorer(supernet, job, calibration_inputs).score([a])[0]
+    )
+    assert first != other
+    torch.testing.assert_close(supernet.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_generation_shares_each_backbone_pass(job):
+    scorer, passes = Scorer(make(**TINY_AUTOUAVFORMER), job, 0), []
+    scorer.supernet.backbone.register_forward_hook(lambda *_: passes.append(1))
+    assert len(scorer.score([SPACE.sample(Random(seed)) for seed in range(5)])) == 5
+    assert len(passes) == 1
+
+
+def test_fitness_images_are_neither_trained_on_nor_reported(job):
+    held = hold_out(job, 0.25)
+    assert sorted([*held.training.paths, *held.validation.paths]) == sorted(job.training.paths)
+    assert len(held.validation) == 1
+    assert {
+        hold_out(replace(job, seed=seed), 0.25).validation.paths[0] for seed in range(9)
+    } != set(held.validation.paths)

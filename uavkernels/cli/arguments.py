@@ -1,0 +1,42 @@
+"""Arguments that several commands take."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from uavkernels.errors import InputError
+
+Data = Annotated[Path, Argument(help="A COCO-format data set's folder, or a label file in it.")]
+Out = Annotated[Path | None, Option(help="By default a new folder under runs/.")]
+Minutes = Annotated[float | None, Option(help="Fit the whole run into about this time.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with the run in --out.")]
+Pretrained = Annotated[
+    bool, Option("--pretrained", help="Start AutoUAVFormer's backbone from timm's weights.")
+]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if any.")]
+Workers = Annotated[int | None, Option(help="Processes that load data.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Change an option, as in num_queries=600 or size=512,640.",
+    ),
+]
+
+
+def parse_options(assignments: list[str] | None, function: Callable[..., object]) -> dict[str, Any]:
+    """The options for `function`. Their values stay text, which the settings convert."""
+    options: dict[str, Any] = {}
+    for assignment in assignments or []:
+        name, equals, value = assignment.partition("=")
+        name = name.replace("-", "_")
+        if not equals:
+            raise InputError(f"--set takes NAME=VALUE, not {assignment!r}")
+        if name in inspect.signature(function).parameters:
+            raise InputError(f"{name} is an argument of the command, not one for --set")
+        options[name] = value.split(",") if "," in value and name != "architecture" else value
+    return options

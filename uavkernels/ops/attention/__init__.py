@@ -1,0 +1,61 @@
+"""Unmasked attention with heads of any width: the core of `sliced_attention`."""
+
+from typing import Any
+
+from torch import Tensor
+
+from uavkernels.ops import checks, dispatch
+from uavkernels.ops.attention import native, reference
+from uavkernels.ops.buffers import as_type
+from uavkernels.ops.formula import empty_result, run_reference
+from uavkernels.ops.registration import register
+
+
+def multi_head_attention(
+    query: Tensor, key: Tensor, value: Tensor, *, scale: float | None = None
+) -> Tensor:
+    """softmax(scale * query key^T) value for each head, as (B, N, heads, V).
+
+    The kernels never store the score matrix.
+
+    Args:
+        query: (B, N, heads, D).
+        key: (B, M, heads, D).
+        value: (B, M, heads, V).
+        scale: 1 / sqrt(D) by default.
+    """
+    checks.check_tensor("query", query, ("B", "N", "heads", "D"))
+    batch, queries, heads, width = query.shape
+    checks.check_companion("key", key, (batch, "M", heads, width), "query", query)
+    checks.check_companion("value", value, (batch, key.shape[1], heads, "V"), "query", query)
+    if width == 0:
+        raise ValueError("query must have heads at least 1 wide")
+    if scale is not None and not isinstance(scale, (int, float)):
+        raise TypeError(f"scale must be a number, not {type(scale).__name__}")
+    scale = width**-0.5 if scale is None else scale
+
+    backend = dispatch.select(query.device.type, query.dtype)
+    if query.numel() == 0 or value.numel() == 0:
+        return empty_result((batch, queries, heads, value.shape[3]), query, key, value)
+    if backend == "reference":
+        return run_reference(reference.multi_head_attention, query, key, value, scale)
+    return as_type(_op(query, key, value, scale)[0], query.dtype)
+
+
+def _save(ctx: Any, output: tuple[Tensor, Tensor], *inputs: Any) -> None:
+    *tensors, ctx.scale = inputs
+    ctx.save_for_backward(*tensors, *output)
+    ctx.mark_non_differentiable(output[1])
+
+
+def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    return *backward(grad, *ctx.saved_tensors, ctx.scale), None
+
+
+_op = register(
+    "multi_head_attention",
+    kernels=(native.forward, native.backward),
+    fakes=(native.empty_outputs, native.empty_gradients),
+    save=_save,
+    differentiate=_differentiate,
+)

@@ -1,0 +1,104 @@
+"""Layers of a supernet, which use the leading slice of their full-size weights.
+
+BLAS reads such a slice in place, and autograd gives each weight a full-size gradient that is zero
+outside it. So every back end shares this code, and differs only in the attention core.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from uavkernels.ops import checks
+from uavkernels.ops.attention import multi_head_attention
+from uavkernels.ops.buffers import as_type
+from uavkernels.ops.formula import run_reference
+
+
+def sliced_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, out_features: int | None = None
+) -> Tensor:
+    """`F.linear(x, weight[:out_features, :e], bias[:out_features])` for x (..., e).
+
+    All of the weight's rows are used by default.
+    """
+    width = _checked_width(x)
+    checks.check_companion("weight", weight, ("out", "in"), "x", x)
+    if bias is not None:
+        checks.check_companion("bias", bias, (weight.shape[0],), "x", x)
+    out_features = weight.shape[0] if out_features is None else out_features
+    checks.check_count("out_features", out_features)
+    _check_fits("weight", weight.shape[1], "x's width", width)
+    _check_fits("weight", weight.shape[0], "out_features", out_features)
+    return _linear(checks.autocast(x), weight, bias, out_features)
+
+
+def sliced_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+    """LayerNorm over the last dimension of x (..., e), with `weight[:e]` and `bias[:e]`."""
+    width = _checked_width(x)
+    checks.check_companion("weight", weight, ("E",), "x", x)
+    checks.check_companion("bias", bias, weight.shape, "x", x)
+    _check_fits("weight", weight.shape[0], "x's width", width)
+    return run_reference(F.layer_norm, x, (width,), weight[:width], bias[:width], eps)
+
+
+def sliced_attention(
+    x: Tensor,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    num_heads: int,
+    *,
+    position: Tensor | None = None,
+) -> Tensor:
+    """Multi-head self-attention that uses the leading e of each full-size weight.
+
+    Args:
+        x: (B, N, e).
+        qkv_weight: (3, E, E), with E >= e.
+        qkv_bias: (3, E).
+        out_weight: (E, E).
+        out_bias: (E,).
+        num_heads: divides e.
+        position: (N, E). Its first e / num_heads columns are added to every head's Q and K.
+    """
+    checks.check_tensor("x", x, ("B", "N", "e"))
+    width = _checked_width(x)
+    checks.check_companion("qkv_weight", qkv_weight, (3, "E", "E"), "x", x)
+    full = qkv_weight.shape[2]
+    checks.check_tensor("qkv_weight", qkv_weight, (3, full, full))
+    checks.check_companion("qkv_bias", qkv_bias, (3, full), "x", x)
+    checks.check_companion("out_weight", out_weight, (full, full), "x", x)
+    checks.check_companion("out_bias", out_bias, (full,), "x", x)
+    if position is not None:
+        checks.check_companion("position", position, (x.shape[1], full), "x", x)
+    _check_fits("qkv_weight", full, "x's width", width)
+    checks.check_count("num_heads", num_heads)
+    if width % num_heads:
+        raise ValueError(f"num_heads ({num_heads}) must divide x's width ({width})")
+
+    x = checks.autocast(x)
+    query, key, value = (
+        _linear(x, weight, bias, width).unflatten(2, (num_heads, width // num_heads))
+        for weight, bias in zip(qkv_weight.unbind(), qkv_bias.unbind(), strict=True)
+    )
+    if position is not None:
+        shift = as_type(position[:, None, : width // num_heads], x.dtype)
+        query, key = query + shift, key + shift
+    return _linear(multi_head_attention(query, key, value).flatten(2), out_weight, out_bias, width)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
+    weight = as_type(weight[:outputs, : x.shape[-1]], x.dtype)
+    return F.linear(x, weight, None if bias is None else as_type(bias[:outputs], x.dtype))
+
+
+def _checked_width(x: Tensor) -> int:
+    checks.check_tensor("x", x)
+    if x.dim() == 0 or x.shape[-1] == 0:
+        raise ValueError(f"x must be at least 1 wide in its last dimension, not {tuple(x.shape)}")
+    return x.shape[-1]
+
+
+def _check_fits(name: str, available: int, what: str, wanted: int) -> None:
+    if wanted > available:
+        raise ValueError(f"{name} has room for {available}, but {what} is {wanted}")
