@@ -54,6 +54,8 @@ def main(
     generations: int = 3,
     images: int = 64,
 ):
+    if (out / sampling).exists():
+        raise typer.BadParameter(f"{out / sampling} holds an earlier study")
     keep_freed_memory()
     config, recipe, space, settings = configure(
         model, {"sampling": sampling}, *search_preset(model)

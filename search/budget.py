@@ -2,15 +2,18 @@
 
 import statistics
 import time
+from random import Random
 
 import torch
 
 from uavkernels.errors import InputError
 from uavkernels.models.architecture import Architecture
+from uavkernels.search.evolution import propose
 from uavkernels.search.settings import SearchSettings
 from uavkernels.search.supernet import Supernet
 
 TIMED_RUNS = 5
+NOTHING_FITS = "found no candidate within min_parameters, max_parameters and max_latency_ms"
 
 
 class Budget:
@@ -46,6 +49,9 @@ class Budget:
                 f"no candidate meets max_latency_ms {limits.max_latency_ms:g}: "
                 f"the smallest takes {self.latency_ms(space.smallest()):.1f} ms here"
             )
+
+        if not propose(space, [], 1, 0, self.fits, Random(0)):
+            raise InputError(NOTHING_FITS)
 
     @torch.no_grad()
     def latency_ms(self, architecture: Architecture) -> float:

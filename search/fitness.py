@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -23,6 +24,11 @@ from uavkernels.search.supernet import Supernet
 HELD_OUT_RUNS = 8
 
 
+def _with_padded_numbers(path: str) -> str:
+    """So that frame9 sorts next to frame10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), path)
+
+
 def hold_out(job: Job, share: float) -> Job:
     """A job that validates on a part of the training images, and trains on the rest.
 
@@ -30,7 +36,10 @@ def hold_out(job: Job, share: float) -> Job:
     """
     split = job.training
     count = math.ceil(share * len(split))
-    runs = np.array_split(np.argsort(split.paths), min(len(split), round(HELD_OUT_RUNS / share)))
+    runs = np.array_split(
+        np.argsort(list(map(_with_padded_numbers, split.paths))),
+        min(len(split), round(HELD_OUT_RUNS / share)),
+    )
     shuffled = np.concatenate(
         [runs[i] for i in np.random.default_rng(job.seed).permutation(len(runs))]
     )
@@ -44,8 +53,15 @@ def hold_out(job: Job, share: float) -> Job:
 
 
 def thinned(split: Split, images: int) -> Split:
-    """At most that many of its images, evenly spread."""
-    return split.subset(np.unique(np.linspace(0, len(split) - 1, images).astype(int)), split.name)
+    """At most that many of its images, evenly spread. Half hold objects, if enough do."""
+    has_objects = np.array([len(split.objects(index)[0]) > 0 for index in range(len(split))])
+    labelled, empty = np.flatnonzero(has_objects), np.flatnonzero(~has_objects)
+    wanted = min(len(labelled), math.ceil(images * max(0.5, has_objects.mean())))
+    chosen = [
+        group[np.linspace(0, len(group) - 1, min(count, len(group))).astype(int)]
+        for group, count in ((labelled, wanted), (empty, images - wanted))
+    ]
+    return split.subset(np.unique(np.concatenate(chosen)), split.name)
 
 
 class Scorer:

@@ -4,10 +4,12 @@ import copy
 import math
 import statistics
 import time
+import warnings
 from dataclasses import replace
 from itertools import pairwise
 from random import Random
 
+from uavkernels.errors import DataWarning
 from uavkernels.models.architecture import Architecture
 from uavkernels.models.detector import Detector
 from uavkernels.models.evaluation import estimate_scoring_seconds
@@ -63,7 +65,15 @@ def plan_by_time(
     population, generations, images, evolution = fit_evolution(
         EVOLUTION_SHARE * seconds, per_candidate, per_image / ranks, len(held.validation), settings
     )
-    training = max(seconds - evolution, 0)
+    training = max(seconds - evolution, (1 - EVOLUTION_SHARE) * seconds)
+    overrun = training + evolution + validation - limit.left()
+    if overrun > 0.1 * limit.seconds:
+        warnings.warn(
+            f"{limit.seconds / 60:g} minutes are too few for this search: evolution alone "
+            f"takes {evolution / 60:.1f}, and it will end about {overrun / 60:.1f} minutes late",
+            DataWarning,
+            stacklevel=2,
+        )
     return Plan(
         supernet_steps=max(1, int(SUPERNET_SHARE_OF_TRAINING * training / step)),
         population=population,

@@ -13,17 +13,17 @@ from uavkernels.models.catalog import preset
 from uavkernels.models.config import AutoUAVFormerConfig
 from uavkernels.models.training.job import Job, check_length
 from uavkernels.models.training.loop import TrainingResult
-from uavkernels.models.training.record import check_same_settings, refuse_to_overwrite
+from uavkernels.models.training.record import refuse_to_overwrite
 from uavkernels.models.training.run import configure, run_folder
 from uavkernels.models.training.schedule import TimeLimit
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import Candidate, ranked
 from uavkernels.search.fitness import hold_out
-from uavkernels.search.plan import plan_by_epochs, plan_by_time
+from uavkernels.search.plan import Plan, plan_by_epochs, plan_by_time
 from uavkernels.search.ranks import join_ranks
 from uavkernels.search.settings import search_preset
 from uavkernels.search.stages import Stages
-from uavkernels.search.state import STATE_FILE, SearchState
+from uavkernels.search.state import STATE_FILE, open_state
 from uavkernels.search.supernet import Supernet
 
 STAGES = ("supernet", "evolve", "finetune")
@@ -78,21 +78,14 @@ def search(
         asked = {"model": model, "minutes": minutes, "pretrained": pretrained, **job.settings()}
         asked |= space.model_dump() | settings.model_dump()
 
-        def open_state() -> SearchState:
-            if (folder / STATE_FILE).exists():
-                state = SearchState.load(folder)
-                check_same_settings(folder / STATE_FILE, state.settings, asked)
-                return state
+        def make_plan() -> Plan:
             Budget(supernet, settings, recipe.size).refuse_if_impossible()
             if minutes is None:
-                plan = plan_by_epochs(job, held, settings)
-            else:
-                limit = TimeLimit(start, 60 * minutes)
-                plan = plan_by_time(supernet, job, held, settings, limit, ranks.count)
-            SearchState(settings=asked, plan=plan).save(folder)
-            return SearchState.load(folder)
+                return plan_by_epochs(job, held, settings)
+            limit = TimeLimit(start, 60 * minutes)
+            return plan_by_time(supernet, job, held, settings, limit, ranks.count)
 
-        state = ranks.from_leader(open_state)
+        state = ranks.from_leader(lambda: open_state(folder, asked, make_plan))
         stages = Stages(
             supernet, job, held, settings, state, folder, ranks, progress and ranks.leads
         )
@@ -108,7 +101,7 @@ def search(
 def _check_arguments(
     model: str, minutes: float | None, stage: str | None, options: dict[str, Any]
 ) -> None:
-    check_length(None, minutes)
+    check_length(options.get("supernet_epochs", options.get("finetune_epochs")), minutes)
     if not isinstance(preset(model).config, AutoUAVFormerConfig):
         raise InputError(f"{model} has no search space; search with an autouavformer model")
     if stage is not None and stage not in STAGES:

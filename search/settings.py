@@ -1,6 +1,6 @@
 """How a search is run."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -24,6 +24,12 @@ class SearchSettings(Settings):
     max_latency_ms: float | None = Field(default=None, gt=0)
     fitness_share: float = Field(default=0.1, gt=0, le=0.5)
     calibration_inputs: int = Field(default=16, ge=0)
+
+
+def supernet_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Less those that only the later stages read, which may change until a generation is scored."""
+    later = SearchSettings.model_fields.keys() - {"sampling", "supernet_epochs", "fitness_share"}
+    return {name: value for name, value in settings.items() if name not in later}
 
 
 def search_preset(model: str) -> tuple[SearchSpace, SearchSettings]:

@@ -1,5 +1,6 @@
 """The three stages of a search. Each goes on from what the folder holds."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from random import Random
 
 from torch import Tensor
 
-from uavkernels.errors import InputError
+from uavkernels.errors import DataWarning, InputError
 from uavkernels.metrics.coco import Scores
 from uavkernels.models.architecture import Architecture
 from uavkernels.models.tensor_file import read_tensors, under
@@ -16,12 +17,12 @@ from uavkernels.models.training.loop import Checkpoint, TrainingLoop, TrainingRe
 from uavkernels.models.training.record import CHECKPOINT_FILE
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.progress import progress_bars
-from uavkernels.search.budget import Budget
+from uavkernels.search.budget import NOTHING_FITS, Budget
 from uavkernels.search.evolution import Candidate, propose, ranked
 from uavkernels.search.fitness import Scorer, thinned
 from uavkernels.search.ranks import Ranks
 from uavkernels.search.report import write_report
-from uavkernels.search.settings import SearchSettings
+from uavkernels.search.settings import SearchSettings, supernet_settings
 from uavkernels.search.state import SearchState
 from uavkernels.search.supernet import Supernet
 
@@ -48,7 +49,10 @@ class Stages:
 
     def train_supernet(self) -> None:
         loop = TrainingLoop(
-            self.supernet, self.held, self.folder / SUPERNET_FOLDER, self.state.settings
+            self.supernet,
+            self.held,
+            self.folder / SUPERNET_FOLDER,
+            supernet_settings(self.state.settings),
         )
         loop.run(Schedule(self.state.plan.supernet_steps, validations=0), self.show, "supernet")
 
@@ -98,9 +102,7 @@ class Stages:
             random,
         )
         if not architectures and not state.candidates:
-            raise InputError(
-                "found no candidate within min_parameters, max_parameters and max_latency_ms"
-            )
+            raise InputError(NOTHING_FITS)
         return {architecture: budget.latency_ms(architecture) for architecture in architectures}
 
     def _record(
@@ -129,6 +131,11 @@ class Stages:
         if not self.state.is_evolved:
             raise InputError(f"{self.folder} holds no winner yet; run the evolve stage first")
         winner = ranked(self.state.candidates)[0].architecture
+        if len(self.state.candidates) > 1 and len({c.ap for c in self.state.candidates}) == 1:
+            message = (
+                "all candidates scored the same, so the smallest wins; train the supernet longer"
+            )
+            warnings.warn(message, DataWarning, stacklevel=3)
         job = finetuning_job(self.job)
         settings = self.state.settings | {"architecture": str(winner)}
         loop = TrainingLoop(self.supernet.extract(winner), job, self.folder, settings)

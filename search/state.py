@@ -1,6 +1,7 @@
 """What a search has decided and found so far. It is saved after every generation."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,8 +10,10 @@ from pydantic import ValidationError
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
 from uavkernels.models.tensor_file import VERSION_KEY, check_version
+from uavkernels.models.training.record import check_same_settings
 from uavkernels.search.evolution import Candidate
 from uavkernels.search.plan import Plan
+from uavkernels.search.settings import supernet_settings
 from uavkernels.settings import Settings, first_problem
 
 STATE_FILE = "search.json"
@@ -43,3 +46,22 @@ class SearchState(Settings):
             raise InputError(f"{path} is damaged: {first_problem(error)}") from None
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
             raise InputError(f"{path} is cut off, or is not a search's state") from None
+
+
+def open_state(
+    folder: Path, settings: dict[str, Any], make_plan: Callable[[], Plan]
+) -> SearchState:
+    """The folder's state, or a new one. An unsearched supernet may be given other budgets."""
+    settings = json.loads(json.dumps(settings))
+    if (folder / STATE_FILE).exists():
+        saved = SearchState.load(folder)
+        fixed = settings if saved.generations_scored else supernet_settings(settings)
+        check_same_settings(folder / STATE_FILE, saved.settings, fixed)
+        if saved.settings == settings:
+            return saved
+        plan = make_plan().replace(supernet_steps=saved.plan.supernet_steps)
+    else:
+        plan = make_plan()
+    state = SearchState(settings=settings, plan=plan)
+    state.save(folder)
+    return state

@@ -1,6 +1,7 @@
 """One set of weights that every architecture of a space shares."""
 
 from random import Random
+from typing import NoReturn
 
 import torch
 from torch import nn
@@ -45,6 +46,9 @@ class Supernet(AutoUAVFormer):
             self.space.sample(random),
             self.space.sample(random),
         ]
+
+    def fuse(self) -> NoReturn:
+        raise RuntimeError("a supernet cannot be fused; extract an architecture, and fuse that")
 
     def count_parameters(self, architecture: Architecture) -> int:
         """Of the extracted model, unfused and without its SR branch, with nothing built."""

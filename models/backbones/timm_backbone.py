@@ -57,6 +57,8 @@ def _create(name: str, pretrained: bool) -> Any:
         raise InputError(f"{name} cannot be a backbone: {error}") from None
     if not set(STRIDES) <= set(strides):
         raise InputError(f"the backbone {name} has maps at strides {strides}, not at {STRIDES}")
+    if outline.pretrained_cfg.get("fixed_input_size"):
+        raise InputError(f"the backbone {name} takes inputs of one size only; choose another")
     indices = [len(strides) - 1 - strides[::-1].index(stride) for stride in STRIDES]
     try:
         return timm.create_model(name, pretrained, features_only=True, out_indices=indices)

@@ -239,10 +239,18 @@ def _channel_slice(tensor):
     return LAYOUTS["channels_last"](torch.cat([border, tensor, border], 1))[:, 1:-1]
 
 
+def _channel_step(tensor):
+    """Converting its type packs it, and so changes its layout."""
+    if tensor.dim() != 4:
+        return tensor
+    return LAYOUTS["channels_last"](tensor.repeat_interleave(2, 1))[:, ::2]
+
+
 LAYOUTS = {
     "contiguous": lambda t: t,
     "channels_last": lambda t: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t,
     "channel_slice": _channel_slice,
+    "channel_step": _channel_step,
     "transposed": lambda t: t.mT.contiguous().mT if t.dim() > 1 else t,
     "sliced": _sliced,
     "expanded": lambda t: t[:1].expand(t.shape) if t.dim() else t,

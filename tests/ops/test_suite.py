@@ -60,6 +60,13 @@ def test_layouts(backend, example, layout):
 
 
 @each_op
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_in_half_precision(backend, example, layout):
+    call = example().map(lambda name, t: LAYOUTS[layout](t if name in POSITIONS else t.half()))
+    assert_matches_reference(call, layout)
+
+
+@each_op
 def test_gradient_with_zero_strides(backend, example):
     call = example()
     assert_matches_reference(call, grad=torch.ones(()).expand(call().shape))

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from uavkernels.data.synthetic import write_synthetic_set
-from uavkernels.errors import InputError
+from uavkernels.errors import DataWarning, InputError
 from uavkernels.models import Detector
 from uavkernels.search import search
 
@@ -126,6 +126,14 @@ def test_two_ranks_find_the_same_winner_from_the_same_supernet(data, unbroken, t
     assert_same_outcome(tmp_path / "two", unbroken.folder)
 
 
+def test_a_trained_supernet_can_be_searched_under_another_budget(data, unbroken, tmp_path):
+    shutil.copytree(data.parent / "supernet-only", tmp_path / "again")
+    with pytest.raises(InputError, match="saved with sampling uniform, not max"):
+        run(data, tmp_path / "again", resume=True, sampling="max")
+    result = run(data, tmp_path / "again", resume=True, max_parameters=260_000, generations=0)
+    assert [candidate.parameters <= 260_000 for candidate in result.candidates] == [True] * 3
+
+
 def test_a_finished_search_is_neither_overwritten_nor_resumed_with_other_settings(data, unbroken):
     with pytest.raises(InputError, match=r"search\.json is from an earlier run"):
         run(data, unbroken.folder)
@@ -148,9 +156,10 @@ def test_a_bad_state_file_is_named(data, unbroken, tmp_path, spoil, message):
 
 
 def test_minutes_become_a_saved_plan_and_budgets_hold(data, tmp_path):
-    result = run(
-        data, tmp_path, minutes=0.01, max_parameters=260_000, max_latency_ms=1e6, generations=1
-    )
+    options = {name: value for name, value in OPTIONS.items() if not name.endswith("epochs")}
+    options |= {"max_parameters": 260_000, "max_latency_ms": 1e6, "generations": 1}
+    with pytest.warns(DataWarning, match="too few for this search|scored the same"):
+        result = search(data, "autouavformer-nano", tmp_path, minutes=0.01, **options)
     plan = json.loads((tmp_path / "search.json").read_text())["plan"]
     assert plan["finetune_steps"] == result.finetuned.steps
     assert len(result.candidates) == 6
@@ -163,6 +172,8 @@ def test_minutes_become_a_saved_plan_and_budgets_hold(data, tmp_path):
         ({"max_parameters": 1000}, "no candidate has from.*the space spans"),
         ({"min_parameters": 10**9, "max_parameters": 10**10}, "no candidate has from"),
         ({"max_latency_ms": 1e-6}, "no candidate meets max_latency_ms"),
+        ({"min_parameters": 300_001, "max_parameters": 300_002}, "found no candidate"),
+        ({"minutes": 1}, "not both"),
         ({"head_counts": 5}, "must divide"),
         ({"stage": "evolve"}, "run the supernet stage first"),
         ({"stage": "polish"}, "stage must be one of"),

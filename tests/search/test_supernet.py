@@ -2,13 +2,14 @@ import copy
 from dataclasses import replace
 from random import Random
 
+import numpy as np
 import pytest
 import torch
 
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.run import configure
 from uavkernels.search import SearchSpace, Supernet, fitness
-from uavkernels.search.fitness import Scorer, hold_out
+from uavkernels.search.fitness import Scorer, hold_out, thinned
 from uavkernels.search.settings import search_preset
 
 from ..helpers import TINY_AUTOUAVFORMER, count, randomise, some_targets
@@ -107,3 +108,32 @@ def test_fitness_images_are_neither_trained_on_nor_reported(job):
     assert {
         hold_out(replace(job, seed=seed), 0.25).validation.paths[0] for seed in range(9)
     } != set(held.validation.paths)
+
+
+def mostly_empty(job, count):
+    """Frames with unpadded numbers, of which only two in the middle hold an object."""
+    starts = (np.arange(count + 1) - count // 2).clip(0, 2)
+    paths = np.array([f"frame{index}.jpg" for index in range(count)])
+    rows = {name: getattr(job.training, name)[:2] for name in ("boxes", "labels", "areas", "crowd")}
+    return replace(job.training, paths=paths, sizes=np.ones((count, 2)), starts=starts, **rows)
+
+
+def test_thinning_keeps_the_few_images_that_hold_objects(job):
+    few = thinned(mostly_empty(job, 200), 16)
+    assert (len(few), len(few.boxes)) == (16, 2)
+    assert len(thinned(mostly_empty(job, 200), 200)) == 200
+
+
+def test_fitness_images_are_runs_of_neighbouring_frames(job):
+    split = mostly_empty(job, 160)
+    rows = {
+        name: getattr(split, name).repeat(80, 0) for name in ("boxes", "labels", "areas", "crowd")
+    }
+    held = hold_out(replace(job, training=replace(split, starts=np.arange(161), **rows)), 0.5)
+    frames = np.array([int(path[5:-4]) for path in held.validation.paths])
+    assert set(np.bincount(frames // 10)) == {0, 10}
+
+
+def test_a_supernet_refuses_to_be_fused():
+    with pytest.raises(RuntimeError, match="extract"):
+        make(**TINY_AUTOUAVFORMER).fuse()

@@ -63,10 +63,11 @@ class Transposed {
 struct Tasks {
   Index heads, queries, parts, count;
 
-  Tasks(const View& query, int threads) : heads(query.size[2]), queries(query.size[1]) {
+  Tasks(const View& query, int threads, Index max_parts)
+      : heads(query.size[2]), queries(query.size[1]) {
     const Index all_heads = query.size[0] * heads;
     parts = all_heads >= 4 * threads ? 1 : threads / std::gcd<Index>(threads, all_heads);
-    parts = std::min(parts, ceil_div(queries, kLanes));
+    parts = std::min({parts, max_parts, ceil_div(queries, kLanes)});
     count = all_heads * parts;
   }
 
@@ -141,7 +142,7 @@ void write_sums(const Tasks& tasks, Matrix<Vec> sums, float scale, const View& t
 
 void attention_forward(View query, View key, View value, float scale, View out, View softmax,
                        int threads) {
-  const Tasks tasks(query, threads);
+  const Tasks tasks(query, threads, threads);
   const Index keys = key.size[1], key_width = key.size[3], value_width = value.size[3];
   parallel_for(tasks.count, threads, [&](Index first, Index last) {
     Transposed queries(key_width), sums(value_width), statistics(2);
@@ -179,7 +180,8 @@ void attention_forward(View query, View key, View value, float scale, View out, 
 
 void attention_backward(View grad, View query, View key, View value, View out, View softmax,
                         float scale, View grad_query, View grad_key, View grad_value, int threads) {
-  const Tasks tasks(query, threads);
+  constexpr Index kMaxParts = 8;  // Each keeps its own gradients of the keys and values.
+  const Tasks tasks(query, threads, kMaxParts);
   const Index keys = key.size[1], key_width = key.size[3], value_width = value.size[3];
   const Index key_vectors = ceil_div(key_width, kLanes),
               value_vectors = ceil_div(value_width, kLanes);

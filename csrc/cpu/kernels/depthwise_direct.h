@@ -66,8 +66,8 @@ void convolve_tiles(const Stencil& pass, const View& x, const Vec* taps, const V
 inline bool convolve_directly(const DepthwisePlan& plan, const View& x, const Vec* taps,
                               const Vec* bias, const View& out, int threads) {
   const Stencil& pass = plan.passes[0];
-  if (x.stride[1] != 1 || plan.passes.size() > 1 || pass.dilation > 1 || pass.radius_y > 3 ||
-      pass.radius_x > 3) {
+  if (x.stride[1] != 1 || out.stride[1] != 1 || plan.passes.size() > 1 || pass.dilation > 1 ||
+      pass.radius_y > 3 || pass.radius_x > 3) {
     return false;
   }
   constexpr decltype(&convolve_tiles<1>) kByRadius[] = {convolve_tiles<1>, convolve_tiles<3>,
