@@ -22,7 +22,7 @@ from uavkernels.search.settings import SearchSettings
 from uavkernels.search.supernet import Supernet
 from uavkernels.settings import Settings
 
-TIMING_SHARE, SAFETY_SHARE = 0.02, 0.03
+TIMING_SHARE, SAFETY_SHARE = 0.02, 0.06
 EVOLUTION_SHARE = 0.27
 SUPERNET_SHARE_OF_TRAINING = 0.6
 # Under a time limit, the population shrinks before the generations do, and the images last.

@@ -23,13 +23,20 @@ from uavkernels.models.training.record import (
     RunRecord,
     check_same_settings,
 )
-from uavkernels.models.training.schedule import Schedule, TimeLimit, fit_schedule, learning_rate
+from uavkernels.models.training.schedule import (
+    Schedule,
+    TimeLimit,
+    fit_schedule,
+    learning_rate,
+    trim_schedule,
+)
 from uavkernels.models.training.stepper import Stepper
 from uavkernels.models.weights import save_weights
 from uavkernels.progress import progress_bars
 
 LOG_EVERY = 20
 CHECKPOINT_SECONDS = 60
+PACE_STEPS = 100  # A multiple of LOG_EVERY, so that a checkpoint then loses no part of the log.
 
 
 @dataclass(frozen=True)
@@ -75,12 +82,15 @@ class TrainingLoop:
         self.record = RunRecord(folder, log)
         self._start = time.monotonic() - (log[-1]["seconds"] if log else 0)
         self._saved_at = time.monotonic()
+        self._step_seconds: list[float] = []
+        self._scoring_seconds = 0.0
         self._recent: list[dict[str, float] | None] = []
 
     def run(self, length: Schedule | TimeLimit, show: bool, title: str = "training") -> None:
         if self.schedule is None and isinstance(length, Schedule):
             self._fix_schedule(length)
-        step_seconds: list[float] = []
+        # A resumed run keeps its saved step count, whatever the time.
+        clock = length if self.schedule is None and isinstance(length, TimeLimit) else None
         plain = self._is_plain()
         stream = self.job.batches(self.done, plain)
         with progress_bars(show) as bars:
@@ -88,7 +98,7 @@ class TrainingLoop:
             while self.schedule is None or self.done < self.schedule.steps:
                 step_start = time.monotonic()
                 self._guard_first_weights()
-                if plain != self._is_plain():
+                if self._is_plain() and not plain:
                     plain, stream = True, self.job.batches(self.done, plain=True)
                 batch, rate = next(stream), learning_rate(self.done, self.schedule, self.job.recipe)
                 torch.manual_seed(
@@ -99,19 +109,34 @@ class TrainingLoop:
                 note = "skipped" if losses is None else f"loss {sum(losses.values()):.2f}"
                 total = self.schedule.steps if self.schedule else None
                 bars.update(task, completed=self.done, total=total, note=note)
+                self._step_seconds.append(time.monotonic() - step_start)
                 self._after_step(rate, bars)
 
-                if self.schedule is None and isinstance(length, TimeLimit):
-                    step_seconds.append(time.monotonic() - step_start)
-                    if len(step_seconds) >= 2 and length.is_calibrated():
-                        scoring = estimate_scoring_seconds(self._detector(), self.job.validation)
-                        self._fix_schedule(
-                            fit_schedule(step_seconds, scoring, length.left(), self.job.recipe)
-                        )
+                if clock is not None:
+                    self._keep_time(clock)
 
     def result(self) -> TrainingResult:
         assert self.best is not None
         return TrainingResult(self.folder / WEIGHTS_FILE, self.best, self.done)
+
+    def _keep_time(self, limit: TimeLimit) -> None:
+        if self.schedule is None:
+            if self.done >= 2 and limit.is_calibrated():
+                self._scoring_seconds = estimate_scoring_seconds(
+                    self._detector(), self.job.validation
+                )
+                self._fix_schedule(
+                    fit_schedule(
+                        self._step_seconds, self._scoring_seconds, limit.left(), self.job.recipe
+                    )
+                )
+        elif self.done % PACE_STEPS == 0:
+            pace = statistics.fmean(self._step_seconds[-2 * PACE_STEPS :])
+            trimmed = trim_schedule(
+                self.schedule, self.done, pace, self._scoring_seconds, limit.left()
+            )
+            if trimmed != self.schedule:
+                self._fix_schedule(trimmed)
 
     def _is_plain(self) -> bool:
         share = self.job.recipe.plain_share

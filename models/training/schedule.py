@@ -46,6 +46,17 @@ def fit_schedule(
     return Schedule(len(step_seconds) + max(1, int(for_steps / pace)), validations)
 
 
+def trim_schedule(
+    schedule: Schedule, done: int, pace: float, validation_seconds: float, seconds_left: float
+) -> Schedule:
+    """Fewer steps if the machine has slowed so much that the run would end late."""
+    validations_left = schedule.validations - done * schedule.validations // schedule.steps
+    affordable = int((seconds_left - validations_left * validation_seconds) / pace)
+    # Half of what was left is always kept, so that the learning rate never drops at a stroke.
+    left = max(affordable, (schedule.steps - done + 1) // 2)
+    return Schedule(min(schedule.steps, done + left), schedule.validations)
+
+
 def learning_rate(done: int, schedule: Schedule | None, recipe: Recipe) -> float:
     """A linear warm-up of at most a fifth of the run, a plateau, then a linear decay."""
     warmup, decay = recipe.warmup_steps, 1.0

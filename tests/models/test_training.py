@@ -9,7 +9,7 @@ from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.errors import DataWarning, DivergenceError, InputError
 from uavkernels.models import Detector, Recipe, Target, create_model, evaluate, train
 from uavkernels.models.training.muon import orthogonalise
-from uavkernels.models.training.schedule import Schedule, fit_schedule, learning_rate
+from uavkernels.models.training.schedule import Schedule, fit_schedule, learning_rate, trim_schedule
 from uavkernels.models.training.stepper import Stepper, make_optimizers
 
 from ..helpers import TINY_MODEL, TINY_RUN, editing, labels_path
@@ -271,3 +271,18 @@ def test_a_fitted_schedule_ends_on_time_and_validates_last():
     validated = [done for done in range(1, schedule.steps + 1) if schedule.validates_after(done)]
     assert (len(validated), validated[-1]) == (schedule.validations, schedule.steps)
     assert fit_schedule([1, 1], 60, -5, Recipe()) == Schedule(3, 1)
+
+
+@pytest.mark.parametrize(
+    ("done", "pace", "seconds_left", "steps"),
+    [
+        (400, 0.5, 320, 1000),
+        (400, 0.1, 320, 1000),
+        (400, 0.6, 320, 900),
+        (400, 0.5, -9, 700),
+        (999, 9, 0, 1000),
+        (1000, 9, 0, 1000),
+    ],
+)
+def test_a_slowed_run_is_trimmed_but_never_extended_or_cut_dead(done, pace, seconds_left, steps):
+    assert trim_schedule(Schedule(1000, 2), done, pace, 10, seconds_left) == Schedule(steps, 2)
