@@ -62,7 +62,7 @@ class RunRecord:
                 rows = [row for row in self.rows if key in row]
                 steps, values = [row["step"] for row in rows], [row[key] for row in rows]
                 axes.plot(steps, values, label=label, marker="o" if len(rows) < 20 else None)
-            axes.set(title=title, xlabel="step", ylim=(0, None))
+            axes.set(title=title, xlabel="step", ylim=(0, None if curves is losses else 1))
             axes.grid(alpha=0.3)
             axes.legend()
         figure.savefig(self.folder / CURVES_FILE, dpi=110)

@@ -41,6 +41,12 @@ def test_flat_and_very_sharp_scores(backend, scale):
     assert_matches_reference(attention(scale=scale))
 
 
+@pytest.mark.parametrize("value_width", [18, 150])
+def test_a_lone_key_gives_the_query_no_gradient(backend, value_width):
+    call = attention(keys=1, value_width=value_width)
+    assert call.results(torch.randn(call().shape))["query"].abs().max() < 1e-6
+
+
 def test_a_nan_query_spoils_its_own_row_alone(backend):
     call = attention()
     call.tensors["query"][1, 4, 2, 0] = torch.nan

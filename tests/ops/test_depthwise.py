@@ -23,6 +23,12 @@ def test_branch_sets(backend, branches, shape, layout):
     assert_matches_reference(call.map(lambda _, tensor: LAYOUTS[layout](tensor)), layout)
 
 
+@pytest.mark.parametrize("height", [13, 16])
+@pytest.mark.parametrize("kernel", [(25, 13), (31, 13)])
+def test_one_channel_under_a_tall_kernel(backend, height, kernel):
+    assert_matches_reference(depthwise((1, 1, height, 17), [kernel]))
+
+
 def test_a_map_of_several_bands(backend):
     assert_matches_reference(depthwise((1, 3, 150, 330), [(9, 3), (3, 3)], [1, 7]))
 

@@ -102,13 +102,6 @@ inline Vec weigh(Vec* scores, Index keys, Vec& largest, Vec& total) {
   return shrink;
 }
 
-// Pairwise, as its rounding error does not cancel in the scores' gradient.
-Vec dot(const Vec* a, const Vec* b, Index count) {
-  if (count > 16)
-    return dot(a, b, count / 2) + dot(a + count / 2, b + count / 2, count - count / 2);
-  return std::inner_product(a, a + count, b, Vec{});
-}
-
 // A tile's rows as they lie, padded to whole vectors: (queries, vectors of width).
 void read_padded(const View& tensor, const Tile& tile, Matrix<Vec> to) {
   const Matrix<float> rows = tile.rows_of(tensor).from(tile.first, 0);

@@ -7,6 +7,8 @@
 namespace uavkernels::UAVKERNELS_ISA {
 
 constexpr int kProductColumns = kRegisters == 32 ? 4 : 2;
+// Short sums round less, and keep their part of the right factor in the first-level cache.
+constexpr Index kDepth = 64;
 
 template <typename T>
 struct Matrix {
@@ -48,8 +50,6 @@ __attribute__((noinline)) void multiply_tile(Matrix<float> a, Matrix<Vec> b, Mat
 template <bool Add>
 void multiply(Matrix<float> a, Matrix<Vec> b, Matrix<Vec> out, Index rows, Index depth,
               Index columns) {
-  // Short sums round less, and keep their part of b in the first-level cache.
-  constexpr Index kDepth = 64;
   for (Index k = 0; k < depth; k += kDepth) {
     for_each_run<kProductColumns, true>(0, columns, [&](auto width, Index j) {
       constexpr int kColumns = decltype(width)::value;
@@ -59,6 +59,17 @@ void multiply(Matrix<float> a, Matrix<Vec> b, Matrix<Vec> out, Index rows, Index
       });
     });
   }
+}
+
+// Rounds exactly as `multiply` does, so that equal products cancel.
+inline Vec dot(const Vec* a, const Vec* b, Index count) {
+  Vec total{};
+  for (Index first = 0; first < count; first += kDepth) {
+    Vec sum{};
+    for (Index k = first; k < std::min(count, first + kDepth); ++k) sum += a[k] * b[k];
+    total += sum;
+  }
+  return total;
 }
 
 }  // namespace uavkernels::UAVKERNELS_ISA
