@@ -1,14 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CPP := $(shell find csrc -name '*.h' -o -name '*.cpp')
+CPP := $(shell find csrc -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+HARNESS := $(wildcard tests/gpu/cuda_on_host/*.h)
+RESULTS ?= runs/gpu-check
 
-.PHONY: demo test test-slow benchmark lint format
+.PHONY: demo test test-slow benchmark gpu-check lint format
 
 demo: .venv/.built
 	$(BIN)/uavkernels demo
 
 test: .venv/.test
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 test-slow: .venv/.test
 	$(BIN)/pytest -m slow
@@ -16,11 +18,15 @@ test-slow: .venv/.test
 benchmark: .venv/.test
 	$(BIN)/pytest --benchmark
 
+# It installs nothing, so it runs offline: in .venv if `make test` has made one, else in PYTHON.
+gpu-check:
+	$(if $(wildcard .venv/.test),$(BIN)/python,$(PYTHON)) tests/gpu/check.py $(RESULTS) $(STAGES)
+
 # mypy does not follow setup.py's mapping of models/ and search/, so it reads a built tree.
 lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/clang-format --dry-run --Werror $(CPP) $(HARNESS)
 	rm -rf build/typed
 	$(BIN)/python setup.py --quiet build_py -d build/typed
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
@@ -29,7 +35,7 @@ lint: .venv/.lint
 format: .venv/.lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(CPP)
+	$(BIN)/clang-format -i $(CPP) $(HARNESS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

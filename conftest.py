@@ -1,12 +1,21 @@
 """`pytest` runs the tests, and `pytest --benchmark` runs the benchmarks in their place."""
 
+import os
 from pathlib import Path
+
+import torch
+
+# Triton reads this as it is imported.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # For deterministic mode.
 
 BENCHMARKS = Path(__file__).parent / "benchmarks"
 
 
 def pytest_addoption(parser):
     parser.addoption("--benchmark", action="store_true", help="run the benchmarks, not the tests")
+    parser.addoption("--dry-run", action="store_true", help="run the GPU benchmarks on the CPU")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,13 +1,18 @@
-"""Builds the C++ extension. It needs pybind11 and a compiler with OpenMP, and no torch."""
+"""Builds the extensions. They need pybind11 and a compiler with OpenMP, and no torch."""
 
 import os
 import platform
+import runpy
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pybind11
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
+
+cuda = SimpleNamespace(**runpy.run_path("csrc/cuda/toolchain.py"))
 
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fopenmp", "-fvisibility=hidden", "-ffp-contract=fast"]
 
@@ -21,44 +26,80 @@ if platform.machine() == "x86_64":
 KERNEL_FOLDER = Path("csrc/cpu/kernels")
 
 
-class BuildPerInstructionSet(build_ext):
-    """Compiles the kernels once for each instruction set, and everything else once."""
+def sources(folder: str, pattern: str) -> list[str]:
+    return sorted(map(str, Path(folder).rglob(pattern)))
+
+
+CPU = Extension("uavkernels._C", sources("csrc/cpu", "*.cpp"))
+CUDA = Extension("uavkernels._cuda", ["csrc/cuda/bindings.cpp", *sources("csrc/cuda", "*.cu")])
+
+
+class BuildKernels(build_ext):
+    def run(self) -> None:
+        # One that an earlier build left here would be packed or imported in spite of the list.
+        Path(self.build_lib, self.get_ext_filename(CUDA.name)).unlink(missing_ok=True)
+        Path(self.get_ext_fullpath(CUDA.name)).unlink(missing_ok=True)
+        super().run()
 
     def build_extension(self, ext: Extension) -> None:
+        (self.build_cuda if ext is CUDA else self.build_cpu)(ext)
+
+    def compile_cpp(self, source: str | os.PathLike[str], folder: str, flags: list[str]) -> str:
+        return self.compiler.compile(
+            [source],
+            output_dir=os.path.join(self.build_temp, folder),
+            include_dirs=["csrc", pybind11.get_include()],
+            extra_postargs=FLAGS + flags,
+        )[0]
+
+    def build_cpu(self, ext: Extension) -> None:
+        """Compiles the kernels once for each instruction set, and everything else once."""
         kernels = [source for source in ext.sources if Path(source).parent == KERNEL_FOLDER]
         jobs = [(source, "shared", []) for source in ext.sources if source not in kernels]
         for name, flags in INSTRUCTION_SETS.items():
             jobs += [(source, name, [*flags, f"-DUAVKERNELS_ISA={name}"]) for source in kernels]
-
-        def compile_one(job: tuple[str | os.PathLike[str], str, list[str]]) -> str:
-            source, folder, flags = job
-            return self.compiler.compile(
-                [source],
-                output_dir=os.path.join(self.build_temp, folder),
-                include_dirs=["csrc", pybind11.get_include()],
-                extra_postargs=FLAGS + flags,
-            )[0]
-
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(compile_one, jobs))
+            objects = list(pool.map(lambda job: self.compile_cpp(*job), jobs))
         self.compiler.link_shared_object(
             objects, self.get_ext_fullpath(ext.name), extra_postargs=["-fopenmp"], target_lang="c++"
         )
 
+    def build_cuda(self, ext: Extension) -> None:
+        """nvcc links its runtime statically, so the result loads with no driver or toolkit."""
+        library = Path(self.get_ext_fullpath(ext.name))
+        for folder in (library.parent, Path(self.build_temp)):
+            folder.mkdir(parents=True, exist_ok=True)
 
-setup(
-    packages=[
-        *find_packages(include=["uavkernels", "uavkernels.*"]),
-        "uavkernels.search",
-        "uavkernels.models",
-        *(f"uavkernels.models.{name}" for name in find_packages("models")),
-    ],
-    package_dir={
-        "uavkernels": "uavkernels",
-        "uavkernels.models": "models",
-        "uavkernels.search": "search",
-    },
-    package_data={"uavkernels": ["py.typed"]},
-    ext_modules=[Extension("uavkernels._C", sorted(map(str, Path("csrc").rglob("*.cpp"))))],
-    cmdclass={"build_ext": BuildPerInstructionSet},
-)
+        def compile_one(source: str | os.PathLike[str]) -> str:
+            if Path(source).suffix == ".cpp":
+                names = f'-DUAVKERNELS_ARCHITECTURES="{" ".join(architectures)}"'
+                return self.compile_cpp(source, "cuda", [names])
+            output = os.path.join(self.build_temp, f"{Path(source).name}.o")
+            cuda.run_nvcc(architectures, [*cuda.FLAGS, "--threads=0", "-c", source, "-o", output])
+            return output
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(compile_one, ext.sources))
+        cuda.run_nvcc(architectures, ["--shared", "--no-device-link", *objects, "-o", library])
+
+
+try:
+    architectures = cuda.wanted_architectures()
+    setup(
+        packages=[
+            *find_packages(include=["uavkernels", "uavkernels.*"]),
+            "uavkernels.search",
+            "uavkernels.models",
+            *(f"uavkernels.models.{name}" for name in find_packages("models")),
+        ],
+        package_dir={
+            "uavkernels": "uavkernels",
+            "uavkernels.models": "models",
+            "uavkernels.search": "search",
+        },
+        package_data={"uavkernels": ["py.typed"]},
+        ext_modules=[CUDA, CPU] if architectures else [CPU],
+        cmdclass={"build_ext": BuildKernels},
+    )
+except cuda.BuildError as error:
+    sys.exit(f"error: {error}")

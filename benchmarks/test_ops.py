@@ -6,13 +6,14 @@ import pytest
 import torch
 
 from uavkernels.allocator import keep_freed_memory
-from uavkernels.workloads import WORKLOADS, relative_error
+from uavkernels.workloads import WORKLOADS
+from uavkernels.workloads.comparison import relative_error
 
 
 def cases():
     for workload in WORKLOADS:
         for layout in ["channels_last", "contiguous"] if workload.has_layouts else ["contiguous"]:
-            for rival in ["cpu", "reference", *(["grid_sample"] if workload.published else [])]:
+            for rival in ["cpu", "reference", "published"]:
                 name = f"{workload.op}-{workload.case}-{layout}-{rival}"
                 yield pytest.param(
                     workload, layout, rival, id=name.replace(", ", "-").replace(" ", "_")
@@ -21,7 +22,7 @@ def cases():
 
 @functools.cache
 def exact(workload):
-    return workload.exact()
+    return workload.exact(workload.inputs(False))
 
 
 @pytest.mark.parametrize("direction", ["forward", "with_backward"])
@@ -29,7 +30,7 @@ def exact(workload):
 @pytest.mark.benchmark(max_time=0.3, min_rounds=5)
 def test_op(benchmark, workload, layout, rival, direction):
     keep_freed_memory()
-    function = workload.published if rival == "grid_sample" else workload.on(rival)
+    function = workload.published if rival == "published" else workload.on(rival)
     inputs = workload.inputs(layout == "channels_last")
     out = function(*inputs)
     assert relative_error(out, exact(workload)) < 1e-4

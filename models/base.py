@@ -13,6 +13,7 @@ from uavkernels.models.decoders.queries import QueryDecoder
 from uavkernels.models.layers.conv import fold_all
 from uavkernels.models.losses.criterion import Losses, detection_losses
 from uavkernels.models.structures import Predictions, Target
+from uavkernels.ops.constants import constant
 
 STRIDE = 32
 
@@ -30,10 +31,10 @@ def pad(images: Tensor) -> Padded:
         raise ValueError(f"images must be floats of shape (B, 3, H, W), not {found}")
     height, width = images.shape[2:]
     padded = F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE))
-    extent = torch.tensor(
-        [padded.shape[3] / width, padded.shape[2] / height],
-        dtype=torch.promote_types(images.dtype, torch.float32),
-        device=images.device,
+    extent = constant(
+        (padded.shape[3] / width, padded.shape[2] / height),
+        torch.promote_types(images.dtype, torch.float32),
+        images.device,
     )
     return Padded(padded.contiguous(memory_format=torch.channels_last), extent)
 

@@ -16,8 +16,9 @@ from uavkernels.data.drawing import draw_boxes
 from uavkernels.data.images import list_images, read_image, to_rgb
 from uavkernels.errors import InputError
 from uavkernels.models.base import DetectionModel
-from uavkernels.models.devices import choose_device
+from uavkernels.models.devices import choose_device, choose_dtype
 from uavkernels.models.inference import Inference, find_objects
+from uavkernels.models.replay import Replayed
 from uavkernels.models.weights import load_weights, save_weights
 
 Source = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -46,8 +47,15 @@ class Detector:
         model: DetectionModel,
         classes: Sequence[str | Category],
         inference: Inference | None = None,
+        *,
+        precision: str | None = None,
+        cuda_graph: bool = True,
     ) -> None:
-        """Predicts with a fused copy of `model`, and saves the model as it was given."""
+        """Predicts with a fused copy of `model`, and saves the model as it was given.
+
+        The copy is in `precision`, by default the model's. On a GPU it is replayed as a CUDA
+        graph, unless `cuda_graph` is False.
+        """
         if len(classes) != model.config.num_classes:
             raise InputError(f"{len(classes)} class names for {model.config.num_classes} classes")
         self.classes = tuple(
@@ -57,15 +65,31 @@ class Detector:
         self.inference = inference or Inference()
         self.model = model
         self._fused = copy.deepcopy(model.deployable()).fuse()
+        if precision is not None:
+            self._fused.to(choose_dtype(precision))
+        self._network = Replayed(self._fused) if cuda_graph else self._fused
 
     @property
     def class_names(self) -> list[str]:
         return [category.name for category in self.classes]
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], device: str | torch.device | None = None) -> Self:
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        device: str | torch.device | None = None,
+        *,
+        precision: str | None = None,
+        cuda_graph: bool = True,
+    ) -> Self:
         model, description = load_weights(Path(path))
-        return cls(model.to(choose_device(device)), description.classes, description.inference)
+        return cls(
+            model.to(choose_device(device)),
+            description.classes,
+            description.inference,
+            precision=precision,
+            cuda_graph=cuda_graph,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         save_weights(Path(path), self.model, self.classes, self.inference)
@@ -103,7 +127,7 @@ class Detector:
         """The detections in each RGB image as arrays, by falling score."""
         like = next(self._fused.parameters())
         results = find_objects(
-            images, lambda inputs: [self._fused(inputs.to(like))], self.inference, threshold
+            images, lambda inputs: [self._network(inputs.to(like))], self.inference, threshold
         )
         return (found for (found,) in results)
 

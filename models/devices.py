@@ -1,8 +1,19 @@
-"""The device that a detector runs on."""
+"""The device and the precision that a detector runs in."""
+
+from typing import Literal, get_args
 
 import torch
 
 from uavkernels.errors import InputError
+
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+def choose_dtype(precision: str) -> torch.dtype:
+    if precision not in get_args(Precision):
+        names = ", ".join(get_args(Precision))
+        raise InputError(f"precision must be one of {names}, not {precision!r}")
+    return getattr(torch, precision)
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:

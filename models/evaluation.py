@@ -21,10 +21,15 @@ def evaluate(
     *,
     split: str | None = None,
     device: str | None = None,
+    precision: str | None = None,
     progress: bool = True,
 ) -> Scores:
     """COCO scores on a split: by default the annotation file that `data` names, else val."""
-    detector = weights if isinstance(weights, Detector) else Detector.load(weights, device)
+    detector = (
+        weights
+        if isinstance(weights, Detector)
+        else Detector.load(weights, device, precision=precision)
+    )
     labelled = read_split(Path(data), split)
     with progress_bars(progress) as bars:
         return score_split(detector, labelled.with_classes(detector.classes), bars)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
 from uavkernels.models.tensor_file import VERSION_KEY, check_version
-from uavkernels.models.training.record import check_same_settings
+from uavkernels.models.training.record import SavedSettings, check_same_settings
 from uavkernels.search.evolution import Candidate
 from uavkernels.search.plan import Plan
 from uavkernels.search.settings import supernet_settings
@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 class SearchState(Settings):
     format_version: int = FORMAT_VERSION
-    settings: dict[str, Any]
+    settings: SavedSettings
     plan: Plan
     generations_scored: int = 0
     candidates: tuple[Candidate, ...] = ()

@@ -18,10 +18,11 @@ from uavkernels.models.decoders.queries import (
     silent_mlp,
 )
 from uavkernels.models.structures import Predictions
+from uavkernels.ops.constants import constant
 
 _OUTWARD = [*(3 ** (i / 15) - 1 for i in range(1, 16)), 4.0]
 # How far each bin moves an edge outward, in quarters of the reference box's side.
-BINS = [*(-shift for shift in reversed(_OUTWARD)), 0.0, *_OUTWARD]
+BINS = (*(-shift for shift in reversed(_OUTWARD)), 0.0, *_OUTWARD)
 TOP_PROBABILITIES = 4
 
 
@@ -68,7 +69,7 @@ class DFINEDecoder(QueryDecoder):
     ) -> DecoderOutput:
         """If `supervised`, the heads are the first layer's plain box and then every layer."""
         queries, boxes, context, proposals = self.start(maps, denoising, supervised)
-        bins = boxes.new_tensor(BINS)
+        bins = constant(BINS, boxes.dtype, boxes.device)
         heads: list[Predictions] = []
         edge_logits: list[Tensor] = []
         for index, (layer, refine) in enumerate(zip(self.layers, self.edge_heads, strict=True)):

@@ -10,6 +10,7 @@ from uavkernels import ops
 from uavkernels.models.layers.conv import ConvNorm, DepthwiseNorm, Foldable, concatenate
 from uavkernels.models.layers.reshaping import resize, to_map, to_tokens
 from uavkernels.nn import DeformableGridSample, MultiKernelDepthwiseConv2d
+from uavkernels.ops.constants import constant
 
 
 def _silent_head(inputs: int, hidden: int, outputs: int, kernel: int) -> nn.Sequential:
@@ -89,7 +90,8 @@ class DFAF(nn.Module):
         offsets, gates = steering.split([8, 2], dim=1)
         # An offset of 1 is 1/W of a corner-aligned grid over [-1, 1]: about half a pixel.
         height, width = shallow.shape[2:]
-        unit = offsets.new_tensor([(width - 1) / (2 * width), (height - 1) / (2 * height)] * 4)
+        units = ((width - 1) / (2 * width), (height - 1) / (2 * height)) * 4
+        unit = constant(units, offsets.dtype, offsets.device)
         shallow_offsets, deep_offsets = (offsets * unit[:, None, None]).chunk(2, dim=1)
         deep_gate, shallow_gate = (1 + torch.tanh(self.gamma * gates)).chunk(2, dim=1)
         aligned = self.sample(shallow, shallow_offsets, shallow_gate)

@@ -21,6 +21,7 @@ from uavkernels.models.training.record import (
     WEIGHTS_FILE,
     Row,
     RunRecord,
+    SavedSettings,
     check_same_settings,
 )
 from uavkernels.models.training.schedule import (
@@ -51,7 +52,7 @@ class Checkpoint(Header):
     KIND: ClassVar[str] = "checkpoint"
     VERSION: ClassVar[int] = 1
 
-    settings: dict[str, Any]
+    settings: SavedSettings
     schedule: Schedule
     done: int
     best: Scores | None

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from uavkernels.data.augmentation import Augmentation
+from uavkernels.models.devices import Precision
 
 
 class Recipe(Augmentation):
@@ -13,6 +14,7 @@ class Recipe(Augmentation):
     epochs: int = Field(default=350, ge=1)
     batch_size: int = Field(default=4, ge=1)
     optimizer: Literal["adamw", "muon"] = "adamw"
+    precision: Precision = "float32"
     learning_rate: float = Field(default=1e-4, gt=0)
     weight_decay: float = Field(default=1e-4, ge=0)
     warmup_steps: int = Field(default=2000, ge=0)

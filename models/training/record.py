@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from matplotlib.figure import Figure
+from pydantic import AfterValidator
 
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
@@ -14,6 +15,10 @@ WEIGHTS_FILE, CHECKPOINT_FILE = "best.safetensors", "checkpoint.safetensors"
 SETTINGS_FILE, METRICS_FILE, CURVES_FILE = "run.json", "metrics.jsonl", "curves.png"
 
 Row = dict[str, int | float]
+# In format version 1, a run that names no precision is in float32.
+SavedSettings = Annotated[
+    dict[str, Any], AfterValidator(lambda settings: {"precision": "float32"} | settings)
+]
 
 
 def refuse_to_overwrite(folder: Path, resume: bool, state_file: str = CHECKPOINT_FILE) -> None:

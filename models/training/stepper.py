@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from uavkernels.errors import DivergenceError
 from uavkernels.models.base import DetectionModel
+from uavkernels.models.devices import choose_dtype
 from uavkernels.models.structures import Target
 from uavkernels.models.tensor_file import under
 from uavkernels.models.training.muon import Muon
@@ -17,6 +18,8 @@ from uavkernels.models.training.recipe import Recipe
 
 MAX_SKIPPED_IN_A_ROW = 10
 PRETRAINED_RATE_SHARE = 0.1
+# Each overflow halves float16's scale, so from here it is near 1 before the skips end a run.
+FIRST_LOSS_SCALE = 2.0**8
 
 
 def _is_hidden_matrix(name: str, parameter: Tensor) -> bool:
@@ -68,6 +71,13 @@ class Stepper:
         ]
         self._good_statistics = torch.cat(self._statistics)
         self._updates = self._skipped_in_a_row = 0
+        self._device_type, self._dtype = (
+            self._parameters[0].device.type,
+            choose_dtype(recipe.precision),
+        )
+        self._scaler = torch.amp.GradScaler(
+            self._device_type, FIRST_LOSS_SCALE, enabled=self._dtype == torch.float16
+        )
 
     def step(
         self, images: Tensor, targets: Sequence[Target], learning_rate: float
@@ -75,9 +85,13 @@ class Stepper:
         """Returns the losses, or None if the step was not finite and so changed nothing."""
         for optimizer in self._optimizers:
             optimizer.zero_grad()
-        losses = self.model(images, targets)
+        with torch.autocast(self._device_type, self._dtype, self._dtype != torch.float32):
+            losses = self.model(images, targets)
         total = torch.stack(list(losses.values())).sum()
-        total.backward()
+        self._scaler.scale(total).backward()
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
+        self._scaler.update()
         norm = nn.utils.clip_grad_norm_(
             self._parameters, self.recipe.max_gradient_norm, foreach=True
         )
@@ -100,6 +114,8 @@ class Stepper:
         """Everything that later steps depend on."""
         state = {"counters": torch.tensor([self._updates, self._skipped_in_a_row])}
         state |= self.model.state_dict(prefix="model.") | self.average.state_dict(prefix="average.")
+        if scaling := self._scaler.state_dict():
+            state["loss_scale"] = torch.tensor([scaling["scale"], scaling["_growth_tracker"]])
         for name, parameter in self.model.named_parameters():
             for key, tensor in self._optimizer_of[parameter].state.get(parameter, {}).items():
                 state[f"optimizer.{name}.{key}"] = tensor
@@ -107,6 +123,10 @@ class Stepper:
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self._updates, self._skipped_in_a_row = state["counters"].tolist()
+        if scaling := self._scaler.state_dict():
+            scale, good_steps = state["loss_scale"].tolist()
+            scaling |= {"scale": scale, "_growth_tracker": int(good_steps)}
+            self._scaler.load_state_dict(scaling)
         self.model.load_state_dict(under("model.", state))
         self.average.load_state_dict(under("average.", state))
         self._good_statistics = torch.cat(self._statistics)

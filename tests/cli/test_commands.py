@@ -48,8 +48,9 @@ def test_info_says_what_runs_and_why_the_rest_does_not(run, monkeypatch):
     for line in (
         r"cpu +runs",
         rf"{extension.kernels.name} +runs",
-        r"cuda +no: .*GPU",
-        r"reference +no: cpu is faster",
+        r"cuda +no: the tensors are on cpu",
+        "CUDA kernels built for: ",
+        r"reference +no: cpu comes first",
     ):
         assert re.search(line, printed.out)
     monkeypatch.setenv("UAVKERNELS_BACKEND", "reference")

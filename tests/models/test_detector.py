@@ -36,7 +36,7 @@ def perfect_detector(**settings):
         ["patch"],
         Inference(**settings),
     )
-    detector._fused = FindsWhite()
+    detector._network = FindsWhite()
     return detector
 
 
@@ -107,3 +107,15 @@ def test_batches_that_span_images_keep_each_images_boxes(monkeypatch):
     images = [Image.fromarray(scene(60 + 40 * i, 70, box)) for i, box in enumerate(boxes)]
     found = perfect_detector(size=64, tiled=True, duplicate_iou=0.5).find(images, 0.5)
     np.testing.assert_allclose(np.vstack([image.boxes for image in found]), boxes, atol=0.01)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_half_precision_changes_the_copy_that_predicts_and_not_the_model(precision):
+    model, types = create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL), []
+    model.lateral4.register_forward_hook(lambda *call: types.append(call[2].dtype))
+    detector = Detector(model, ["car"], Inference(size=64), precision=precision)
+    assert detector.predict(np.zeros((64, 64), np.uint8), 0)[0].detections
+    assert types == [getattr(torch, precision)]
+    assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}
+    with pytest.raises(InputError, match="precision must be one of float32, bfloat16, float16"):
+        Detector(model, ["car"], precision="int8")

@@ -8,11 +8,13 @@ from safetensors.torch import load_file
 from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.errors import DataWarning, DivergenceError, InputError
 from uavkernels.models import Detector, Recipe, Target, create_model, evaluate, train
+from uavkernels.models.tensor_file import read_tensors, write_tensors
+from uavkernels.models.training.loop import Checkpoint
 from uavkernels.models.training.muon import orthogonalise
 from uavkernels.models.training.schedule import Schedule, fit_schedule, learning_rate, trim_schedule
 from uavkernels.models.training.stepper import Stepper, make_optimizers
 
-from ..helpers import TINY_MODEL, TINY_RUN, editing, labels_path
+from ..helpers import TINY_MODEL, TINY_RUN, editing, labels_path, some_targets
 
 NO_AUGMENTATION = dict.fromkeys(
     ("mosaic", "zoom", "shift", "flip", "hue", "saturation", "brightness"), 0
@@ -205,10 +207,12 @@ def stop_after(monkeypatch, steps):
     monkeypatch.setattr(Stepper, "step", counted)
 
 
-@pytest.mark.parametrize("steps", [0, 3, 7])
-def test_a_stopped_run_resumes_to_the_same_weights(dataset, monkeypatch, steps):
+@pytest.mark.parametrize(
+    ("steps", "precision"), [(0, "float32"), (3, "float32"), (7, "float32"), (3, "float16")]
+)
+def test_a_stopped_run_resumes_to_the_same_weights(dataset, monkeypatch, steps, precision):
     """The last stop falls in the final stage, which has no mosaics."""
-    options = {"epochs": 4, "plain_share": 0.4, "denoising_queries": 8}
+    options = {"epochs": 4, "plain_share": 0.4, "denoising_queries": 8, "precision": precision}
     unbroken = train_tiny(dataset, "unbroken", **options).weights
     with monkeypatch.context() as patch:
         stop_after(patch, steps)
@@ -222,6 +226,35 @@ def test_a_stopped_run_resumes_to_the_same_weights(dataset, monkeypatch, steps):
             load_file(resumed.with_name(name)), load_file(unbroken.with_name(name)), rtol=0, atol=0
         )
     assert len(resumed.with_name("metrics.jsonl").read_text().splitlines()) == 4
+
+
+def test_a_checkpoint_that_names_no_precision_is_float32(dataset):
+    path = train_tiny(dataset).weights.with_name("checkpoint.safetensors")
+    tensors, header = read_tensors(path, Checkpoint)
+    del header.settings["precision"]
+    write_tensors(path, tensors, header)
+    assert b"precision" not in path.read_bytes()
+    assert train_tiny(dataset, resume=True).steps == header.done
+    with pytest.raises(InputError, match="saved with precision float32, not bfloat16"):
+        train_tiny(dataset, resume=True, precision="bfloat16")
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_a_step_under_autocast_is_close_to_a_float32_one(precision):
+    """Also in its gradients' size, so float16's loss scale has been taken out again."""
+
+    def step(name):
+        torch.manual_seed(0)
+        model, types = create_model("hsf-detr-nano", num_classes=3, **TINY_MODEL), []
+        model.lateral4.register_forward_hook(lambda *call: types.append(call[2].dtype))
+        stepper = Stepper(model, Recipe(precision=name, max_gradient_norm=1e9))
+        batch = torch.rand(2, 3, 64, 64), some_targets(2, 3)
+        losses = next(filter(None, (stepper.step(*batch, 0) for _ in range(9))))
+        assert set(types) == {getattr(torch, name)}
+        assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}
+        return sum(losses.values()), float(model.decoder.class_heads[-1].bias.grad.norm())
+
+    assert step(precision) == pytest.approx(step("float32"), rel=0.3)
 
 
 def test_a_run_that_saved_no_progress_does_not_block_its_folder(dataset, monkeypatch):

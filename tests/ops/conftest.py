@@ -3,8 +3,12 @@ import torch
 
 import uavkernels
 from uavkernels.ops import extension
+from uavkernels.ops.gpu.availability import GPU_BACKENDS, why_absent
+
+from ..gpu.stand_ins import DEVICE, HAS_GPU, emulate_cuda, hurry_the_interpreter, send_ops_to_gpu
 
 ISAS = {isa.name: isa for isa in extension.instruction_sets if isa.supported}
+ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in GPU_BACKENDS]
 
 
 @pytest.fixture(autouse=True)
@@ -16,11 +20,29 @@ def _prefill_outputs_with_nan():
     torch.use_deterministic_algorithms(False)
 
 
-@pytest.fixture(params=["reference", *(f"cpu-{name}" for name in ISAS)])
+def _prepare_gpu_backend(name, test, monkeypatch):
+    if reason := why_absent(name, DEVICE):
+        pytest.skip(reason)
+    if HAS_GPU:
+        send_ops_to_gpu(monkeypatch)
+    elif name == "cuda":
+        emulate_cuda(monkeypatch)
+    elif test.get_closest_marker("large"):
+        pytest.skip("too large for Triton's interpreter")
+    elif torch.bfloat16 in test.callspec.params.values():
+        pytest.skip("Triton's interpreter miscomputes bfloat16")
+    else:
+        hurry_the_interpreter(monkeypatch)
+
+
+@pytest.fixture(params=["reference", *(f"cpu-{name}" for name in ISAS), *ON_GPU])
 def backend(request, monkeypatch):
-    """Runs the test on every back end and instruction set that this machine has."""
+    """Runs the test on every back end and instruction set. With no GPU, Triton's kernels are
+    interpreted and CUDA's are compiled for the host."""
     name, _, isa = request.param.partition("-")
     if isa:
         monkeypatch.setattr(extension, "kernels", ISAS[isa])
+    if name in GPU_BACKENDS:
+        _prepare_gpu_backend(name, request.node, monkeypatch)
     with uavkernels.backend(name):
         yield name

@@ -166,22 +166,23 @@ def with_batch(example, batch):
     return example((batch, 6, 3, 4)) if example in MAP_EXAMPLES else example(batch)
 
 
-_shapes = st.tuples(st.integers(1, 3), st.integers(1, 40), st.integers(1, 23), st.integers(1, 41))
-_odd = st.sampled_from([1, 3, 3, 5, 7, 9, 13, 31])
+def _sizes(*ranges):
+    return st.tuples(*(st.integers(*limits) for limits in ranges))
 
 
 @st.composite
-def _random_depthwise(draw):
+def _random_depthwise(draw, shapes, sides):
+    side = st.sampled_from(sides)
     branch = st.tuples(
-        st.tuples(_odd, _odd), st.sampled_from([1, 1, 1, 2, 3, 4, 50]), st.booleans()
+        st.tuples(side, side), st.sampled_from([1, 1, 1, 2, 3, 4, 50]), st.booleans()
     )
     kernels, dilations, biased = zip(*draw(st.lists(branch, min_size=1, max_size=4)), strict=True)
-    return depthwise, (draw(_shapes), kernels, dilations, biased, draw(st.booleans()))
+    return depthwise, (draw(shapes), kernels, dilations, biased, draw(st.booleans()))
 
 
 @st.composite
-def _random_fft_attention(draw):
-    shape = draw(_shapes)
+def _random_fft_attention(draw, shapes):
+    shape = draw(shapes)
     weight_shape = [draw(st.sampled_from([size, size, 1])) for size in shape]
     return fft_attention, (
         shape,
@@ -191,38 +192,42 @@ def _random_fft_attention(draw):
 
 
 @st.composite
-def _random_grid_sample(draw):
-    (batch, channels, height, width), groups = draw(_shapes), draw(st.integers(1, 3))
+def _random_grid_sample(draw, shapes):
+    (batch, channels, height, width), groups = draw(shapes), draw(st.integers(1, 3))
     options = draw(st.tuples(st.booleans(), st.booleans(), st.sampled_from([0.5, 3.0, 30.0])))
     return grid_sample, ((batch, groups * channels, height, width), groups, *options)
 
 
 @st.composite
 def _random_deformable_attention(draw):
-    sizes = draw(
-        st.tuples(st.integers(1, 3), st.integers(1, 9), st.integers(1, 4), st.integers(1, 40))
-    )
-    level = st.tuples(st.tuples(st.integers(1, 12), st.integers(1, 12)), st.integers(0, 6))
+    sizes = draw(_sizes((1, 3), (1, 9), (1, 4), (1, 40)))
+    level = st.tuples(_sizes((1, 12), (1, 12)), st.integers(0, 6))
     levels = draw(st.lists(level, min_size=1, max_size=4).filter(lambda ls: any(p for _, p in ls)))
     return deformable_attention, (*sizes, *zip(*levels, strict=True))
 
 
 def _with_sizes(example, *ranges):
-    return st.tuples(st.just(example), st.tuples(*(st.integers(*limits) for limits in ranges)))
+    return st.tuples(st.just(example), _sizes(*ranges))
 
 
-RANDOM_CALLS = {
-    "attention": _with_sizes(attention, (1, 3), (1, 150), (1, 150), (1, 4), (1, 40), (1, 70)),
-    "sliced_attention": _with_sizes(
-        sliced_attention, (1, 3), (1, 90), (1, 4), (1, 20), (0, 9), (0, 1)
-    ),
-    "sliced_linear": _with_sizes(sliced_linear, (1, 3), (1, 40), (1, 40), (0, 9)),
-    "sliced_layer_norm": _with_sizes(sliced_layer_norm, (1, 3), (1, 40), (0, 9)),
-    "depthwise": _random_depthwise(),
-    "fft_attention": _random_fft_attention(),
-    "grid_sample": _random_grid_sample(),
-    "deformable_attention": _random_deformable_attention(),
-}
+def random_calls(small=False):
+    """For each op, a strategy for an example and its arguments."""
+    shapes = _sizes((1, 3), (1, 40), (1, 23), (1, 41))
+    sides, tokens = [1, 3, 3, 5, 7, 9, 13, 31], (1, 150)
+    if small:
+        shapes, sides, tokens = _sizes((1, 2), (1, 20), (1, 9), (1, 19)), sides[:4], (1, 70)
+    return {
+        "attention": _with_sizes(attention, (1, 3), tokens, tokens, (1, 4), (1, 40), (1, 70)),
+        "sliced_attention": _with_sizes(
+            sliced_attention, (1, 3), (1, min(90, tokens[1])), (1, 4), (1, 20), (0, 9), (0, 1)
+        ),
+        "sliced_linear": _with_sizes(sliced_linear, (1, 3), (1, 40), (1, 40), (0, 9)),
+        "sliced_layer_norm": _with_sizes(sliced_layer_norm, (1, 3), (1, 40), (0, 9)),
+        "depthwise": _random_depthwise(shapes, sides),
+        "fft_attention": _random_fft_attention(shapes),
+        "grid_sample": _random_grid_sample(shapes),
+        "deformable_attention": _random_deformable_attention(),
+    }
 
 
 def _sliced(tensor):
@@ -261,7 +266,8 @@ LAYOUTS = {
 def assert_matches_reference(call, grad_layout="contiguous", grad=None):
     """The error against float64 is at most a small multiple of plain PyTorch's own."""
     if grad is None:
-        out = call()
+        with uavkernels.backend("reference"):
+            out = call()
         grad = LAYOUTS[grad_layout](torch.randn(out.shape).to(out.dtype))
     before = call.map(lambda _, tensor: tensor.clone())
     found = call.results(grad)

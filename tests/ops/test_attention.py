@@ -17,6 +17,7 @@ from .harness import (
 )
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("width", range(256, 417, 32))
 @pytest.mark.parametrize("heads", [1, 2, 4, 8, 16, 32])
 def test_all_36_head_widths(backend, width, heads):
@@ -24,14 +25,18 @@ def test_all_36_head_widths(backend, width, heads):
 
 
 @pytest.mark.parametrize("width", [1, 7, 24, 130])
-def test_other_head_widths(backend, width):
-    assert_matches_reference(attention(width=width, value_width=width))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_other_head_widths(backend, width, dtype):
+    call = attention(1, 70, heads=2, width=width, value_width=width)
+    assert_matches_reference(call.map(lambda _, tensor: tensor.to(dtype)))
 
 
+@pytest.mark.large
 def test_400_tokens(backend):
     assert_matches_reference(sliced_attention(1, 400, 32, 9, 128))
 
 
+@pytest.mark.large
 def test_batch_times_heads_over_65535(backend):
     assert_matches_reference(attention(260, 2, 2, 256, 1, 1))
 

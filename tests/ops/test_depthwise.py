@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import uavkernels
 from uavkernels import ops
 
 from .harness import LAYOUTS, assert_matches_reference, depthwise
@@ -16,19 +17,44 @@ BRANCHES = {
 
 
 @pytest.mark.parametrize("branches", BRANCHES)
-@pytest.mark.parametrize("shape", [(1, 17, 40, 43), (2, 5, 2, 3), (1, 1, 1, 1)])
+@pytest.mark.parametrize(
+    "shape", [pytest.param((1, 17, 40, 43), marks=pytest.mark.large), (2, 5, 2, 3), (1, 1, 1, 1)]
+)
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_branch_sets(backend, branches, shape, layout):
     call = depthwise(shape, *BRANCHES[branches])
     assert_matches_reference(call.map(lambda _, tensor: LAYOUTS[layout](tensor)), layout)
 
 
+@pytest.mark.parametrize("branches", ["five to 31x31", "dilated 13x13"])
+@pytest.mark.parametrize(
+    "shape", [(2, 3, 11, 21), pytest.param((3, 40, 33, 48), marks=pytest.mark.large)]
+)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("layout", ["contiguous", "channel_slice"])
+def test_large_kernels_in_half_precision(backend, branches, shape, dtype, layout):
+    call = depthwise(shape, *BRANCHES[branches])
+    assert_matches_reference(call.map(lambda _, tensor: LAYOUTS[layout](tensor.to(dtype))), layout)
+
+
+@pytest.mark.parametrize("dilation", [2, 1025, 2**31 - 1])
+def test_dilations_up_to_the_limit(backend, dilation):
+    call, grad = depthwise((1, 8, 3, 5), [(3, 7)], [dilation]), torch.randn(1, 8, 3, 5)
+    torch.manual_seed(0)
+    # Every dilation that leaves the map gives the same, and torch's own takes no huge one.
+    with uavkernels.backend("reference"):
+        expected = depthwise((1, 8, 3, 5), [(3, 7)], [min(dilation, 5)]).results(grad)
+    torch.testing.assert_close(call.results(grad), expected)
+
+
+@pytest.mark.large
 @pytest.mark.parametrize("height", [13, 16])
 @pytest.mark.parametrize("kernel", [(25, 13), (31, 13)])
 def test_one_channel_under_a_tall_kernel(backend, height, kernel):
     assert_matches_reference(depthwise((1, 1, height, 17), [kernel]))
 
 
+@pytest.mark.large
 def test_a_map_of_several_bands(backend):
     assert_matches_reference(depthwise((1, 3, 150, 330), [(9, 3), (3, 3)], [1, 7]))
 

@@ -21,7 +21,8 @@ def selected(device="cpu", dtype=torch.float32):
 
 def test_the_kernels_run_where_they_can():
     assert selected() == selected(dtype=torch.bfloat16) == "cpu"
-    assert selected(dtype=torch.float64) == selected("cuda") == selected("meta") == "reference"
+    assert selected(dtype=torch.float64) == selected("meta") == "reference"
+    assert (selected("cuda"), selected("cuda", torch.float64)) == ("gpu", "reference")
 
 
 def test_blocks_nest_and_outrank_the_variable(monkeypatch):
@@ -58,9 +59,10 @@ def test_a_compiled_function_follows_the_block():
 
 
 @pytest.mark.parametrize(
-    ("name", "reason"), [("cpu", "float64"), ("cuda", "no GPU"), ("triton", "no GPU")]
+    ("name", "reason"), [("cpu", "float64"), ("cuda", "are on cpu"), ("triton", "are on cpu")]
 )
-def test_a_back_end_that_was_asked_for_never_falls_back(name, reason):
+def test_a_back_end_that_was_asked_for_never_falls_back(name, reason, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with uavkernels.backend(name), pytest.raises(BackendError, match=reason):
         depthwise().map(lambda _, tensor: tensor.double())()
 

@@ -26,6 +26,15 @@ def test_odd_sides_in_half_precision(backend, dtype):
     assert_matches_reference(fft_attention((1, 3, 17, 23)).map(lambda _, tensor: tensor.to(dtype)))
 
 
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_values_whose_squares_leave_float32(backend, size):
+    call = fft_attention((1, 3, 6, 10))
+    call.tensors["x"].zero_()
+    expected = call()
+    call.tensors["value"] *= size
+    torch.testing.assert_close(call() / size, expected)
+
+
 def test_a_constant_map_whose_sum_overflows_float16(backend):
     x = torch.full((1, 2, 160, 160), 4.0, dtype=torch.float16)
     out = ops.fft_channel_attention(x, torch.ones_like(x), x.new_ones(2), x.new_ones(2))

@@ -41,7 +41,7 @@ def assert_same_results(call, oracle):
 
 
 @pytest.mark.parametrize("offsets", ["zero", "whole", "fractional"])
-@pytest.mark.parametrize("size", [(7, 9), (20, 80), (1, 1)])
+@pytest.mark.parametrize("size", [(7, 9), pytest.param((20, 80), marks=pytest.mark.large), (1, 1)])
 def test_grid_sample_equals_a_gather(backend, offsets, size):
     call = grid_sample((2, 6, *size))
     if offsets != "fractional":
@@ -92,6 +92,17 @@ def test_a_wild_position_is_outside_the_map(backend, wild, example, name, index)
     torch.testing.assert_close(call.results(grad), outside, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("example", [grid_sample, deformable_attention])
+@pytest.mark.parametrize("width", [19, 32])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_outside_deterministic_mode(backend, example, width, dtype):
+    """There a GPU adds to the value's gradient atomically."""
+    torch.use_deterministic_algorithms(False)
+    call = example((2, 2 * width, 7, 9)) if example is grid_sample else example(width=width)
+    positions = ("offsets", "locations")
+    assert_matches_reference(call.map(lambda name, t: t if name in positions else t.to(dtype)))
+
+
 def test_eighty_groups(backend):
     assert_matches_reference(grid_sample((2, 80, 5, 6), groups=80))
 
@@ -106,6 +117,7 @@ def test_head_widths(backend, width):
     assert_matches_reference(grid_sample((1, 2 * width, 4, 5)))
 
 
+@pytest.mark.large
 def test_batch_times_heads_over_65535(backend):
     assert_matches_reference(deformable_attention(260, 1, 256, 1, [(2, 2)], [1]))
 

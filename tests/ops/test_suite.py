@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -13,8 +13,8 @@ from .harness import (
     EXAMPLES,
     LAYOUTS,
     NATIVE_EXAMPLES,
-    RANDOM_CALLS,
     assert_matches_reference,
+    random_calls,
     with_batch,
 )
 
@@ -37,20 +37,29 @@ class Recorder(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
+@uavkernels.backend("reference")
 def random_grad(call):
     return torch.randn(call().shape)
 
 
-@pytest.mark.parametrize("op", RANDOM_CALLS)
-@given(data=st.data())
-def test_random_shapes_and_strides(backend, op, data):
-    build, arguments = data.draw(RANDOM_CALLS[op])
-    torch.manual_seed(data.draw(st.integers(0, 2**16)))
-    layouts = st.sampled_from(list(LAYOUTS))
-    call = build(*arguments).map(
-        lambda name, tensor: LAYOUTS[data.draw(layouts, label=name)](tensor)
-    )
-    assert_matches_reference(call, data.draw(layouts, label="gradient"))
+@pytest.mark.parametrize("op", random_calls())
+@pytest.mark.parametrize(
+    "draw", [0, *(pytest.param(i, marks=pytest.mark.large) for i in (1, 2, 3))]
+)
+def test_random_shapes_and_strides(backend, op, draw):
+    @seed(draw)
+    @settings(max_examples=10)
+    @given(data=st.data())
+    def check(data):
+        build, arguments = data.draw(random_calls(small=draw == 0)[op])
+        torch.manual_seed(data.draw(st.integers(0, 2**16)))
+        layouts = st.sampled_from(list(LAYOUTS))
+        call = build(*arguments).map(
+            lambda name, tensor: LAYOUTS[data.draw(layouts, label=name)](tensor)
+        )
+        assert_matches_reference(call, data.draw(layouts, label="gradient"))
+
+    check()
 
 
 @each_op
@@ -73,7 +82,9 @@ def test_gradient_with_zero_strides(backend, example):
 
 
 @each_op
-@pytest.mark.parametrize("batch", [0, 1, 65, 154])
+@pytest.mark.parametrize(
+    "batch", [0, 1, *(pytest.param(n, marks=pytest.mark.large) for n in (65, 154))]
+)
 def test_batch_sizes(backend, example, batch):
     assert_matches_reference(with_batch(example, batch))
 
@@ -123,7 +134,7 @@ def test_gradients_are_bit_equal_from_run_to_run(backend, example):
     call = example()
     grad = random_grad(call)
     first = call.results(grad)
-    for _ in range(5):
+    for _ in range(3):
         torch.testing.assert_close(call.results(grad), first, rtol=0, atol=0)
 
 

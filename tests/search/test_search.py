@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -132,6 +133,14 @@ def test_a_trained_supernet_can_be_searched_under_another_budget(data, unbroken,
         run(data, tmp_path / "again", resume=True, sampling="max")
     result = run(data, tmp_path / "again", resume=True, max_parameters=260_000, generations=0)
     assert [candidate.parameters <= 260_000 for candidate in result.candidates] == [True] * 3
+
+
+def test_a_search_that_names_no_precision_is_float32(data, unbroken, tmp_path):
+    path = shutil.copytree(unbroken.folder, tmp_path / "copy") / "search.json"
+    path.write_text(text := re.sub(r'"precision": ?"float32",', "", path.read_text()))
+    assert "precision" not in text
+    run(data, path.parent, resume=True)
+    assert_same_outcome(path.parent, unbroken.folder)
 
 
 def test_a_finished_search_is_neither_overwritten_nor_resumed_with_other_settings(data, unbroken):

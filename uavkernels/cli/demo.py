@@ -9,7 +9,8 @@ from uavkernels.cli.detect import predict
 from uavkernels.cli.printing import console, print_scores, say, table
 from uavkernels.files import unused_folder
 from uavkernels.ops import extension
-from uavkernels.workloads import HEADLINE_WORKLOADS, compare_with_pytorch
+from uavkernels.workloads import HEADLINE_WORKLOADS
+from uavkernels.workloads.comparison import compare_with_pytorch
 
 
 def _print_ops() -> None:

@@ -16,6 +16,7 @@ from uavkernels.errors import InputError
 from uavkernels.progress import progress_bars
 
 Weights = Annotated[Path, Option(help="A weights file that train or search wrote.")]
+Precision = Annotated[str, Option(help="float32, or on a GPU the faster bfloat16 or float16.")]
 
 
 def evaluate(
@@ -24,11 +25,14 @@ def evaluate(
     split: Annotated[str | None, Option(help="By default val, or the label file given.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     device: Device = None,
+    precision: Precision = "float32",
 ) -> None:
     """Score a detector on labelled images."""
     from uavkernels import models
 
-    scores = models.evaluate(data, weights, split=split, device=device, progress=not as_json)
+    scores = models.evaluate(
+        data, weights, split=split, device=device, precision=precision, progress=not as_json
+    )
     if as_json:
         print(json.dumps(asdict(scores)))
     else:
@@ -43,12 +47,13 @@ def predict(
         float | None, Option(help="The lowest score kept. By default the one in the weights.")
     ] = None,
     device: Device = None,
+    precision: Precision = "float32",
 ) -> None:
     """Detect objects, and draw them."""
     from uavkernels.models import Detector
     from uavkernels.models.prediction import list_inputs, predict_to_folder
 
-    detector, paths = Detector.load(weights, device), list_inputs(source)
+    detector, paths = Detector.load(weights, device, precision=precision), list_inputs(source)
     root = source if source.is_dir() else source.parent
     counts: Counter[str] = Counter()
     unreadable = 0

@@ -4,13 +4,16 @@ import contextlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from uavkernels.data.dataset import Found, Split
+
+# Imported for scoring alone, so that models run where it is not installed.
+if TYPE_CHECKING:
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
 
 CAP = 100  # Detections for each image and class.
 _IOU_50, _IOU_75 = 0, 5
@@ -46,6 +49,8 @@ class Scores:
 
 def score_coco(split: Split, found: Sequence[Found]) -> Scores:
     """`found` has one entry for each of the split's images."""
+    from pycocotools.cocoeval import COCOeval
+
     image_of = np.repeat(np.arange(len(split)), np.diff(split.starts))
     truth = _rows(image_of, split.boxes, split.labels, area=split.areas, iscrowd=split.crowd)
     boxes, scores, labels = map(np.concatenate, zip(*found, strict=True))
@@ -98,7 +103,9 @@ def _rows(
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def _index(split: Split, annotations: list[dict[str, Any]]) -> COCO:
+def _index(split: Split, annotations: list[dict[str, Any]]) -> "COCO":
+    from pycocotools.coco import COCO
+
     index = COCO()
     index.dataset = {
         "images": [{"id": image} for image in range(len(split))],
@@ -114,7 +121,7 @@ def _mean(precision: np.ndarray) -> float | None:
     return float(defined.mean()) if defined.size else None
 
 
-def _best_f1(evaluator: COCOeval, objects: int) -> tuple[float, float]:
+def _best_f1(evaluator: "COCOeval", objects: int) -> tuple[float, float]:
     any_size = evaluator.params.areaRng[0]
     scores, hits = [], []
     for image in evaluator.evalImgs:

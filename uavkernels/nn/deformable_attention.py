@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from uavkernels import ops
+from uavkernels.ops.constants import constant
 
 
 class MultiScaleDeformableAttention(nn.Module):
@@ -52,7 +53,8 @@ class MultiScaleDeformableAttention(nn.Module):
         offsets = self.sampling_offsets(queries).unflatten(-1, (self.heads, -1, 2)).to(exact)
         weights = self.attention_weights(queries).unflatten(-1, (self.heads, -1)).to(exact)
         centres, sides = boxes[:, :, None, None].to(exact).chunk(2, dim=-1)
-        spacing = centres.new_tensor([0.5 / count for count in self.points for _ in range(count)])
+        spacings = tuple(0.5 / count for count in self.points for _ in range(count))
+        spacing = constant(spacings, exact, centres.device)
         locations = centres + offsets * (sides * spacing[:, None])
         sampled = ops.multi_scale_deformable_attention(
             value, shapes, locations, weights.softmax(-1), self.points

@@ -22,6 +22,12 @@ def as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.to(dtype)  # A no-op `to` costs microseconds.
 
 
+def in_types_of(gradients: list[Tensor], *inputs: Tensor | None) -> list[Tensor]:
+    """Each gradient in its input's type. Absent inputs come last, and have no gradient."""
+    pairs = zip(gradients, inputs, strict=False)
+    return [as_type(gradient, like.dtype) for gradient, like in pairs if like is not None]
+
+
 def as_float32(tensor: Tensor) -> Tensor:
     return as_type(tensor, torch.float32)
 

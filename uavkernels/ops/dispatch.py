@@ -1,4 +1,7 @@
-"""Picks the back end for each call. It is plain Python, which `torch.compile` traces."""
+"""Picks the back end for each call. It is plain Python, which `torch.compile` traces.
+
+Which GPU back end works is known only when a call really runs, so that is left to `gpu.choice`.
+"""
 
 import os
 import threading
@@ -9,36 +12,41 @@ import torch
 
 from uavkernels.errors import BackendError, InputError
 from uavkernels.ops import extension
+from uavkernels.ops.gpu import availability
 
 BACKEND_VARIABLE = "UAVKERNELS_BACKEND"
 
-# Gives the reason a back end cannot run a call, or None if it can.
-Predicate = Callable[[str, torch.dtype], str | None]
+# Gives the reason a back end cannot take tensors on such a device, or None if it can.
+Predicate = Callable[[str], str | None]
 
 
-def _why_not_gpu(device_type: str, dtype: torch.dtype) -> str | None:
-    return "this release has no GPU kernels"
+def _why_not_triton(device_type: str) -> str | None:
+    interpreted = device_type == "cpu" and availability.triton_interprets()
+    return None if device_type == "cuda" or interpreted else f"the tensors are on {device_type}"
 
 
-def _why_not_cpu(device_type: str, dtype: torch.dtype) -> str | None:
-    if device_type != "cpu":
-        return f"the tensors are on {device_type}"
-    if dtype == torch.float64:
-        return "the C++ kernels compute in float32, and the tensors are float64"
-    return extension.load_error
+def _why_not_cuda(device_type: str) -> str | None:
+    suits = device_type == availability.CUDA_DEVICE_TYPE
+    return None if suits else f"the tensors are on {device_type}"
 
 
-def _why_not_reference(device_type: str, dtype: torch.dtype) -> str | None:
-    return None
+def _why_not_cpu(device_type: str) -> str | None:
+    return extension.load_error if device_type == "cpu" else f"the tensors are on {device_type}"
 
 
-# In order of preference.
 BACKENDS: dict[str, Predicate] = {
-    "triton": _why_not_gpu,
-    "cuda": _why_not_gpu,
+    "triton": _why_not_triton,
+    "cuda": _why_not_cuda,
     "cpu": _why_not_cpu,
-    "reference": _why_not_reference,
+    "reference": lambda _: None,
 }
+
+
+def _why_not(name: str, device_type: str, dtype: torch.dtype) -> str | None:
+    reason = BACKENDS[name](device_type)
+    if reason is None and name != "reference" and dtype == torch.float64:
+        return "its kernels compute in float32, and the tensors are float64"
+    return reason
 
 
 class _Request(threading.local):
@@ -65,7 +73,7 @@ def backend(name: str) -> Iterator[None]:
         _request.name = previous
 
 
-def _requested() -> str | None:
+def requested() -> str | None:
     if _request.name is not None:
         return _request.name
     name = os.environ.get(BACKEND_VARIABLE)
@@ -73,22 +81,27 @@ def _requested() -> str | None:
 
 
 def select(device_type: str, dtype: torch.dtype) -> str:
-    """The back end that runs a call on such tensors."""
-    requested = _requested()
-    if requested is None:
-        return next(name for name, why_not in BACKENDS.items() if not why_not(device_type, dtype))
-    reason = BACKENDS[requested](device_type, dtype)
+    """The back end that runs a call on such tensors, or ANY_GPU."""
+    name = requested()
+    if name is None:
+        if device_type == "cuda" and dtype != torch.float64:
+            return availability.ANY_GPU
+        return "reference" if _why_not("cpu", device_type, dtype) else "cpu"
+    reason = _why_not(name, device_type, dtype)
     if reason is not None:
-        raise BackendError(f"the {requested} back end was asked for, but {reason}")
-    return requested
+        raise BackendError(f"the {name} back end was asked for, but {reason}")
+    return name
 
 
-def backend_report(device_type: str, dtype: torch.dtype) -> dict[str, str | None]:
-    """Each back end, with the reason it does not run, or None for the one that does."""
-    requested = _requested()
-    chosen = requested or select(device_type, dtype)
-    passed_over = f"{chosen} was asked for" if requested else f"{chosen} is faster"
+def backend_report(device: torch.device, dtype: torch.dtype) -> dict[str, str | None]:
+    """Each back end, with the reason it does not run, or None if it does."""
+    reasons = {name: _why_not(name, device.type, dtype) for name in BACKENDS}
+    for name in availability.GPU_BACKENDS:
+        reasons[name] = reasons[name] or availability.why_absent(name, device)
+    asked = requested()
+    chosen = asked or next(name for name in BACKENDS if not reasons[name])
+    passed_over = f"{chosen} was asked for" if asked else f"{chosen} comes first"
     return {
-        name: why_not(device_type, dtype) or (None if name == chosen else passed_over)
-        for name, why_not in BACKENDS.items()
+        name: reason or (None if name == chosen else passed_over)
+        for name, reason in reasons.items()
     }

@@ -1,27 +1,46 @@
-"""Registers a pair of native kernels as one differentiable `torch.library` op."""
+"""Registers an op's kernels as one differentiable `torch.library` op."""
 
+import inspect
 from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from uavkernels.ops.gpu import choice
+from uavkernels.ops.gpu.operation import Operation
+
 _library = torch.library.Library("uavkernels", "DEF")
 
+OPERATIONS: list[Operation] = []
 
-def _define(name: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    schema = torch.library.infer_schema(kernel, mutates_args=(), op_name=name)
-    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
-    _library.impl(name, kernel, "CPU")
-    torch.library.register_fake(f"uavkernels::{name}", fake, lib=_library)
+
+def _define(
+    name: str, on_cpu: Callable[..., Any], on_gpu: Callable[..., Any], fake: Callable[..., Any]
+) -> Any:
+    def kernel(backend: str, *arguments: Any) -> Any:
+        return on_cpu(*arguments) if backend == "cpu" else on_gpu(backend, *arguments)
+
+    schema = torch.library.infer_schema(on_cpu, mutates_args=(), op_name=name)
+    _library.define(
+        schema.replace("(", "(str backend, ", 1),
+        tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
+    )
+    for device in ("CPU", "CUDA"):
+        _library.impl(name, kernel, device)
+    torch.library.register_fake(f"uavkernels::{name}", lambda _, *rest: fake(*rest), lib=_library)
     return getattr(torch.ops.uavkernels, name).default
 
 
 def register(
     name: str,
     *,
-    kernels: tuple[Callable[..., Any], Callable[..., list[Tensor]]],
+    native: ModuleType,
+    gpu: ModuleType,
+    formula: Callable[..., Tensor],
     fakes: tuple[Callable[..., Any], Callable[..., list[Tensor]]],
     save: Callable[..., None],
     differentiate: Callable[..., tuple[Any, ...]],
@@ -29,22 +48,32 @@ def register(
 ) -> Callable[..., Any]:
     """Defines `uavkernels::name` and `uavkernels::name_backward`, and returns the first.
 
-    `save(ctx, output, *inputs)` and `differentiate(backward_op, ctx, grad)` are its autograd
+    Both take the back end's name, then the arguments of `native.forward` and `native.backward`.
+    The backward's are the gradient, the forward's inputs and any more. It returns a gradient for
+    each tensor among those inputs, in that tensor's type.
+
+    `save(ctx, output, *inputs)` and `differentiate(backward, ctx, grad)` are the autograd
     formula; both see a final tensor list as separate inputs. Of several outputs, only the first
-    is differentiable. The graph holds this op, so a backward runs on its forward's back end.
+    is differentiable. The graph holds the name, so a backward runs on its forward's back end.
 
     This does what `torch.library.custom_op` does, without the wrappers that take longer than a
     small map's whole convolution.
     """
-    forward_op = _define(name, kernels[0], fakes[0])
-    backward_op = _define(f"{name}_backward", kernels[1], fakes[1])
+    input_count = len(inspect.signature(native.forward).parameters)
+    operation = Operation(name, gpu, formula, fakes, input_count)
+    OPERATIONS.append(operation)
+    forward_op = _define(name, native.forward, partial(choice.forward, operation), fakes[0])
+    backward_op = _define(
+        f"{name}_backward", native.backward, partial(choice.backward, operation), fakes[1]
+    )
 
-    def run(inputs: tuple[Any, ...]) -> Any:
+    def run(backend: str, inputs: tuple[Any, ...]) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return forward_op(*inputs)
+            return forward_op(backend, *inputs)
 
-    def forward(ctx: Any, inputs: tuple[Any, ...], *flat_inputs: Any) -> Any:
-        output = run(inputs)
+    def forward(ctx: Any, backend: str, inputs: tuple[Any, ...], *flat_inputs: Any) -> Any:
+        output = run(backend, inputs)
+        ctx.backend = backend
         save(ctx, output, *flat_inputs)
         return output
 
@@ -54,20 +83,20 @@ def register(
                 f"{name}'s kernels have no second derivative; for create_graph=True, run the "
                 'forward pass under uavkernels.backend("reference")'
             )
-        return None, *differentiate(backward_op, ctx, grad)
+        return None, None, *differentiate(partial(backward_op, ctx.backend), ctx, grad)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(name, (torch.autograd.Function,), methods)
 
-    def track(*inputs: Any) -> Any:
+    def track(backend: str, *inputs: Any) -> Any:
         # Forward-mode autograd is sent to the Function too, which refuses it. `run` would drop
         # the tangents silently.
         if forward_ad._current_level >= 0 or (
             torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
         ):
             flat_inputs = (*inputs[:-1], *inputs[-1]) if ends_in_tensor_list else inputs
-            return function.apply(inputs, *flat_inputs)
-        return run(inputs)
+            return function.apply(backend, inputs, *flat_inputs)
+        return run(backend, inputs)
 
     _library.impl(name, track, "Autograd")
     return forward_op

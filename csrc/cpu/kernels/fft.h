@@ -23,7 +23,15 @@ struct Complex {
   }
   Complex conjugate() const { return {re, -im}; }
   Complex times_minus_i() const { return {im, -re}; }
-  Vec modulus() const { return sqrt(re * re + im * im); }
+  // Squares that overflow or vanish are avoided by a power of two, which rounds nothing.
+  Vec modulus() const {
+    const Vec square = re * re + im * im, up = splat(0x1p70f), down = splat(0x1p-70f);
+    const auto huge = square > 1e36f, tiny = square < 1e-36f;
+    const Complex scaled = *this * (huge ? down : tiny ? up : splat(1));
+    return sqrt(scaled.re * scaled.re + scaled.im * scaled.im) * (huge   ? up
+                                                                  : tiny ? down
+                                                                         : splat(1));
+  }
 };
 
 // Stockham passes when the length has no prime factor over 13, else Bluestein's convolution.

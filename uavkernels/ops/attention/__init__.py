@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from uavkernels.ops import checks, dispatch
-from uavkernels.ops.attention import native, reference
+from uavkernels.ops.attention import gpu, native, outputs, reference
 from uavkernels.ops.buffers import as_type
 from uavkernels.ops.formula import empty_result, run_reference
 from uavkernels.ops.registration import register
@@ -38,8 +39,15 @@ def multi_head_attention(
     if query.numel() == 0 or value.numel() == 0:
         return empty_result((batch, queries, heads, value.shape[3]), query, key, value)
     if backend == "reference":
-        return run_reference(reference.multi_head_attention, query, key, value, scale)
-    return as_type(_op(query, key, value, scale)[0], query.dtype)
+        return _formula(query, key, value, scale)
+    # The op takes one type, and only the GPU's kernels compute in half precision.
+    is_uniform = backend != "cpu" and query.dtype == key.dtype == value.dtype
+    inputs = (as_type(t, t.dtype if is_uniform else torch.float32) for t in (query, key, value))
+    return as_type(_op(backend, *inputs, scale)[0], query.dtype)
+
+
+def _formula(*inputs: Any) -> Tensor:
+    return run_reference(reference.multi_head_attention, *inputs)
 
 
 def _save(ctx: Any, output: tuple[Tensor, Tensor], *inputs: Any) -> None:
@@ -49,13 +57,16 @@ def _save(ctx: Any, output: tuple[Tensor, Tensor], *inputs: Any) -> None:
 
 
 def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    return *backward(grad, *ctx.saved_tensors, ctx.scale), None
+    *inputs, out, softmax = ctx.saved_tensors
+    return *backward(grad, *inputs, ctx.scale, out, softmax), None
 
 
 _op = register(
     "multi_head_attention",
-    kernels=(native.forward, native.backward),
-    fakes=(native.empty_outputs, native.empty_gradients),
+    native=native,
+    gpu=gpu,
+    formula=_formula,
+    fakes=(outputs.empty_outputs, outputs.empty_gradients),
     save=_save,
     differentiate=_differentiate,
 )

@@ -2,22 +2,8 @@ import torch
 from torch import Tensor
 
 from uavkernels.ops import extension
+from uavkernels.ops.attention.outputs import empty_gradients, empty_outputs
 from uavkernels.ops.buffers import as_rows, view
-
-
-def empty_outputs(query: Tensor, key: Tensor, value: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """The result, and two numbers for each query from which the backward redoes its softmax."""
-    out, softmax = (
-        query.new_empty(*query.shape[:3], width, dtype=torch.float32)
-        for width in (value.shape[3], 2)
-    )
-    return out, softmax
-
-
-def empty_gradients(
-    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *_: object
-) -> list[Tensor]:
-    return [like.new_empty(like.shape, dtype=torch.float32) for like in (query, key, value)]
 
 
 def forward(query: Tensor, key: Tensor, value: Tensor, scale: float) -> tuple[Tensor, Tensor]:
@@ -34,9 +20,9 @@ def backward(
     query: Tensor,
     key: Tensor,
     value: Tensor,
+    scale: float,
     out: Tensor,
     softmax: Tensor,
-    scale: float,
 ) -> list[Tensor]:
     inputs = [as_rows(tensor) for tensor in (grad, query, key, value, out, softmax)]
     grads = empty_gradients(grad, query, key, value)

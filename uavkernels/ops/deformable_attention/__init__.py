@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from uavkernels.ops import checks, dispatch
-from uavkernels.ops.deformable_attention import native, reference
+from uavkernels.ops.deformable_attention import gpu, native, reference
+from uavkernels.ops.deformable_attention.levels import triples
 from uavkernels.ops.formula import empty_result, run_reference
 from uavkernels.ops.registration import register
 
@@ -44,10 +44,13 @@ def multi_scale_deformable_attention(
     backend = dispatch.select(value.device.type, value.dtype)
     if value.numel() == 0 or weights.numel() == 0:
         return empty_result((batch, weights.shape[1], heads * channels), value, locations, weights)
-    if backend == "reference":
-        formula = reference.multi_scale_deformable_attention
-        return run_reference(formula, value, locations, weights, levels)
-    return _op(value, locations, weights, [number for level in levels for number in level])
+    inputs = value, locations, weights, [number for level in levels for number in level]
+    return _formula(*inputs) if backend == "reference" else _op(backend, *inputs)
+
+
+def _formula(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]) -> Tensor:
+    formula = reference.multi_scale_deformable_attention
+    return run_reference(formula, value, locations, weights, triples(levels))
 
 
 def _checked_levels(shapes: Any, points: Any) -> list[tuple[int, int, int]]:
@@ -70,7 +73,7 @@ def _fake_forward(value: Tensor, locations: Tensor, weights: Tensor, levels: lis
 def _fake_backward(
     grad: Tensor, value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]
 ) -> list[Tensor]:
-    return [like.new_empty(like.shape, dtype=torch.float32) for like in (value, locations, weights)]
+    return [like.new_empty(like.shape) for like in (value, locations, weights)]
 
 
 def _save(ctx: Any, output: Tensor, *inputs: Any) -> None:
@@ -84,7 +87,9 @@ def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 _op = register(
     "multi_scale_deformable_attention",
-    kernels=(native.forward, native.backward),
+    native=native,
+    gpu=gpu,
+    formula=_formula,
     fakes=(_fake_forward, _fake_backward),
     save=_save,
     differentiate=_differentiate,

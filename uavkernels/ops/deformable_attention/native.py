@@ -2,11 +2,8 @@ import torch
 from torch import Tensor
 
 from uavkernels.ops import extension
-from uavkernels.ops.buffers import as_rows, view
-
-
-def _triples(levels: list[int]) -> list[list[int]]:
-    return [levels[i : i + 3] for i in range(0, len(levels), 3)]
+from uavkernels.ops.buffers import as_rows, in_types_of, view
+from uavkernels.ops.deformable_attention.levels import triples
 
 
 def forward(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]) -> Tensor:
@@ -15,7 +12,7 @@ def forward(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]
     out = value32.new_empty(batch, queries, heads * value.shape[3])
     extension.kernels.deformable_attention_forward(
         view(value32),
-        _triples(levels),
+        triples(levels),
         view(locations32),
         view(weights32),
         view(out.unflatten(2, (heads, -1))),
@@ -33,10 +30,10 @@ def backward(
     extension.kernels.deformable_attention_backward(
         view(grad32),
         view(value32),
-        _triples(levels),
+        triples(levels),
         view(locations32),
         view(weights32),
         *(view(gradient.flatten(3)) for gradient in grads),
         torch.get_num_threads(),
     )
-    return grads
+    return in_types_of(grads, value, locations, weights)

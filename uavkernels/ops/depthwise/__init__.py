@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from uavkernels.ops import checks, dispatch
 from uavkernels.ops.buffers import empty_map
-from uavkernels.ops.depthwise import native, reference
+from uavkernels.ops.depthwise import gpu, native, reference
 from uavkernels.ops.formula import empty_result, run_reference
 from uavkernels.ops.registration import register
 
@@ -45,10 +44,14 @@ def multi_kernel_depthwise_conv2d(
         return x.clone()
     if x.numel() == 0:
         return empty_result(x.shape, x, *weights, *present_biases)
-    if backend == "reference":
-        formula = reference.multi_kernel_depthwise_conv2d
-        return run_reference(formula, x, weights, present_biases, dilations, identity)
-    return _op(x, dilations, identity, weights + present_biases)
+    inputs = x, dilations, identity, weights + present_biases
+    return _formula(*inputs) if backend == "reference" else _op(backend, *inputs)
+
+
+def _formula(x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]) -> Tensor:
+    weights, biases = parameters[: len(dilations)], parameters[len(dilations) :]
+    formula = reference.multi_kernel_depthwise_conv2d
+    return run_reference(formula, x, weights, biases, dilations, identity)
 
 
 def _checked_weights(weights: Any, x: Tensor) -> list[Tensor]:
@@ -91,9 +94,9 @@ def _fake_backward(
     for_input: bool,
     for_parameters: bool,
 ) -> list[Tensor]:
-    grads = [empty_map(x, torch.float32)] if for_input else []
+    grads = [empty_map(x) if for_input else x.new_empty(0)]
     if for_parameters:
-        grads += [x.new_empty(parameter.shape, dtype=torch.float32) for parameter in parameters]
+        grads += [parameter.new_empty(parameter.shape) for parameter in parameters]
     return grads
 
 
@@ -107,14 +110,15 @@ def _save(
 
 def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     x, *parameters = ctx.saved_tensors
-    grads = backward(grad, x, *ctx.options, parameters, *ctx.needed)
-    grad_x, *grad_parameters = grads if ctx.needed[0] else [None, *grads]
-    return grad_x, None, None, *(grad_parameters or [None] * len(parameters))
+    grad_x, *others = backward(grad, x, *ctx.options, parameters, *ctx.needed)
+    return grad_x if ctx.needed[0] else None, None, None, *(others or [None] * len(parameters))
 
 
 _op = register(
     "multi_kernel_depthwise_conv2d",
-    kernels=(native.forward, native.backward),
+    native=native,
+    gpu=gpu,
+    formula=_formula,
     fakes=(_fake_forward, _fake_backward),
     save=_save,
     differentiate=_differentiate,

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from uavkernels.ops import extension
-from uavkernels.ops.buffers import as_float32, as_type, empty_map, vector_view, view
+from uavkernels.ops.buffers import as_float32, as_type, empty_map, in_types_of, vector_view, view
 
 
 def forward(x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]) -> Tensor:
@@ -47,4 +47,5 @@ def backward(
         [vector_view(bias) for bias in grads[count:]],
         torch.get_num_threads(),
     )
-    return grads if grad_x is None else [grad_x, *grads]
+    grad_x = x.new_empty(0) if grad_x is None else grad_x
+    return in_types_of([grad_x, *grads], x, *parameters)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from uavkernels.ops import checks, dispatch
 from uavkernels.ops.buffers import empty_map
-from uavkernels.ops.fft_attention import native, reference
+from uavkernels.ops.fft_attention import gpu, native, reference
 from uavkernels.ops.formula import empty_result, run_reference
 from uavkernels.ops.registration import register
 
@@ -43,9 +42,12 @@ def fft_channel_attention(
     backend = dispatch.select(x.device.type, x.dtype)
     if x.numel() == 0:
         return empty_result(x.shape, x, weight, alpha, beta, value)
-    if backend == "reference":
-        return run_reference(reference.fft_channel_attention, x, weight, alpha, beta, value)
-    return _op(x, weight[(None,) * (4 - weight.dim())], alpha, beta, value)
+    inputs = x, weight[(None,) * (4 - weight.dim())], alpha, beta, value
+    return _formula(*inputs) if backend == "reference" else _op(backend, *inputs)
+
+
+def _formula(*inputs: Any) -> Tensor:
+    return run_reference(reference.fft_channel_attention, *inputs)
 
 
 def _fake_forward(x: Tensor, *_: Any) -> Tensor:
@@ -55,8 +57,8 @@ def _fake_forward(x: Tensor, *_: Any) -> Tensor:
 def _fake_backward(
     grad: Tensor, x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, value: Tensor | None
 ) -> list[Tensor]:
-    maps = [empty_map(like, torch.float32) for like in (x, weight, value) if like is not None]
-    return [*maps[:2], maps[0].new_empty(alpha.shape), maps[0].new_empty(beta.shape), *maps[2:]]
+    maps = [empty_map(like) for like in (x, weight, value) if like is not None]
+    return [*maps[:2], alpha.new_empty(alpha.shape), beta.new_empty(beta.shape), *maps[2:]]
 
 
 def _save(ctx: Any, output: Tensor, *inputs: Any) -> None:
@@ -70,7 +72,9 @@ def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 _op = register(
     "fft_channel_attention",
-    kernels=(native.forward, native.backward),
+    native=native,
+    gpu=gpu,
+    formula=_formula,
     fakes=(_fake_forward, _fake_backward),
     save=_save,
     differentiate=_differentiate,

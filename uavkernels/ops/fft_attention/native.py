@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from uavkernels.ops import extension
-from uavkernels.ops.buffers import empty_map, view
+from uavkernels.ops.buffers import empty_map, in_types_of, view
 
 
 def _is_pointwise(weight: Tensor) -> bool:
@@ -55,4 +55,5 @@ def backward(
     if _is_pointwise(weight) or weight.shape != x.shape:
         grad_weight = empty_map(weight, torch.float32).copy_(grad_weight.sum_to_size(weight.shape))
     grads = [grad_x, grad_weight, sums[:, 0].sum(0), sums[:, 1].sum(0)]
-    return grads if grad_value is None else [*grads, grad_value]
+    grads += [] if grad_value is None else [grad_value]
+    return in_types_of(grads, x, weight, alpha, beta, value)

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from uavkernels.ops import checks, dispatch
 from uavkernels.ops.buffers import empty_map
 from uavkernels.ops.formula import empty_result, run_reference
-from uavkernels.ops.grid_sample import native, reference
+from uavkernels.ops.grid_sample import gpu, native, reference
 from uavkernels.ops.registration import register
 
 
@@ -42,18 +41,20 @@ def deformable_grid_sample(
     backend = dispatch.select(x.device.type, x.dtype)
     if x.numel() == 0:
         return empty_result(x.shape, x, offsets, gate, add_to)
-    if backend == "reference":
-        return run_reference(reference.deformable_grid_sample, x, offsets, gate, add_to)
-    return _op(x, offsets, gate, add_to)
+    inputs = x, offsets, gate, add_to
+    return _formula(*inputs) if backend == "reference" else _op(backend, *inputs)
+
+
+def _formula(*inputs: Any) -> Tensor:
+    return run_reference(reference.deformable_grid_sample, *inputs)
 
 
 def _fake_forward(x: Tensor, *_: Any) -> Tensor:
     return empty_map(x)
 
 
-def _fake_backward(grad: Tensor, x: Tensor, offsets: Tensor, gate: Tensor | None) -> list[Tensor]:
-    shapes = [offsets.shape] if gate is None else [offsets.shape, gate.shape]
-    return [empty_map(x), *(x.new_empty(shape, dtype=torch.float32) for shape in shapes)]
+def _fake_backward(grad: Tensor, *inputs: Tensor | None) -> list[Tensor]:
+    return [empty_map(like) for like in inputs if like is not None]
 
 
 def _save(ctx: Any, output: Tensor, *inputs: Any) -> None:
@@ -62,13 +63,16 @@ def _save(ctx: Any, output: Tensor, *inputs: Any) -> None:
 
 
 def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    grads = (*backward(grad, *ctx.saved_tensors), None)[:3]  # There may be no gate.
+    # The addend plays no part in the other gradients, and there may be no gate.
+    grads = (*backward(grad, *ctx.saved_tensors, None), None)[:3]
     return *grads, grad if ctx.has_addend else None
 
 
 _op = register(
     "deformable_grid_sample",
-    kernels=(native.forward, native.backward),
+    native=native,
+    gpu=gpu,
+    formula=_formula,
     fakes=(_fake_forward, _fake_backward),
     save=_save,
     differentiate=_differentiate,

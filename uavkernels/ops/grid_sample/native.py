@@ -2,7 +2,14 @@ import torch
 from torch import Tensor
 
 from uavkernels.ops import extension
-from uavkernels.ops.buffers import channels_last, empty_channels_last, laid_out_like, view
+from uavkernels.ops.buffers import (
+    channels_last,
+    empty_channels_last,
+    empty_map,
+    in_types_of,
+    laid_out_like,
+    view,
+)
 
 
 def forward(x: Tensor, offsets: Tensor, gate: Tensor | None, add_to: Tensor | None) -> Tensor:
@@ -18,13 +25,15 @@ def forward(x: Tensor, offsets: Tensor, gate: Tensor | None, add_to: Tensor | No
     return laid_out_like(out, x)
 
 
-def backward(grad: Tensor, x: Tensor, offsets: Tensor, gate: Tensor | None) -> list[Tensor]:
+def backward(
+    grad: Tensor, x: Tensor, offsets: Tensor, gate: Tensor | None, add_to: Tensor | None
+) -> list[Tensor]:
     x32 = channels_last(x)
     inputs = [channels_last(grad), x32, offsets.float(), None if gate is None else gate.float()]
-    grad_x, grad_offsets = empty_channels_last(x32), x32.new_empty(offsets.shape)
-    grad_gate = None if gate is None else x32.new_empty(gate.shape)
+    grad_x, grad_offsets = empty_channels_last(x32), empty_map(offsets, torch.float32)
+    grad_gate = None if gate is None else empty_map(gate, torch.float32)
     extension.kernels.grid_sample_backward(
         *map(view, [*inputs, grad_x, grad_offsets, grad_gate]), torch.get_num_threads()
     )
     grads = [laid_out_like(grad_x, x), grad_offsets]
-    return grads if grad_gate is None else [*grads, grad_gate]
+    return in_types_of(grads if grad_gate is None else [*grads, grad_gate], x, offsets, gate)

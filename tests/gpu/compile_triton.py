@@ -1,0 +1,123 @@
+"""Compiles the Triton kernels for a GPU that need not be there, and prints a JSON line for each.
+
+    python tests/gpu/compile_triton.py 90 bfloat16,float32 [--every-tile] [--only TEXT]
+
+It is a program of its own, as a process that interprets Triton cannot compile it.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import tempfile
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.errors import OutOfResources
+
+from uavkernels.ops.gpu import trial, triton_launch
+from uavkernels.ops.registration import OPERATIONS
+
+SHARED_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 120: 99}
+POINTERS = {
+    torch.float32: "*fp32",
+    torch.float16: "*fp16",
+    torch.bfloat16: "*bf16",
+    torch.int32: "*i32",
+}
+
+
+def calls(dtype):
+    """Each op's inputs, on the shapes that take the most registers along each route."""
+
+    def data(*shape):
+        tensor = torch.empty(shape, dtype=dtype, device="meta")
+        return tensor.to(memory_format=torch.channels_last) if len(shape) == 4 else tensor
+
+    def exact(*shape):
+        return torch.empty(shape, device="meta")
+
+    for side in (7, 31):
+        yield "depthwise", (data(2, 96, 80, 80), [1], True, [exact(96, 1, side, side), exact(96)])
+    for side, weight_side in ((80, 1), (128, 128), (160, 160)):
+        x, weight = data(2, 96, side, side), data(2, 96, weight_side, weight_side)
+        yield "fft", (x, weight, exact(96), exact(96), x)
+    x = data(2, 256, 80, 80)
+    yield "grid_sample", (x, exact(2, 4, 80, 80), data(2, 1, 80, 80), x)
+    value, weights = data(2, 400, 8, 32).contiguous(), exact(2, 300, 8, 12)
+    yield "deformable_attention", (value, exact(*weights.shape, 2), weights, [20, 20, 12])
+    for width in (9, 128, 416):
+        yield "multi_head", (*[data(2, 400, 8, width).contiguous()] * 3, 1.0)
+
+
+def compile_kernel(function, arguments, constants, capability):
+    options = {name: constants.pop(name) for name in list(constants) if name.startswith("num_")}
+    signature, hints = {}, {}
+    for index, (parameter, value) in enumerate(zip(function.params, arguments, strict=False)):
+        if value is None:
+            constants[parameter.name] = None
+        elif isinstance(value, torch.Tensor):
+            signature[parameter.name] = POINTERS[value.dtype]
+            hints[index,] = [["tt.divisibility", 16]]
+        else:
+            signature[parameter.name] = parameter.annotation_type
+    signature = {name: signature.get(name, "constexpr") for name in function.arg_names}
+    source = ASTSource(function, signature, constants, hints)
+    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+
+
+def resources(compiled):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    ptx = compiled.asm["ptx"]
+    return {
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "shared": compiled.metadata.shared,
+        "matrix_instructions": bool(re.search(r"wgmma\.mma|mma\.sync", ptx)),
+        "wide_loads": bool(re.search(r"ld\.global[.\w:]*\.v[24]|cp\.async", ptx)),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("capability", type=int, choices=SHARED_KB)
+    parser.add_argument("dtypes")
+    parser.add_argument("--every-tile", action="store_true")
+    parser.add_argument("--only", default="", help="a pattern for the kernels' names")
+    options = parser.parse_args()
+    seen = set()
+
+    def start(function, programs, arguments, constants):
+        name = f"{function.fn.__module__.removeprefix('uavkernels.ops.')}.{function.fn.__name__}"
+        if not re.search(options.only, name):
+            return
+        compiled = compile_kernel(function, arguments, dict(constants), options.capability)
+        limit = 1024 * SHARED_KB[options.capability]
+        if compiled.metadata.shared > limit:
+            raise OutOfResources(compiled.metadata.shared, limit, "shared memory")
+        if compiled.hash not in seen:
+            seen.add(compiled.hash)
+            line = {"kernel": name, "dtype": dtype, **resources(compiled), "constants": constants}
+            print(json.dumps(line), flush=True)
+
+    triton_launch.start = start
+    for dtype in options.dtypes.split(","):
+        for word, inputs in calls(getattr(torch, dtype)):
+            (operation,) = (each for each in OPERATIONS if word in each.name)
+            now = trial.current.trial = trial.Trial()
+            while now.configuration < (now.configurations if options.every_tile else 1):
+                result = operation.gpu.forward("triton", *inputs)
+                more = {"depthwise": (True, True), "multi_head": result}.get(word, ())
+                grad = result[0] if word == "multi_head" else result
+                operation.gpu.backward("triton", grad, *inputs, *more)
+                now.configuration += 1
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Small tables that are copied to a GPU once, as a CUDA graph cannot hold such a copy."""
+
+import functools
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+def in_isolation(function: Callable[[], T]) -> T:
+    """Runs on a new thread, so clear of the caller's autocast, modes, hooks and memory pool."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+# Never evicted: a captured graph may hold the address.
+@functools.cache
+def cached_table(device: torch.device, make: Callable[..., Tensor], *arguments: Hashable) -> Tensor:
+    """`make(*arguments)`, a CPU tensor, on the device."""
+    return in_isolation(lambda: make(*arguments).to(device))
+
+
+def _tensor(values: tuple[Any, ...], dtype: torch.dtype) -> Tensor:
+    return torch.tensor(values, dtype=dtype)
+
+
+def constant(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """`torch.tensor(values)`. Callers may share it, so they must not change it."""
+    if device.type != "cuda" or torch.compiler.is_compiling():
+        return torch.tensor(values, dtype=dtype, device=device)
+    return cached_table(device, _tensor, values, dtype)

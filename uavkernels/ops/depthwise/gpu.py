@@ -1,0 +1,100 @@
+"""The depthwise op on a GPU: as a stencil, or for a large kernel in Triton, on tensor cores."""
+
+import functools
+import importlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uavkernels.ops.depthwise.taps import Branches, Segments, as_segments, reach
+from uavkernels.ops.gpu.matrices import as_map, ceil_div, pixel_matrix
+from uavkernels.ops.gpu.self_check import Draw
+
+BACKENDS = ("triton", "cuda")
+
+# Float32 costs the tensor cores six times as much as half precision.
+_LEAST_BANDED_TAPS = {torch.float32: 441, torch.float16: 121, torch.bfloat16: 121}
+# The weights' gradient is summed in parts: enough to fill a GPU, and each of some size.
+_PROGRAMS_WANTED, _LEAST_PIXELS_IN_A_PART = 2048, 256
+
+
+def _kernels(name: str) -> Any:
+    return importlib.import_module(f"uavkernels.ops.depthwise.{name}")
+
+
+@functools.cache
+def _is_banded(backend: str, branches: Branches, dtype: torch.dtype) -> bool:
+    taps, (down, across) = len(set(branches.taps())), reach(branches)
+    is_dense = 2 * taps >= (2 * down + 1) * (2 * across + 1)
+    return backend == "triton" and taps >= _LEAST_BANDED_TAPS[dtype] and is_dense
+
+
+def route(
+    backend: str, x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]
+) -> str:
+    branches = Branches.of(dilations, identity, parameters)
+    if _is_banded(backend, branches, x.dtype):
+        return "banded"
+    return f"{as_segments(branches).length}-tap stencil"
+
+
+def probes(draw: Draw, dtype: torch.dtype) -> list[tuple[Any, ...]]:
+    x = draw(2, 8, 9, 19).to(dtype, memory_format=torch.channels_last)
+    return [
+        (x, [1, 1], True, [draw(8, 1, side, side), draw(8, 1, 1, 1), draw(8)])
+        for side in (1, 3, 5, 7, 21)
+    ]
+
+
+def forward(
+    backend: str, x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]
+) -> Tensor:
+    branches = Branches.of(dilations, identity, parameters)
+    if _is_banded(backend, branches, x.dtype):
+        return _kernels("triton_banded").forward(x, branches, parameters)
+    segments = as_segments(branches)
+    return _convolve(backend, pixel_matrix(x), segments, segments.merge(parameters, 0), x)
+
+
+def backward(
+    backend: str,
+    grad: Tensor,
+    x: Tensor,
+    dilations: list[int],
+    identity: bool,
+    parameters: list[Tensor],
+    for_input: bool,
+    for_parameters: bool,
+) -> list[Tensor]:
+    branches = Branches.of(dilations, identity, parameters)
+    if _is_banded(backend, branches, x.dtype):
+        banded = _kernels("triton_banded")
+        return banded.backward(grad, x, branches, parameters, for_input, for_parameters)
+    segments, grad = as_segments(branches), pixel_matrix(grad)
+    grads = [x.new_empty(0)]
+    if for_input:
+        weights = segments.merge(parameters, 0, mirrored=True)
+        grads = [_convolve(backend, grad, segments, weights, x)]
+    if for_parameters:
+        grads += segments.split(_tap_sums(backend, grad, segments, x).T, parameters)
+    return grads
+
+
+def _convolve(
+    backend: str, pixels: Tensor, segments: Segments, weights: Tensor, like: Tensor
+) -> Tensor:
+    out = pixels.new_empty(pixels.shape)
+    _kernels(backend).convolve(pixels, weights, out, segments, *like.shape[2:])
+    return as_map(out, like)
+
+
+def _tap_sums(backend: str, grad: Tensor, segments: Segments, x: Tensor) -> Tensor:
+    pixels, channels = grad.shape
+    parts = min(
+        ceil_div(pixels, _LEAST_PIXELS_IN_A_PART),
+        ceil_div(_PROGRAMS_WANTED, segments.count * ceil_div(channels, 32)),
+    )
+    sums = grad.new_empty(parts, len(segments.slots) + 1, channels, dtype=torch.float32)
+    _kernels(backend).sum_taps(pixel_matrix(x), grad, sums, segments, *x.shape[2:])
+    return sums.sum(0)

@@ -1,0 +1,1 @@
+"""What the GPU back ends of all ops share."""

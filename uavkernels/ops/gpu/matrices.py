@@ -1,0 +1,76 @@
+"""The one form in which the GPU kernels take a tensor: a matrix with contiguous rows.
+
+Channels-last maps, slices of their channels and slices of tokens' features are such matrices
+already. Anything else is copied, which keeps the number of compiled kernels small.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from uavkernels.ops.buffers import as_type, empty_map
+
+WIDEST_VECTOR = 8
+# Kernels count rows and heads in 32 bits, with room for a tile's overhang, and elements in 64.
+MOST_ROWS = 2**30
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def check_rows(count: int) -> None:
+    if count > MOST_ROWS:
+        raise ValueError(
+            f"the GPU kernels take at most 2**30 pixels or tokens, times heads, in one call, "
+            f"not {count}; split the batch"
+        )
+
+
+def _matrix(tensor: Tensor, rows: int, dtype: torch.dtype | None) -> Tensor:
+    check_rows(rows)
+    matrix = as_type(tensor, dtype or tensor.dtype).reshape(rows, -1)
+    return matrix if matrix.stride(1) == 1 else matrix.contiguous()
+
+
+def pixel_matrix(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """A map (B, C, H, W) as (B * H * W, C)."""
+    return _matrix(tensor.permute(0, 2, 3, 1), tensor.numel() // tensor.shape[1], dtype)
+
+
+def token_matrix(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """(B, tokens, ...) as (B * tokens, the rest)."""
+    return _matrix(tensor, tensor.shape[0] * tensor.shape[1], dtype)
+
+
+def as_map(matrix: Tensor, like: Tensor) -> Tensor:
+    """A new, dense pixel matrix in the shape, layout and type of `empty_map(like)`."""
+    _, channels, height, width = like.shape
+    strides = (height * width * channels, 1, width * channels, channels)
+    result = matrix.as_strided(like.shape, strides)
+    if like.stride(1) == 1 and like.dtype == matrix.dtype:
+        return result
+    return empty_map(like).copy_(result)
+
+
+def vector_width(width: int, *matrices: Tensor | None) -> int:
+    """How many elements, up to 8, every run of `width` in these rows can be loaded at once."""
+    common = math.gcd(WIDEST_VECTOR, width)
+    for matrix in matrices:
+        if matrix is not None:
+            common = math.gcd(common, matrix.stride(0), matrix.data_ptr() // matrix.itemsize)
+    return common
+
+
+def wide_or_single(width: int, *matrices: Tensor | None) -> int:
+    """The same, for kernels that are compiled for the widest vector and for none."""
+    return WIDEST_VECTOR if vector_width(width, *matrices) == WIDEST_VECTOR else 1

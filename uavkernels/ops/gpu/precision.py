@@ -1,0 +1,12 @@
+"""How float32 matrices are multiplied on tensor cores."""
+
+import torch
+
+
+def allows_tf32() -> bool:
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def dot_precision(dtype: torch.dtype) -> str:
+    """For `tl.dot`. Three TF32 products of split operands are as accurate as float32."""
+    return "tf32x3" if dtype == torch.float32 and not allows_tf32() else "tf32"

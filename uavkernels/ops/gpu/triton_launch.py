@@ -1,0 +1,105 @@
+"""Launches Triton kernels, on the fastest tile configuration that fits the GPU.
+
+Triton's own autotuner would time kernels during a graph capture, and in deterministic mode.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.runtime.errors import OutOfResources
+
+from uavkernels.ops.gpu.trial import NoTileFitsError, current
+
+Tiles = dict[str, int]  # Values of a kernel's tile parameters, with num_warps and num_stages.
+
+# A call whose first tensor is smaller takes a few microseconds on any tile.
+LEAST_TUNED_ELEMENTS = 2**18
+_TIMED_LAUNCHES = 5
+_HEAD_START_CYCLES = 2_000_000
+
+_fastest: dict[tuple[Any, ...], Tiles] = {}
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """`triton.jit`, but an integer's value never causes a new compilation.
+
+    A kernel learns of alignment from a constant instead, through `aligned`.
+    """
+    parameters = inspect.signature(function).parameters.values()
+    integers = [p.name for p in parameters if p.annotation is int or p.annotation is tl.int64]
+    return triton.jit(function, do_not_specialize=integers)
+
+
+@triton.jit
+def aligned(number: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
+    """The same number, which the compiler now knows to be a multiple of VECTOR."""
+    return number // VECTOR * VECTOR
+
+
+def launch(
+    function: Any,
+    configurations: Sequence[Tiles],
+    programs: Callable[[Tiles], int],
+    *arguments: Any,
+    adds_to: Tensor | None = None,
+    **constants: Any,
+) -> None:
+    """Runs `programs(tiles)` programs. Tuning runs a kernel many times, so it may not change its
+    inputs, except for `adds_to`, which starts as zeros."""
+
+    def run(tiles: Tiles) -> None:
+        start(function, programs(tiles), arguments, constants | tiles)
+
+    main, trial = arguments[0], current.trial
+    if trial is not None:
+        trial.configurations = max(trial.configurations, len(configurations))
+        first = min(trial.configuration, len(configurations) - 1)
+        configurations = [*configurations[first:], *configurations[:first]]
+    elif len(configurations) > 1 and _may_tune(main):
+        size = main.numel().bit_length() // 2
+        key = (function, main.device, main.dtype, size, *constants.values())
+        if key not in _fastest and not torch.cuda.is_current_stream_capturing():
+            _fastest[key] = min(configurations, key=lambda tiles: _milliseconds(run, tiles))
+            if adds_to is not None:
+                adds_to.zero_()
+        if key in _fastest:
+            configurations = [_fastest[key], *configurations]
+
+    for tiles in configurations:
+        try:
+            return run(tiles)
+        except OutOfResources as error:
+            shortage = f"{error.required} of {error.name}, and this GPU has {error.limit}"
+    raise NoTileFitsError(f"the smallest tile of {function.fn.__name__} needs {shortage}")
+
+
+def start(
+    function: Any, programs: int, arguments: Sequence[Any], constants: dict[str, Any]
+) -> None:
+    function[(programs,)](*arguments, **constants)
+
+
+def _may_tune(main: Tensor) -> bool:
+    # Tiles decide the order of sums, and timings differ from one process to the next.
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    return main.is_cuda and main.numel() >= LEAST_TUNED_ELEMENTS and not deterministic
+
+
+def _milliseconds(run: Callable[[Tiles], None], tiles: Tiles) -> float:
+    try:
+        run(tiles)
+    except OutOfResources:
+        return torch.inf
+    before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(_HEAD_START_CYCLES)  # Else this would time Python, not the GPU.
+    before.record()
+    for _ in range(_TIMED_LAUNCHES):
+        run(tiles)
+    after.record()
+    after.synchronize()
+    return before.elapsed_time(after)
