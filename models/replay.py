@@ -1,16 +1,16 @@
 """Prediction by CUDA graph. At batch 1, most kernels take longer to launch than to run."""
 
 import threading
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from uavkernels.models.structures import Predictions
 from uavkernels.ops.dispatch import requested
 
-Network = Callable[[Tensor], Predictions]
+# Starting a capture waits for the whole GPU, which would spoil one on another thread.
+_capturing = threading.Lock()
 
 
 class _Recording(NamedTuple):
@@ -25,19 +25,20 @@ class Replayed:
     The second is recorded, and it and all later ones are replays. It tracks no gradients.
     """
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: nn.Module) -> None:
         self.network = network
         self._recordings: dict[object, _Recording | None] = {}
         self._lock = threading.Lock()
+        self._has_hooks = any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
 
-    def __reduce__(self) -> tuple[type, tuple[Network]]:
+    def __reduce__(self) -> tuple[type, tuple[nn.Module]]:
         return Replayed, (self.network,)  # A copy makes its own recordings.
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Predictions:
-        # Autocast frees its copies of the weights, which a graph would go on reading.
-        if not images.is_cuda or torch.is_autocast_enabled("cuda"):
+        # A replay calls no hooks, and autocast frees copies of weights that it would go on reading.
+        if not images.is_cuda or self._has_hooks or torch.is_autocast_enabled("cuda"):
             return self.network(images)
         kind = images.shape, images.dtype, requested()
         with self._lock, torch.cuda.device(images.device):
@@ -60,5 +61,5 @@ class Replayed:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             self.network(images)
-        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+        with _capturing, torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
             return _Recording(graph, images, self.network(images))

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 
 VARIABLE = "TORCH_CUDA_ARCH_LIST"
@@ -43,17 +44,33 @@ def find_nvcc() -> str | None:
 
 def wanted_architectures() -> list[str]:
     """Those listed, else those of the GPUs present that nvcc can build. Empty for none."""
-    listed, nvcc = parse_architectures(os.environ.get(VARIABLE, "")), find_nvcc()
-    if listed and nvcc is None:
-        place = "in CUDA_HOME/bin" if os.environ.get("CUDA_HOME") else "on PATH"
-        raise BuildError(
-            f"{VARIABLE} asks for CUDA kernels, but there is no nvcc {place}. Install the CUDA "
-            f"toolkit, or unset {VARIABLE} to build without them."
-        )
-    if listed or nvcc is None:
+    text = os.environ.get(VARIABLE, "")
+    if text.strip().lower() == "none":
+        return []
+    if listed := parse_architectures(text):
+        if reason := _why_no_nvcc():
+            raise BuildError(
+                f"{VARIABLE} asks for CUDA kernels, but {reason}. Install the CUDA toolkit, "
+                f"or set {VARIABLE}=none to build without them."
+            )
         return listed
-    known = run_nvcc([], ["--list-gpu-code"]).split()
-    return [code for code in parse_architectures(_capabilities_present()) if code in known]
+    present = parse_architectures(_capabilities_present())
+    reason = present and _why_no_nvcc()
+    known = run_nvcc([], ["--list-gpu-code"]).split() if present and not reason else []
+    for code in set(present) - set(known):
+        print(f"no CUDA kernels for {code}: {reason or 'nvcc lacks it'}", file=sys.stderr)
+    return [code for code in present if code in known]
+
+
+def _why_no_nvcc() -> str | None:
+    nvcc = find_nvcc()
+    if nvcc is None:
+        return (
+            f"there is no nvcc {'in CUDA_HOME/bin' if os.environ.get('CUDA_HOME') else 'on PATH'}"
+        )
+    printed = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    release = re.search(r"release (\d+)", printed)
+    return None if release and int(release[1]) >= 12 else f"{nvcc} is not of CUDA 12 or later"
 
 
 def run_nvcc(architectures: Sequence[str], arguments: Sequence[str]) -> str:

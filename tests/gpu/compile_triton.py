@@ -18,6 +18,7 @@ from triton.compiler import ASTSource
 from triton.runtime.errors import OutOfResources
 
 from uavkernels.ops.gpu import trial, triton_launch
+from uavkernels.ops.gpu.survey import example_calls
 from uavkernels.ops.registration import OPERATIONS
 
 SHARED_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 120: 99}
@@ -27,29 +28,6 @@ POINTERS = {
     torch.bfloat16: "*bf16",
     torch.int32: "*i32",
 }
-
-
-def calls(dtype):
-    """Each op's inputs, on the shapes that take the most registers along each route."""
-
-    def data(*shape):
-        tensor = torch.empty(shape, dtype=dtype, device="meta")
-        return tensor.to(memory_format=torch.channels_last) if len(shape) == 4 else tensor
-
-    def exact(*shape):
-        return torch.empty(shape, device="meta")
-
-    for side in (7, 31):
-        yield "depthwise", (data(2, 96, 80, 80), [1], True, [exact(96, 1, side, side), exact(96)])
-    for side, weight_side in ((80, 1), (128, 128), (160, 160)):
-        x, weight = data(2, 96, side, side), data(2, 96, weight_side, weight_side)
-        yield "fft", (x, weight, exact(96), exact(96), x)
-    x = data(2, 256, 80, 80)
-    yield "grid_sample", (x, exact(2, 4, 80, 80), data(2, 1, 80, 80), x)
-    value, weights = data(2, 400, 8, 32).contiguous(), exact(2, 300, 8, 12)
-    yield "deformable_attention", (value, exact(*weights.shape, 2), weights, [20, 20, 12])
-    for width in (9, 128, 416):
-        yield "multi_head", (*[data(2, 400, 8, width).contiguous()] * 3, 1.0)
 
 
 def compile_kernel(function, arguments, constants, capability):
@@ -84,6 +62,13 @@ def resources(compiled):
     }
 
 
+def forward_and_backward(operation, inputs):
+    result = operation.gpu.forward("triton", *inputs)
+    grad, more = (result[0], result) if isinstance(result, tuple) else (result, ())
+    both_gradients = (True, True) if "depthwise" in operation.name else ()
+    operation.gpu.backward("triton", grad, *inputs, *more, *both_gradients)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("capability", type=int, choices=SHARED_KB)
@@ -108,15 +93,12 @@ def main():
 
     triton_launch.start = start
     for dtype in options.dtypes.split(","):
-        for word, inputs in calls(getattr(torch, dtype)):
-            (operation,) = (each for each in OPERATIONS if word in each.name)
-            now = trial.current.trial = trial.Trial()
-            while now.configuration < (now.configurations if options.every_tile else 1):
-                result = operation.gpu.forward("triton", *inputs)
-                more = {"depthwise": (True, True), "multi_head": result}.get(word, ())
-                grad = result[0] if word == "multi_head" else result
-                operation.gpu.backward("triton", grad, *inputs, *more)
-                now.configuration += 1
+        for operation in OPERATIONS:
+            for inputs in example_calls(operation, getattr(torch, dtype)):
+                now = trial.current.trial = trial.Trial()
+                while now.configuration < (now.configurations if options.every_tile else 1):
+                    forward_and_backward(operation, inputs)
+                    now.configuration += 1
 
 
 if __name__ == "__main__":

@@ -112,7 +112,7 @@ def _on_gpu(function, *arguments, **named):
         out = function(*arguments, **named)
     for original, moved in pairs:
         torch.testing.assert_close(moved.cpu(), original, rtol=0, atol=0, equal_nan=True)
-    return _Move.apply(out, "cpu")
+    return _Move.apply(out, "cpu").clone()
 
 
 def send_ops_to_gpu(monkeypatch):

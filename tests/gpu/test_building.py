@@ -46,12 +46,19 @@ def test_a_bad_entry_is_named(entry):
         toolchain.parse_architectures(f"8.7;{entry}")
 
 
-def test_with_no_list_the_gpus_present_decide(programs):
+def test_with_no_list_the_gpus_present_decide(programs, monkeypatch, capsys):
     assert toolchain.wanted_architectures() == []
     programs("nvidia-smi", "8.9\n6.1\n8.9\n")
     assert toolchain.wanted_architectures() == []
-    programs("nvcc", "sm_75\nsm_89\n")
+    programs("nvcc", "release 11.5\nsm_75\nsm_89\n")
+    assert toolchain.wanted_architectures() == []
+    assert "is not of CUDA 12 or later" in capsys.readouterr().err
+    programs("nvcc", "release 12.6\nsm_75\nsm_89\n")
     assert toolchain.wanted_architectures() == ["sm_89"]
+    assert capsys.readouterr().err == "no CUDA kernels for sm_61: nvcc lacks it\n"
+    with monkeypatch.context() as patch:
+        patch.setenv(toolchain.VARIABLE, "none")
+        assert toolchain.wanted_architectures() == []
     programs("nvidia-smi", "NVIDIA-SMI has failed: 580.1 is not loaded\n")
     assert toolchain.wanted_architectures() == []
 
@@ -104,5 +111,4 @@ def test_a_wheel_holds_just_the_listed_architectures(tmp_path):
     assert not re.search("libcuda|libtorch", output("readelf", "--dynamic", library))
     printed = output(sys.executable, "-m", "uavkernels", "info", PYTHONPATH=str(folder))
     assert "CUDA kernels built for: sm_87, sm_90\n" in printed
-    if shutil.which("nvidia-smi") is None:
-        assert build("")[1] is None
+    assert build("none")[1] is None

@@ -4,12 +4,13 @@ import warnings
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 from typer.testing import CliRunner
 
 import uavkernels
 from uavkernels.cli import app, info
 from uavkernels.errors import BackendError, FallbackWarning
-from uavkernels.ops import dispatch, grid_sample, sampling
+from uavkernels.ops import attention, grid_sample, sampling
 from uavkernels.ops.gpu import availability, choice, self_check, trial
 from uavkernels.ops.registration import OPERATIONS
 
@@ -31,11 +32,6 @@ def _nothing_checked_yet(monkeypatch):
     monkeypatch.setattr(choice, "_warned", set())
     if not HAS_GPU:
         emulate_cuda(monkeypatch)
-        monkeypatch.setattr(dispatch, "select", as_if_on_a_gpu)
-
-
-def as_if_on_a_gpu(device_type, dtype):
-    return dispatch.requested() or availability.ANY_GPU
 
 
 @pytest.fixture
@@ -95,9 +91,11 @@ def test_a_mismatch_warns_once_and_takes_the_next_back_end(monkeypatch, ran, dir
     spoil(monkeypatch, direction, [FIRST], change)
     (warning,) = run_and_compare()
     assert f"passes over its {FIRST} back end" in warning
-    assert "deformable_grid_sample failed their self-check in torch.float32" in warning
+    assert (
+        "deformable_grid_sample (atomic, 4 channels from 1 points, torch.float32) failed" in warning
+    )
     assert ran == [SECOND] * 2
-    with uavkernels.backend(FIRST), pytest.raises(BackendError, match="failed their self-check"):
+    with uavkernels.backend(FIRST), pytest.raises(BackendError, match="failed its self-check"):
         run_and_compare()
 
 
@@ -123,6 +121,8 @@ def test_a_gpu_with_only_the_cuda_back_end_needs_no_warning(monkeypatch, ran):
     monkeypatch.setattr(choice, "why_absent", lambda name, _: None if name == "cuda" else "too old")
     assert run_and_compare() + run_and_compare(harness.attention()) == []
     assert ran == ["cuda"] * 2
+    with uavkernels.backend("triton"), pytest.raises(BackendError, match="too old"):
+        run_and_compare()
 
 
 def limit_shared_memory(monkeypatch, fits):
@@ -149,10 +149,37 @@ def test_a_tile_that_does_not_fit_gives_way_to_another(monkeypatch):
 
 
 def test_a_call_that_no_tile_fits_takes_the_next_back_end(monkeypatch):
-    """The self-check's narrow heads fit, and the call's wider ones do not."""
     limit_shared_memory(monkeypatch, lambda constants: constants["WIDTH"] == 16)
     (warning,) = run_and_compare(harness.attention(width=40))
     assert "100000 of shared memory, and this GPU has 65536" in warning
+    with uavkernels.backend("triton"):
+        assert run_and_compare(harness.attention(width=9)) == []
+
+
+@pytest.mark.needs_gpu
+def test_a_call_that_will_be_tuned_has_every_tile_checked(monkeypatch):
+    def on_the_second_tile(out):
+        return out + (getattr(trial.current.trial, "configuration", 0) == 1)
+
+    spoil(monkeypatch, "forward", ["triton"], on_the_second_tile)
+    with uavkernels.backend("triton"):
+        assert run_and_compare() == []
+        monkeypatch.setattr(choice, "LEAST_TUNED_ELEMENTS", 1)
+        with pytest.raises(BackendError, match="on tile 2"):
+            run_and_compare()
+
+
+def test_the_formula_inside_an_op_works_under_hooks_and_modes(monkeypatch):
+    spoil(monkeypatch, "forward", [FIRST, SECOND])
+    with torch.autograd.graph.save_on_cpu(), FlopCounterMode(display=False):
+        assert len(run_and_compare()) == 2
+
+
+def test_the_kernels_backward_can_follow_the_formulas_forward(monkeypatch):
+    """As when a forward was captured before its kernels had been checked."""
+    run_and_compare(harness.attention())
+    monkeypatch.setattr(attention.gpu, "forward", lambda *_: None)
+    assert run_and_compare(harness.attention()) == []
 
 
 def test_running_out_of_memory_in_a_check_condemns_no_kernel(monkeypatch):
@@ -215,14 +242,14 @@ def test_info_check_finds_a_fault_in_any_one_tile(monkeypatch):
     monkeypatch.setattr(info, "_gpus", lambda: [DEVICE])
     monkeypatch.setattr(info, "_describe", lambda _: None)
     done = CliRunner().invoke(app, ["info", "--check"])
-    assert (done.exit_code, done.output.count("passed")) == (0, 4)
+    assert (done.exit_code, done.output.count("passed")) == (0, 8)
 
     spoil(
         monkeypatch, "forward", ["triton"], lambda t: t + (trial.current.trial.configuration == 1)
     )
     done = CliRunner().invoke(app, ["info", "--check"])
     assert done.exit_code == 1
-    assert done.output.count("FAILED in configuration 2: the output is off") == 2
+    assert done.output.count("FAILED: on tile 2, the output is off") == 4
     assert not torch.are_deterministic_algorithms_enabled()
 
 

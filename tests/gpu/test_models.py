@@ -58,13 +58,22 @@ def test_training_under_autocast_learns(name, precision):
 @torch.no_grad()
 def test_a_replay_equals_a_plain_call_on_new_data_and_shapes(name, dtype):
     model = randomise(create_model(name, num_classes=3)).fuse().to(DEVICE, dtype)
-    calls = []
-    model.register_forward_hook(lambda *_: calls.append(1))
+    calls, encode = [], model.encode
+    model.encode = lambda images: calls.append(1) or encode(images)
     replayed = Replayed(model)
     inputs = [torch.rand(batch, 3, 100, 150).to(DEVICE, dtype) for batch in (1, 2) * 4]
     found = [replayed(images) for images in inputs]
     assert len(calls) == 2 * 3
     torch.testing.assert_close(found, [model(images) for images in inputs], rtol=0, atol=0)
+
+
+def test_a_models_hooks_are_called_every_time():
+    model, calls = create_model("hsf-detr-nano").fuse().to(DEVICE), []
+    model.pyramid.register_forward_hook(lambda *_: calls.append(1))
+    replayed = Replayed(model)
+    for _ in range(5):
+        replayed(torch.rand(1, 3, 64, 64, device=DEVICE))
+    assert len(calls) == 5
 
 
 def test_a_detector_finds_the_same_with_and_without_a_graph():

@@ -16,13 +16,30 @@ from .harness import depthwise
 
 
 def selected(device="cpu", dtype=torch.float32):
-    return dispatch.select(device, dtype)
+    return dispatch.select(torch.empty(0, device=device, dtype=dtype), [])
 
 
 def test_the_kernels_run_where_they_can():
     assert selected() == selected(dtype=torch.bfloat16) == "cpu"
     assert selected(dtype=torch.float64) == selected("meta") == "reference"
-    assert (selected("cuda"), selected("cuda", torch.float64)) == ("gpu", "reference")
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_graph_made_on_a_gpu_runs_on_the_cpu(name, dtype):
+    tokens = torch.randn(3, 1, 5, 2, 4, dtype=dtype)
+    found = torch.ops.uavkernels.multi_head_attention(name, *tokens, 0.5)[0]
+    assert torch.equal(found, uavkernels.ops.multi_head_attention(*tokens))
+
+
+def test_tables_are_made_after_the_main_thread_has_returned():
+    script = """
+import threading
+from uavkernels.ops.constants import in_isolation
+threading.Thread(target=lambda: (threading.main_thread().join(), in_isolation(print))).start()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("\n", "")
 
 
 def test_blocks_nest_and_outrank_the_variable(monkeypatch):

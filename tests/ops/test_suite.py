@@ -14,6 +14,7 @@ from .harness import (
     LAYOUTS,
     NATIVE_EXAMPLES,
     assert_matches_reference,
+    attention,
     random_calls,
     with_batch,
 )
@@ -136,6 +137,15 @@ def test_gradients_are_bit_equal_from_run_to_run(backend, example):
     first = call.results(grad)
     for _ in range(3):
         torch.testing.assert_close(call.results(grad), first, rtol=0, atol=0)
+
+
+# Like torch's own attention, ours keeps its result for the backward.
+@pytest.mark.parametrize("example", [each for each in EXAMPLES if each is not attention])
+def test_the_result_can_be_changed_in_place(backend, example):
+    call = with_batch(example, 1).map(lambda _, tensor: LAYOUTS["channels_last"](tensor))
+    assert_matches_reference(
+        type(call)(lambda **named: call.function(**named).neg_(), call.tensors)
+    )
 
 
 @each_op

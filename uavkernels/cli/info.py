@@ -44,7 +44,7 @@ def _check(device: torch.device) -> bool:
             if why_absent(backend, device):
                 continue
             for route, configurations, fault in survey(operation, backend, device, dtype):
-                verdict = f"FAILED in {fault}" if fault else f"passed ({configurations} tiles)"
+                verdict = f"FAILED: {fault}" if fault else f"passed ({configurations} tiles)"
                 say(f"{device} {backend} {operation.name}, {route}, {dtype}: {verdict}")
                 passed &= fault is None
     return passed

@@ -1,8 +1,9 @@
 """Small tables that are copied to a GPU once, as a CUDA graph cannot hold such a copy."""
 
 import functools
+import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import torch
@@ -13,14 +14,29 @@ T = TypeVar("T")
 
 def in_isolation(function: Callable[[], T]) -> T:
     """Runs on a new thread, so clear of the caller's autocast, modes, hooks and memory pool."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(function).result()
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # Not an executor, which takes no work once the main thread has returned.
+    threading.Thread(target=run).start()
+    return outcome.result()
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 # Never evicted: a captured graph may hold the address.
 @functools.cache
 def cached_table(device: torch.device, make: Callable[..., Tensor], *arguments: Hashable) -> Tensor:
     """`make(*arguments)`, a CPU tensor, on the device."""
+    if is_capturing(device):
+        raise RuntimeError("run a call once on these shapes before a CUDA graph captures it")
     return in_isolation(lambda: make(*arguments).to(device))
 
 

@@ -5,14 +5,15 @@ Which GPU back end works is known only when a call really runs, so that is left 
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from uavkernels.errors import BackendError, InputError
 from uavkernels.ops import extension
-from uavkernels.ops.gpu import availability
+from uavkernels.ops.gpu import availability, choice
 
 BACKEND_VARIABLE = "UAVKERNELS_BACKEND"
 
@@ -80,17 +81,30 @@ def requested() -> str | None:
     return _check_name(name, BACKEND_VARIABLE) if name else None
 
 
-def select(device_type: str, dtype: torch.dtype) -> str:
-    """The back end that runs a call on such tensors, or ANY_GPU."""
-    name = requested()
+def select(main: Tensor, gpu_backends: Sequence[str]) -> str:
+    """The back end that runs a call, or ANY_GPU. The op has kernels for `gpu_backends`."""
+    device, name = main.device, requested()
     if name is None:
-        if device_type == "cuda" and dtype != torch.float64:
-            return availability.ANY_GPU
-        return "reference" if _why_not("cpu", device_type, dtype) else "cpu"
-    reason = _why_not(name, device_type, dtype)
-    if reason is not None:
+        name = _default(device.type, main.dtype)
+    elif reason := _why_not(name, device.type, main.dtype):
         raise BackendError(f"the {name} back end was asked for, but {reason}")
-    return name
+    if name in ("cpu", "reference") or torch.compiler.is_compiling():
+        return name
+    return name if choice.installed(name, gpu_backends, device) else "reference"
+
+
+def _default(device_type: str, dtype: torch.dtype) -> str:
+    if not _why_not("cuda", device_type, dtype):
+        return availability.ANY_GPU
+    return "reference" if _why_not("cpu", device_type, dtype) else "cpu"
+
+
+def suited(name: str, main: Tensor) -> str:
+    """An exported graph holds the name, and may since have moved to another device."""
+    device_type = "cpu" if main.is_cpu else "cuda"
+    if name in BACKENDS and not BACKENDS[name](device_type):
+        return name
+    return _default(device_type, main.dtype)
 
 
 def backend_report(device: torch.device, dtype: torch.dtype) -> dict[str, str | None]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from uavkernels.ops import dispatch
 from uavkernels.ops.gpu import choice
 from uavkernels.ops.gpu.operation import Operation
 
@@ -22,6 +23,7 @@ def _define(
     name: str, on_cpu: Callable[..., Any], on_gpu: Callable[..., Any], fake: Callable[..., Any]
 ) -> Any:
     def kernel(backend: str, *arguments: Any) -> Any:
+        backend = dispatch.suited(backend, arguments[0])
         return on_cpu(*arguments) if backend == "cpu" else on_gpu(backend, *arguments)
 
     schema = torch.library.infer_schema(on_cpu, mutates_args=(), op_name=name)
@@ -68,7 +70,8 @@ def register(
     )
 
     def run(backend: str, inputs: tuple[Any, ...]) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        # Below view tracking too, or a result that a kernel reshaped could not be changed in place.
+        with torch._C._AutoDispatchBelowADInplaceOrView():
             return forward_op(backend, *inputs)
 
     def forward(ctx: Any, backend: str, inputs: tuple[Any, ...], *flat_inputs: Any) -> Any:

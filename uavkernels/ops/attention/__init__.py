@@ -35,7 +35,7 @@ def multi_head_attention(
         raise TypeError(f"scale must be a number, not {type(scale).__name__}")
     scale = width**-0.5 if scale is None else scale
 
-    backend = dispatch.select(query.device.type, query.dtype)
+    backend = dispatch.select(query, gpu.BACKENDS)
     if query.numel() == 0 or value.numel() == 0:
         return empty_result((batch, queries, heads, value.shape[3]), query, key, value)
     if backend == "reference":

@@ -1,40 +1,44 @@
 """The attention core on a GPU."""
 
-import importlib
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from uavkernels.ops.attention.outputs import empty_gradients, empty_outputs
+from uavkernels.ops.gpu.availability import load
+from uavkernels.ops.gpu.operation import Allocate
 from uavkernels.ops.gpu.self_check import Draw
 
 BACKENDS = ("triton",)
-# By the size of an element. Wider heads are taken in chunks of this width.
-WIDEST_WHOLE_HEAD = {2: 128, 4: 64}
-
-
-def _kernels() -> Any:
-    return importlib.import_module("uavkernels.ops.attention.triton")
 
 
 def route(backend: str, query: Tensor, key: Tensor, value: Tensor, scale: float) -> str:
-    widest = max(query.shape[3], value.shape[3])
-    return "chunked" if widest > WIDEST_WHOLE_HEAD[query.itemsize] else "whole-head"
+    return f"heads of {query.shape[3]} and {value.shape[3]}"
 
 
-def probes(draw: Draw, dtype: torch.dtype) -> list[tuple[Any, ...]]:
-    return [
-        (*(draw(2, tokens, heads, width).to(dtype) for tokens in (19, 70, 70)), width**-0.5)
-        for heads, width in ((2, 9), (1, 136))
-    ]
+def probe(draw: Draw, query: Tensor, key: Tensor, value: Tensor, scale: float) -> tuple[Any, ...]:
+    sizes = zip((query, key, value), (35, 70, 70), strict=True)
+    return *(draw(t, 1, tokens, 2, t.shape[3]) for t, tokens in sizes), query.shape[3] ** -0.5
+
+
+def examples(data: Allocate, exact: Allocate) -> list[tuple[Any, ...]]:
+    return [(*[data(2, 400, 8, width)] * 3, 1.0) for width in (9, 32, 128, 416)]
+
+
+def statistics(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """By head, then query: what to take from the scores in base 2, and what to multiply by then."""
+    scores = torch.einsum("bnhd,bmhd->bhnm", scale * query.float(), key.float()).float()
+    peak = scores.logsumexp(-1) / math.log(2)
+    return torch.stack([peak, torch.ones_like(peak)], dim=-1).view(*query.shape[:3], 2)
 
 
 def forward(
     backend: str, query: Tensor, key: Tensor, value: Tensor, scale: float
 ) -> tuple[Tensor, Tensor]:
     outputs = empty_outputs(query, key, value, scale)
-    _kernels().attend(query, key, value, scale, *outputs)
+    load("attention", backend).attend(query, key, value, scale, *outputs)
     return outputs
 
 
@@ -49,5 +53,5 @@ def backward(
     softmax: Tensor,
 ) -> list[Tensor]:
     grads = empty_gradients(grad, query, key, value)
-    _kernels().differentiate(grad, query, key, value, scale, out, softmax, grads)
+    load("attention", backend).differentiate(grad, query, key, value, scale, out, softmax, grads)
     return grads

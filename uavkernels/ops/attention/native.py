@@ -3,16 +3,16 @@ from torch import Tensor
 
 from uavkernels.ops import extension
 from uavkernels.ops.attention.outputs import empty_gradients, empty_outputs
-from uavkernels.ops.buffers import as_rows, view
+from uavkernels.ops.buffers import as_rows, as_type, in_types_of, view
 
 
 def forward(query: Tensor, key: Tensor, value: Tensor, scale: float) -> tuple[Tensor, Tensor]:
     inputs = [as_rows(tensor) for tensor in (query, key, value)]
-    outputs = empty_outputs(query, key, value, scale)
+    outputs = empty_outputs(inputs[0], key, value, scale)
     extension.kernels.attention_forward(
         *map(view, inputs), scale, *map(view, outputs), torch.get_num_threads()
     )
-    return outputs
+    return as_type(outputs[0], query.dtype), outputs[1]
 
 
 def backward(
@@ -25,8 +25,8 @@ def backward(
     softmax: Tensor,
 ) -> list[Tensor]:
     inputs = [as_rows(tensor) for tensor in (grad, query, key, value, out, softmax)]
-    grads = empty_gradients(grad, query, key, value)
+    grads = empty_gradients(*inputs)
     extension.kernels.attention_backward(
         *map(view, inputs), scale, *map(view, grads), torch.get_num_threads()
     )
-    return grads
+    return in_types_of(grads, query, key, value)

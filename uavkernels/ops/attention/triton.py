@@ -13,7 +13,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from uavkernels.ops.attention.gpu import WIDEST_WHOLE_HEAD
 from uavkernels.ops.gpu.matrices import (
     ceil_div,
     check_rows,
@@ -25,6 +24,8 @@ from uavkernels.ops.gpu.precision import dot_precision
 from uavkernels.ops.gpu.triton_launch import Tiles, aligned, kernel, launch
 
 LOG2_E = tl.constexpr(math.log2(math.e))
+# By the size of an element. Wider heads are taken in chunks of this width.
+WIDEST_WHOLE_HEAD = {2: 128, 4: 64}
 DEPTH = tl.constexpr(64)  # Of each step of a product over a chunked head.
 
 

@@ -41,7 +41,7 @@ def multi_scale_deformable_attention(
         raise ValueError(f"points add up to {sum(points)}, but locations has {locations.shape[3]}")
     checks.check_companion("weights", weights, locations.shape[:4], "value", value)
 
-    backend = dispatch.select(value.device.type, value.dtype)
+    backend = dispatch.select(value, gpu.BACKENDS)
     if value.numel() == 0 or weights.numel() == 0:
         return empty_result((batch, weights.shape[1], heads * channels), value, locations, weights)
     inputs = value, locations, weights, [number for level in levels for number in level]

@@ -9,17 +9,28 @@ from uavkernels.ops import sampling
 from uavkernels.ops.constants import constant
 from uavkernels.ops.deformable_attention.levels import triples
 from uavkernels.ops.gpu.matrices import token_matrix
+from uavkernels.ops.gpu.operation import Allocate
 from uavkernels.ops.gpu.self_check import Draw
 
 BACKENDS = ("triton", "cuda")
-route = sampling.route
 
 
-def probes(draw: Draw, dtype: torch.dtype) -> list[tuple[Any, ...]]:
+def route(backend: str, value: Tensor, locations: Tensor, *_: Any) -> str:
+    return sampling.route(value.shape[3], locations.shape[3])
+
+
+def probe(
+    draw: Draw, value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]
+) -> tuple[Any, ...]:
+    points = weights.shape[3]
     # Odd multiples of 1/64 are never a pixel's centre on these maps, where the derivative jumps.
-    locations = ((16 * draw(2, 5, 2, 12, 2)).round() + 16.5) / 32
-    levels = [4, 8, 4, 2, 4, 8]
-    return [(draw(2, 40, 2, 32).to(dtype), locations, draw(2, 5, 2, 12), levels)]
+    places = ((12 * draw(locations, 2, 5, 2, points, 2)).round() + 16.5) / 32
+    levels = [4, 8, points - points // 2, 2, 4, points // 2]
+    return draw(value, 2, 40, 2, value.shape[3]), places, draw(weights, 2, 5, 2, points), levels
+
+
+def examples(data: Allocate, exact: Allocate) -> list[tuple[Any, ...]]:
+    return [(data(2, 400, 8, 32), exact(2, 300, 8, 12, 2), exact(2, 300, 8, 12), [20, 20, 12])]
 
 
 def _samples(

@@ -39,7 +39,7 @@ def multi_kernel_depthwise_conv2d(
         raise ValueError("weights is empty and identity is False, so there is nothing to sum")
 
     x = checks.autocast(x)
-    backend = dispatch.select(x.device.type, x.dtype)
+    backend = dispatch.select(x, gpu.BACKENDS)
     if not weights:
         return x.clone()
     if x.numel() == 0:

@@ -1,14 +1,15 @@
 """The depthwise op on a GPU: as a stencil, or for a large kernel in Triton, on tensor cores."""
 
 import functools
-import importlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from uavkernels.ops.depthwise.taps import Branches, Segments, as_segments, reach
-from uavkernels.ops.gpu.matrices import as_map, ceil_div, pixel_matrix
+from uavkernels.ops.gpu.availability import load
+from uavkernels.ops.gpu.matrices import alignment, as_map, ceil_div, few_channels, pixel_matrix
+from uavkernels.ops.gpu.operation import Allocate
 from uavkernels.ops.gpu.self_check import Draw
 
 BACKENDS = ("triton", "cuda")
@@ -17,10 +18,6 @@ BACKENDS = ("triton", "cuda")
 _LEAST_BANDED_TAPS = {torch.float32: 441, torch.float16: 121, torch.bfloat16: 121}
 # The weights' gradient is summed in parts: enough to fill a GPU, and each of some size.
 _PROGRAMS_WANTED, _LEAST_PIXELS_IN_A_PART = 2048, 256
-
-
-def _kernels(name: str) -> Any:
-    return importlib.import_module(f"uavkernels.ops.depthwise.{name}")
 
 
 @functools.cache
@@ -35,16 +32,30 @@ def route(
 ) -> str:
     branches = Branches.of(dilations, identity, parameters)
     if _is_banded(backend, branches, x.dtype):
-        return "banded"
-    return f"{as_segments(branches).length}-tap stencil"
+        layout = "channels-last" if x.stride(1) == 1 else "contiguous"
+        return f"banded to {reach(branches)[1]} columns away, {layout}, {alignment(x.shape[1])}"
+    return f"{as_segments(branches).length}-tap stencil, {alignment(x.shape[1])}"
 
 
-def probes(draw: Draw, dtype: torch.dtype) -> list[tuple[Any, ...]]:
-    x = draw(2, 8, 9, 19).to(dtype, memory_format=torch.channels_last)
-    return [
-        (x, [1, 1], True, [draw(8, 1, side, side), draw(8, 1, 1, 1), draw(8)])
-        for side in (1, 3, 5, 7, 21)
-    ]
+def probe(
+    draw: Draw, x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]
+) -> tuple[Any, ...]:
+    channels = few_channels(x.shape[1])
+    small = draw(x, 2, channels, 9, 19 if x.shape[3] % 8 else 24)
+    # Further taps are off this map either way, and torch's convolution takes no huge dilation.
+    dilations = [min(dilation, 24) for dilation in dilations]
+    parameters = [draw(like, channels, *like.shape[1:]) for like in parameters]
+    layout = torch.channels_last if x.stride(1) == 1 else torch.contiguous_format
+    return small.to(memory_format=layout), dilations, identity, parameters
+
+
+def examples(data: Allocate, exact: Allocate) -> list[tuple[Any, ...]]:
+    def example(x: Tensor, side: int) -> tuple[Any, ...]:
+        return x, [1], True, [exact(x.shape[1], 1, side, side), exact(x.shape[1])]
+
+    aligned = data(2, 96, 80, 80, memory_format=torch.channels_last)
+    calls = [example(aligned, side) for side in (1, 3, 5, 7, 13, 31)]
+    return calls + [example(data(2, 3, 80, 80), side) for side in (7, 31)]
 
 
 def forward(
@@ -52,7 +63,7 @@ def forward(
 ) -> Tensor:
     branches = Branches.of(dilations, identity, parameters)
     if _is_banded(backend, branches, x.dtype):
-        return _kernels("triton_banded").forward(x, branches, parameters)
+        return load("depthwise", "triton_banded").forward(x, branches, parameters)
     segments = as_segments(branches)
     return _convolve(backend, pixel_matrix(x), segments, segments.merge(parameters, 0), x)
 
@@ -69,7 +80,7 @@ def backward(
 ) -> list[Tensor]:
     branches = Branches.of(dilations, identity, parameters)
     if _is_banded(backend, branches, x.dtype):
-        banded = _kernels("triton_banded")
+        banded = load("depthwise", "triton_banded")
         return banded.backward(grad, x, branches, parameters, for_input, for_parameters)
     segments, grad = as_segments(branches), pixel_matrix(grad)
     grads = [x.new_empty(0)]
@@ -85,7 +96,7 @@ def _convolve(
     backend: str, pixels: Tensor, segments: Segments, weights: Tensor, like: Tensor
 ) -> Tensor:
     out = pixels.new_empty(pixels.shape)
-    _kernels(backend).convolve(pixels, weights, out, segments, *like.shape[2:])
+    load("depthwise", backend).convolve(pixels, weights, out, segments, *like.shape[2:])
     return as_map(out, like)
 
 
@@ -96,5 +107,5 @@ def _tap_sums(backend: str, grad: Tensor, segments: Segments, x: Tensor) -> Tens
         ceil_div(_PROGRAMS_WANTED, segments.count * ceil_div(channels, 32)),
     )
     sums = grad.new_empty(parts, len(segments.slots) + 1, channels, dtype=torch.float32)
-    _kernels(backend).sum_taps(pixel_matrix(x), grad, sums, segments, *x.shape[2:])
+    load("depthwise", backend).sum_taps(pixel_matrix(x), grad, sums, segments, *x.shape[2:])
     return sums.sum(0)

@@ -39,7 +39,7 @@ def fft_channel_attention(
     if value is not None:
         checks.check_companion("value", value, x.shape, "x", x)
 
-    backend = dispatch.select(x.device.type, x.dtype)
+    backend = dispatch.select(x, gpu.BACKENDS)
     if x.numel() == 0:
         return empty_result(x.shape, x, weight, alpha, beta, value)
     inputs = x, weight[(None,) * (4 - weight.dim())], alpha, beta, value

@@ -1,40 +1,53 @@
 """FFT attention on a GPU: with no transform, by matrix products, or for large maps by cuFFT."""
 
-import importlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from uavkernels.ops.buffers import empty_map
-from uavkernels.ops.gpu.matrices import as_map, pixel_matrix
+from uavkernels.ops.gpu.availability import load
+from uavkernels.ops.gpu.matrices import alignment, as_map, few_channels, pixel_matrix
+from uavkernels.ops.gpu.operation import Allocate
 from uavkernels.ops.gpu.self_check import Draw
 
 BACKENDS = ("triton",)
 LONGEST_MATRIX_SIDE = 128
 
 
-def _kernels(name: str) -> Any:
-    return importlib.import_module(f"uavkernels.ops.fft_attention.triton_{name}")
-
-
-def route(backend: str, x: Tensor, weight: Tensor, *_: Any) -> str:
+def _way(x: Tensor, weight: Tensor) -> str:
     if weight.shape[2:] == (1, 1):
         return "pointwise"
     return "matrix" if max(x.shape[2:]) <= LONGEST_MATRIX_SIDE else "cuFFT"
 
 
-def probes(draw: Draw, dtype: torch.dtype) -> list[tuple[Any, ...]]:
-    def probe(size: tuple[int, int], weight_size: tuple[int, int]) -> tuple[Any, ...]:
-        # A weight near 1 and a positive value keep the modulus from 0, where its slope turns.
-        x, value, weight = draw(2, 8, *size), 5 + draw(2, 8, *size), draw(2, 8, *weight_size)
-        return x.to(dtype), (1 + weight / 4).to(dtype), draw(8), draw(8), value.to(dtype)
+def route(backend: str, x: Tensor, weight: Tensor, *_: Any) -> str:
+    way = _way(x, weight)
+    size = f" {x.shape[2]}x{x.shape[3]}" if way == "matrix" else ""
+    return f"{way}{size}, {alignment(x.shape[1])}"
 
-    return [probe((5, 7), (1, 1)), probe((6, 19), (6, 19)), probe((2, 130), (2, 130))]
+
+def probe(
+    draw: Draw, x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, value: Tensor | None
+) -> tuple[Any, ...]:
+    way, channels = _way(x, weight), few_channels(x.shape[1])
+    size = {"pointwise": (5, 7), "matrix": x.shape[2:], "cuFFT": (2, LONGEST_MATRIX_SIDE + 2)}[way]
+    weight = draw(weight, 2, channels, *((1, 1) if way == "pointwise" else size))
+    value = None if value is None else draw(value, 2, channels, *size)
+    return draw(x, 2, channels, *size), weight, draw(alpha, channels), draw(beta, channels), value
+
+
+def examples(data: Allocate, exact: Allocate) -> list[tuple[Any, ...]]:
+    def example(channels: int, side: int, weight_side: int) -> tuple[Any, ...]:
+        x, weight = data(2, channels, side, side), data(2, channels, weight_side, weight_side)
+        return x, weight, exact(channels), exact(channels), x
+
+    sizes = (96, 80, 1), (3, 19, 19), (96, 80, 80), (96, 128, 128), (96, 160, 160)
+    return [example(*size) for size in sizes]
 
 
 def _filter_by_cufft(value: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The spectrum over the map's area, and the filtered map."""
+    """The spectrum and the filtered map."""
     spectrum = torch.fft.fft2(value.to(torch.float32, memory_format=torch.contiguous_format))
     return spectrum, torch.fft.ifft2(spectrum * weight).contiguous()
 
@@ -42,10 +55,10 @@ def _filter_by_cufft(value: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 def forward(
     backend: str, x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, value: Tensor | None
 ) -> Tensor:
-    way, source = route(backend, x, weight), x if value is None else value
-    output = _kernels("modulus").Output.of(x, alpha, beta)
+    way, source = _way(x, weight), x if value is None else value
+    output = load("fft_attention", "triton_modulus").Output.of(x, alpha, beta)
     if way == "matrix":
-        return as_map(_kernels("hartley").forward(source, weight, output), x)
+        return as_map(load("fft_attention", "triton_hartley").forward(source, weight, output), x)
     if way == "pointwise":
         return as_map(output.of_scaled(source, weight), x)
     return as_map(output.of_complex(_filter_by_cufft(source, weight)[1]), x)
@@ -60,14 +73,19 @@ def backward(
     beta: Tensor,
     value: Tensor | None,
 ) -> list[Tensor]:
-    way, source = route(backend, x, weight), x if value is None else value
-    output, grad = _kernels("modulus").Output.of(x, alpha, beta), pixel_matrix(grad)
+    way, source = _way(x, weight), x if value is None else value
+    output, grad = (
+        load("fft_attention", "triton_modulus").Output.of(x, alpha, beta),
+        pixel_matrix(grad),
+    )
     if way == "pointwise":
         by_x, by_value, sums = output.differentiate_scaled(grad, value, weight)
         by_weight = sums[:, 2, :, None, None]
         by_value = by_value if value is None else as_map(by_value, value)
     elif way == "matrix":
-        by_x, by_value, by_weight, sums = _kernels("hartley").backward(grad, source, weight, output)
+        by_x, by_value, by_weight, sums = load("fft_attention", "triton_hartley").backward(
+            grad, source, weight, output
+        )
         by_value = as_map(by_value, source)
     else:
         spectrum, filtered = _filter_by_cufft(source, weight)
@@ -77,13 +95,11 @@ def backward(
         by_value = torch.fft.ifft2(by_product.mul_(weight), norm="forward").real
         by_value = empty_map(source).copy_(by_value)
 
-    by_x, by_weight = as_map(by_x, x), by_weight.sum_to_size(weight.shape)
-    wanted = empty_map(weight)
-    if (by_weight.dtype, by_weight.stride()) != (
-        wanted.dtype,
-        wanted.stride(),
-    ) or way == "pointwise":
-        by_weight = wanted.copy_(by_weight)
+    by_x = as_map(by_x, x)
+    if way != "matrix" or weight.shape != x.shape:
+        by_weight = empty_map(weight).copy_(by_weight.sum_to_size(weight.shape))
+    else:
+        by_weight = as_map(by_weight, weight)
     grads = [by_x, by_weight, sums[:, 0].sum(0).to(alpha.dtype), sums[:, 1].sum(0).to(beta.dtype)]
     if value is not None:
         return [*grads, by_value]

@@ -24,9 +24,10 @@ from uavkernels.ops.gpu.matrices import ceil_div, check_rows, pixel_matrix, wide
 from uavkernels.ops.gpu.triton_launch import aligned, kernel, launch
 
 _LINE_TILES = [
+    {"LINES": 32, "CHUNK": 16, "num_warps": 4, "num_stages": 1},
     {"LINES": 64, "CHUNK": 16, "num_warps": 4, "num_stages": 1},
+    {"LINES": 64, "CHUNK": 16, "num_warps": 4, "num_stages": 3},
     {"LINES": 128, "CHUNK": 16, "num_warps": 8, "num_stages": 2},
-    {"LINES": 32, "CHUNK": 16, "num_warps": 2, "num_stages": 1},
 ]
 _FOUR_TILES = [{"ELEMENTS": 512, "num_warps": 4}]
 

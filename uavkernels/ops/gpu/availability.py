@@ -19,6 +19,12 @@ def triton_interprets() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
+@functools.cache
+def load(package: str, module: str) -> Any:
+    """A module of kernels."""
+    return importlib.import_module(f"uavkernels.ops.{package}.{module}")
+
+
 def _cuda_was_built() -> bool:
     return importlib.util.find_spec(CUDA_MODULE) is not None
 

@@ -8,16 +8,34 @@ import torch
 from torch import Tensor
 
 from uavkernels.errors import BackendError, FallbackWarning
+from uavkernels.ops.constants import is_capturing
 from uavkernels.ops.gpu import self_check
 from uavkernels.ops.gpu.availability import ANY_GPU, GPU_BACKENDS, why_absent
 from uavkernels.ops.gpu.operation import Operation
-from uavkernels.ops.gpu.trial import NoTileFitsError, Trial, current
+from uavkernels.ops.gpu.trial import NoTileFitsError, current
 
-Kernels = tuple[Operation, str, str, torch.device, torch.dtype]  # With the back end and route.
+# A call with a smaller first tensor takes a few microseconds on any tile.
+LEAST_TUNED_ELEMENTS = 2**18
+_UNCHECKED = "a call must run once before a CUDA graph captures it"
 
-# The fault of each set of kernels that has been checked, or None if it has none.
-_faults: dict[Kernels, str | None] = {}
+# For each op, back end, route, device, type, and tuned or not: its fault, or None if it has none.
+_faults: dict[tuple[Any, ...], str | None] = {}
 _warned: set[str] = set()
+
+
+def installed(request: str, backends: Sequence[str], device: torch.device) -> list[str]:
+    """Those of an op's back ends that the request allows and that are there to try."""
+    if request == "reference":
+        return []
+    if request != ANY_GPU:
+        if reason := why_absent(request, device):
+            raise BackendError(f"the {request} back end was asked for, but {reason}")
+        return [request] if request in backends else []
+    reasons = {name: why_absent(name, device) for name in GPU_BACKENDS}
+    if all(reasons.values()):
+        why = ", and ".join(map(str, reasons.values()))
+        _warn_once(f"uavkernels runs its slow reference on {device}: {why}")
+    return [name for name in backends if not reasons[name]]
 
 
 def forward(operation: Operation, request: str, *inputs: Any) -> Any:
@@ -39,58 +57,46 @@ def _run(
     arguments: Sequence[Any],
 ) -> Any:
     """None if the call is left to the formula."""
-    device, dtype = inputs[0].device, inputs[0].dtype
-    for backend in operation.gpu.BACKENDS:
-        if request not in (ANY_GPU, backend):
-            continue
-        reason = why_absent(backend, device)
-        if reason is None:
-            kernels = (operation, backend, operation.gpu.route(backend, *inputs), device, dtype)
-            with torch.cuda.device(device.index if device.type == "cuda" else -1):
-                if current.trial is not None:
+    main = inputs[0]
+    device = main.device
+    # Tiles decide the order of sums, and timings differ from one process to the next.
+    is_large = main.is_cuda and main.numel() >= LEAST_TUNED_ELEMENTS
+    current.is_tuned = is_large and not torch.are_deterministic_algorithms_enabled()
+    with torch.cuda.device(main.get_device()):
+        for backend in installed(request, operation.gpu.BACKENDS, device):
+            if current.trial is not None:
+                return function(backend, *arguments)
+            route = operation.gpu.route(backend, *inputs)
+            key = operation, backend, route, device, main.dtype, current.is_tuned
+            if key not in _faults and not is_capturing(device):
+                _faults[key] = _find_fault(operation, backend, route, inputs)
+            reason = _faults.get(key, _UNCHECKED)
+            if reason is None:
+                try:
                     return function(backend, *arguments)
-                if kernels not in _faults and not _is_capturing(device):
-                    _faults[kernels] = _find_fault(*kernels)
-                if kernels in _faults and _faults[kernels] is None:
-                    try:
-                        return function(backend, *arguments)
-                    except NoTileFitsError as error:
-                        _faults[kernels] = str(error)
-            reason = _faults.get(kernels, "it must run once before a CUDA graph captures it")
-            if request == ANY_GPU and kernels in _faults:
-                _warn_once(f"uavkernels passes over its {backend} back end on {device}: {reason}")
-        if request == backend:
-            raise BackendError(f"the {backend} back end was asked for, but {reason}")
-    _warn_if_no_backend_is_installed(device)
+                except NoTileFitsError as error:
+                    reason = _faults[key] = str(error)
+            if request == backend:
+                raise BackendError(f"the {backend} back end was asked for, but {reason}")
+            _warn_once(f"uavkernels passes over its {backend} back end on {device}: {reason}")
     return None
 
 
-def _is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-
-
 def _find_fault(
-    operation: Operation, backend: str, route: str, device: torch.device, dtype: torch.dtype
+    operation: Operation, backend: str, route: str, inputs: Sequence[Any]
 ) -> str | None:
-    inputs = self_check.probes_by_route(operation, backend, dtype)[route]
     try:
-        self_check.check(operation, backend, device, inputs, Trial())
+        self_check.check(operation, backend, inputs[0].device, inputs, current.is_tuned)
     except self_check.MismatchError as error:
         return (
-            f"the {route} kernels of {operation.name} failed their self-check in {dtype}: "
-            f"{error}; please report this, with the output of `uavkernels info --check`"
+            f"{operation.name} ({route}, {inputs[0].dtype}) failed its self-check: {error}; "
+            "please report this, with the output of `uavkernels info --check`"
         )
     except torch.OutOfMemoryError:
         raise  # It says nothing about the kernels, which a later call checks again.
     except Exception as error:  # A compiler or driver can fail in any way.
         return self_check.describe(error)
     return None
-
-
-def _warn_if_no_backend_is_installed(device: torch.device) -> None:
-    reasons = [reason for name in GPU_BACKENDS if (reason := why_absent(name, device))]
-    if len(reasons) == len(GPU_BACKENDS):
-        _warn_once(f"uavkernels runs its slow reference on {device}: {', and '.join(reasons)}")
 
 
 def _warn_once(message: str) -> None:

@@ -62,6 +62,16 @@ def as_map(matrix: Tensor, like: Tensor) -> Tensor:
     return empty_map(like).copy_(result)
 
 
+def alignment(channels: int) -> str:
+    """For a route's name."""
+    return "unaligned" if channels % WIDEST_VECTOR else "aligned"
+
+
+def few_channels(channels: int) -> int:
+    """For a probe: as aligned as these."""
+    return 3 if channels % WIDEST_VECTOR else WIDEST_VECTOR
+
+
 def vector_width(width: int, *matrices: Tensor | None) -> int:
     """How many elements, up to 8, every run of `width` in these rows can be loaded at once."""
     common = math.gcd(WIDEST_VECTOR, width)

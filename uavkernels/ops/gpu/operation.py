@@ -9,6 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+Allocate = Callable[..., Tensor]  # Takes a shape.
+
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
+
 
 def tensors_of(inputs: Sequence[Any]) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor)]
@@ -20,8 +24,10 @@ class Operation:
 
     - `BACKENDS`: those with kernels for it, fastest first;
     - `forward(backend, *inputs)` and `backward(backend, grad, *inputs, *more)`;
-    - `route(backend, *inputs)`: a name for the set of kernels that such a call runs;
-    - `probes(draw, dtype)`: small inputs that between them take every route.
+    - `route(backend, *inputs)`: names what decides which compiled kernels such a call runs;
+    - `probe(draw, *inputs)`: small inputs for a self-check that take the same route;
+    - `examples(data, exact)`: calls along the main routes, made by those two allocators;
+    - `statistics(*inputs)`, if the op has a second output: that output, by a formula.
     """
 
     name: str
@@ -35,20 +41,19 @@ class Operation:
 
     def formula_forward(self, *inputs: Any) -> Any:
         outputs = self.fakes[0](*inputs)
-        result, *for_the_kernels = tensors_of([outputs])
+        result, *statistics = tensors_of([outputs])
         result.copy_(self.formula(*inputs))
-        for unused in for_the_kernels:
-            unused.fill_(torch.nan)
+        if statistics:
+            statistics[0].copy_(self.gpu.statistics(*inputs))
         return outputs
 
     def formula_backward(self, grad: Tensor, *arguments: Any) -> list[Tensor]:
-        inputs = arguments[: self.input_count]
-
-        def of_tensors(*tensors: Tensor) -> Tensor:
-            remaining = iter(tensors)
-            return self.formula(*tree_map_only(Tensor, lambda _: next(remaining), inputs))
-
-        gradients = torch.func.vjp(of_tensors, *tensors_of(inputs))[1](grad)
+        # Autograd is switched off inside an op.
+        switched_on = torch._C._SetExcludeDispatchKeyGuard(_AUTOGRAD, False)
+        with switched_on, torch.enable_grad():
+            inputs = arguments[: self.input_count]
+            inputs = tree_map_only(Tensor, lambda tensor: tensor.detach().requires_grad_(), inputs)
+            gradients = torch.autograd.grad(self.formula(*inputs), tensors_of(inputs), grad)
         outputs = self.fakes[1](grad, *arguments)
         # Gradients that nobody wants are empty, or left off the end.
         for output, gradient in zip(outputs, gradients, strict=False):

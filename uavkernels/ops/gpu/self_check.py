@@ -12,7 +12,8 @@ from uavkernels.ops.gpu.operation import Operation, tensors_of
 from uavkernels.ops.gpu.precision import allows_tf32
 from uavkernels.ops.gpu.trial import Trial, current
 
-Draw = Callable[..., Tensor]  # Takes a shape, and gives normal float32 numbers.
+# Takes a tensor and a shape, and gives normal numbers on the CPU in that tensor's type.
+Draw = Callable[..., Tensor]
 
 # As a share of a result's largest element: well above rounding, and well below a lost term.
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
@@ -23,45 +24,52 @@ class MismatchError(Exception):
     """A kernel's result is not the reference's."""
 
 
-def _drawer() -> Draw:
-    generator = torch.Generator().manual_seed(0)
-    return lambda *shape: torch.randn(shape, generator=generator, dtype=torch.float32)
-
-
-def probes_by_route(
-    operation: Operation, backend: str, dtype: torch.dtype
-) -> dict[str, Sequence[Any]]:
-    probes = in_isolation(lambda: operation.gpu.probes(_drawer(), dtype))
-    return {operation.gpu.route(backend, *inputs): inputs for inputs in reversed(probes)}
-
-
 def check(
-    operation: Operation, backend: str, device: torch.device, inputs: Sequence[Any], trial: Trial
-) -> None:
-    """Raises MismatchError, or whatever kept the kernels from running."""
-    op = getattr(torch.ops.uavkernels, operation.name)
-    dtype = inputs[0].dtype
-    tolerance = max(_TOLERANCES[dtype], _TF32_TOLERANCE * allows_tf32())
+    operation: Operation, backend: str, device: torch.device, call: Sequence[Any], every_tile: bool
+) -> int:
+    """Checks the kernels that such a call runs, and returns on how many tile configurations.
 
-    def results(function: Callable[..., Any], move: Callable[[Tensor], Tensor]) -> list[Tensor]:
-        moved = tree_map_only(Tensor, lambda t: move(t).detach().requires_grad_(), inputs)
-        out = tensors_of([function(*moved)])[0]
-        grad = _drawer()(*out.shape).to(dtype).to(out)
-        return [out.detach(), *torch.autograd.grad(out, tensors_of(moved), grad)]
+    Raises MismatchError, or whatever kept the kernels from running.
+    """
+    op, generator = getattr(torch.ops.uavkernels, operation.name), torch.Generator().manual_seed(0)
+    tolerance = max(_TOLERANCES[call[0].dtype], _TF32_TOLERANCE * allows_tf32())
 
-    def compare() -> None:
-        current.trial = trial
-        # The caller may be autograd's own thread for this device, and is waiting for this one.
-        with torch.autograd.set_multithreading_enabled(False):
-            found = results(lambda *moved: op(backend, *moved), lambda t: t.to(device))
-            exact = results(operation.formula, Tensor.double)
-        for index, (ours, wanted) in enumerate(zip(found, exact, strict=True)):
-            error = float((ours.cpu() - wanted).abs().max() / wanted.abs().max())
-            if not error <= tolerance:
-                what = f"the gradient of input {index}" if index else "the output"
-                raise MismatchError(f"{what} is off by {error:.1e} of its largest element")
+    def draw(like: Tensor, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32).to(like.dtype)
 
-    in_isolation(compare)
+    def compare() -> int:
+        probe = operation.gpu.probe(draw, *call)
+        grad = draw(call[0], *tensors_of([operation.fakes[0](*probe)])[0].shape)
+        exact = _results(operation.formula, probe, grad, Tensor.double)
+        trial = current.trial = Trial()
+        while trial.configuration < (trial.configurations if every_tile else 1):
+            found = _results(
+                lambda *moved: op(backend, *moved), probe, grad, lambda t: t.to(device)
+            )
+            for index, (ours, wanted) in enumerate(zip(found, exact, strict=True)):
+                error = float((ours.cpu() - wanted).abs().max() / wanted.abs().max().clamp(min=1))
+                if not error <= tolerance:
+                    what = f"the gradient of input {index}" if index else "the output"
+                    raise MismatchError(
+                        f"on tile {trial.configuration + 1}, {what} is off by {error:.1e}"
+                    )
+            trial.configuration += 1
+        return trial.configuration
+
+    return in_isolation(compare)
+
+
+def _results(
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    grad: Tensor,
+    move: Callable[[Tensor], Tensor],
+) -> list[Tensor]:
+    moved = tree_map_only(Tensor, lambda tensor: move(tensor).detach().requires_grad_(), inputs)
+    out = tensors_of([function(*moved)])[0]
+    # The caller may be autograd's own thread for this device, and is waiting for this one.
+    with torch.autograd.set_multithreading_enabled(False):
+        return [out.detach(), *torch.autograd.grad(out, tensors_of(moved), move(grad))]
 
 
 def describe(error: Exception) -> str:

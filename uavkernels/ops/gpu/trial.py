@@ -1,4 +1,4 @@
-"""Lets a self-check run kernels that are not yet trusted, on the tiles of its choice."""
+"""Which tiles this thread's kernels run on: the dispatcher sets it, and the launcher reads it."""
 
 import threading
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ class NoTileFitsError(RuntimeError):
 
 @dataclass
 class Trial:
+    """A self-check, which runs kernels that are not yet trusted."""
+
     configuration: int = 0  # Each kernel runs the one at this place in its list.
     configurations: int = 1  # The length of the longest list so far.
 
@@ -17,6 +19,7 @@ class Trial:
 class _Current(threading.local):
     def __init__(self) -> None:
         self.trial: Trial | None = None
+        self.is_tuned = False  # Else each kernel runs its first configuration that fits.
 
 
 current = _Current()

@@ -17,8 +17,6 @@ from uavkernels.ops.gpu.trial import NoTileFitsError, current
 
 Tiles = dict[str, int]  # Values of a kernel's tile parameters, with num_warps and num_stages.
 
-# A call whose first tensor is smaller takes a few microseconds on any tile.
-LEAST_TUNED_ELEMENTS = 2**18
 _TIMED_LAUNCHES = 5
 _HEAD_START_CYCLES = 2_000_000
 
@@ -60,7 +58,7 @@ def launch(
         trial.configurations = max(trial.configurations, len(configurations))
         first = min(trial.configuration, len(configurations) - 1)
         configurations = [*configurations[first:], *configurations[:first]]
-    elif len(configurations) > 1 and _may_tune(main):
+    elif len(configurations) > 1 and current.is_tuned:
         size = main.numel().bit_length() // 2
         key = (function, main.device, main.dtype, size, *constants.values())
         if key not in _fastest and not torch.cuda.is_current_stream_capturing():
@@ -82,12 +80,6 @@ def start(
     function: Any, programs: int, arguments: Sequence[Any], constants: dict[str, Any]
 ) -> None:
     function[(programs,)](*arguments, **constants)
-
-
-def _may_tune(main: Tensor) -> bool:
-    # Tiles decide the order of sums, and timings differ from one process to the next.
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    return main.is_cuda and main.numel() >= LEAST_TUNED_ELEMENTS and not deterministic
 
 
 def _milliseconds(run: Callable[[Tiles], None], tiles: Tiles) -> float:

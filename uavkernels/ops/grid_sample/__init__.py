@@ -38,7 +38,7 @@ def deformable_grid_sample(
     if add_to is not None:
         checks.check_companion("add_to", add_to, x.shape, "x", x)
 
-    backend = dispatch.select(x.device.type, x.dtype)
+    backend = dispatch.select(x, gpu.BACKENDS)
     if x.numel() == 0:
         return empty_result(x.shape, x, offsets, gate, add_to)
     inputs = x, offsets, gate, add_to

@@ -8,17 +8,30 @@ from torch import Tensor
 from uavkernels.ops import sampling
 from uavkernels.ops.constants import constant
 from uavkernels.ops.gpu.matrices import as_map, pixel_matrix
+from uavkernels.ops.gpu.operation import Allocate
 from uavkernels.ops.gpu.self_check import Draw
 
 BACKENDS = ("triton", "cuda")
-route = sampling.route
 
 
-def probes(draw: Draw, dtype: torch.dtype) -> list[tuple[Any, ...]]:
-    x, add_to, gate = (draw(2, channels, 5, 7).to(dtype) for channels in (64, 64, 1))
-    # Never at a whole pixel, where the derivative jumps.
-    offsets = (2 * draw(2, 4, 5, 7)).round() + 0.1 + 0.8 * draw(2, 4, 5, 7).sigmoid()
-    return [(x, offsets, gate, add_to)]
+def route(backend: str, x: Tensor, offsets: Tensor, *_: Any) -> str:
+    return sampling.route(2 * x.shape[1] // offsets.shape[1], 1)
+
+
+def probe(
+    draw: Draw, x: Tensor, offsets: Tensor, gate: Tensor | None, add_to: Tensor | None
+) -> tuple[Any, ...]:
+    channels = 4 * x.shape[1] // offsets.shape[1]
+    # Odd eighths are never a whole pixel, where the derivative jumps.
+    moves = (8 * draw(offsets, 2, 4, 5, 7)).round() / 4 + 1 / 8
+    gate = None if gate is None else draw(gate, 2, 1, 5, 7)
+    add_to = None if add_to is None else draw(add_to, 2, channels, 5, 7)
+    return draw(x, 2, channels, 5, 7), moves, gate, add_to
+
+
+def examples(data: Allocate, exact: Allocate) -> list[tuple[Any, ...]]:
+    maps = data(2, 256, 80, 80), data(2, 6, 80, 80)
+    return [(x, exact(2, 4, 80, 80), data(2, 1, 80, 80), x) for x in maps]
 
 
 def _samples(x: Tensor, offsets: Tensor, gate: Tensor | None) -> sampling.Samples:

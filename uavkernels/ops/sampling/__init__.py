@@ -4,13 +4,13 @@ Each head of each query sums a few samples. For `deformable_grid_sample` the que
 pixels, the heads are the groups, and each takes one sample, placed relative to its own pixel.
 """
 
-import importlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uavkernels.ops.gpu.availability import load
 from uavkernels.ops.gpu.matrices import ceil_div, check_rows
 
 # In the sorted backward, corners off the map share spare rows, this many to a row.
@@ -58,18 +58,18 @@ class Gradients(NamedTuple):
     factors: Tensor | None
 
 
-def _kernels(backend: str) -> Any:
-    return importlib.import_module(f"uavkernels.ops.sampling.{backend}")
+def _is_sorted() -> bool:
+    return torch.are_deterministic_algorithms_enabled()
 
 
-def route(backend: str, *_: Any) -> str:
-    return "sorted" if torch.are_deterministic_algorithms_enabled() else "atomic"
+def route(width: int, points: int) -> str:
+    return f"{'sorted' if _is_sorted() else 'atomic'}, {width} channels from {points} points"
 
 
 def forward(backend: str, samples: Samples, add_to: Tensor | None = None) -> Tensor:
     check_rows(max(samples.items, len(samples.value) * samples.heads))
     out = samples.value.new_empty(len(samples.positions), samples.value.shape[1])
-    _kernels(backend).sample(samples, add_to, out)
+    load("sampling", backend).sample(samples, add_to, out)
     return out
 
 
@@ -78,15 +78,15 @@ def backward(backend: str, samples: Samples, grad: Tensor) -> tuple[Tensor, Tens
     rows, columns = samples.positions.shape
     new = samples.positions.new_empty
     positions, weights = new(rows, columns), new(rows, columns // 2)
-    if route(backend) == "atomic":
+    if not _is_sorted():
         value = new(samples.value.shape).zero_()
-        _kernels(backend).differentiate(
+        load("sampling", backend).differentiate(
             samples, grad, Gradients(positions, weights, value, None, None)
         )
         return value, positions, weights
     targets, factors = new(2 * rows * columns, dtype=torch.int32), new(2 * rows * columns)
     gradients = Gradients(positions, weights, None, targets, factors)
-    _kernels(backend).differentiate(samples, grad, gradients)
+    load("sampling", backend).differentiate(samples, grad, gradients)
     return _sum_in_order(samples, grad, targets, factors), positions, weights
 
 
