@@ -25,9 +25,8 @@ from uavkernels.ops.gpu.triton_launch import aligned, kernel, launch
 
 _LINE_TILES = [
     {"LINES": 32, "CHUNK": 16, "num_warps": 4, "num_stages": 1},
-    {"LINES": 64, "CHUNK": 16, "num_warps": 4, "num_stages": 1},
-    {"LINES": 64, "CHUNK": 16, "num_warps": 4, "num_stages": 3},
-    {"LINES": 128, "CHUNK": 16, "num_warps": 8, "num_stages": 2},
+    {"LINES": 64, "CHUNK": 16, "num_warps": 4, "num_stages": 2},
+    {"LINES": 32, "CHUNK": 64, "num_warps": 4, "num_stages": 1},
 ]
 _FOUR_TILES = [{"ELEMENTS": 512, "num_warps": 4}]
 
@@ -98,8 +97,8 @@ def _transform_columns_and_mask(
     planes: tl.tensor,
     spectrum: tl.tensor,
     weight_batch_stride: tl.int64,
-    weight_row_stride: tl.int64,
-    weight_column_stride: tl.int64,
+    weight_row_stride: int,
+    weight_column_stride: int,
     batch: int,
     height: int,
     width: int,
@@ -114,12 +113,14 @@ def _transform_columns_and_mask(
     channels, columns = aligned(channels, VECTOR), width // 2 + 1
     place, channel, present = _lines(batch * columns, channels, LINES)
     index, column = (place // columns).to(tl.int64), place % columns
-    image, step = index * height * width * channels + channel, tl.cast(width, tl.int64) * channels
+    # Offsets within an image take 32 bits, which saves many registers.
+    image, step = index * height * width * channels + channel, width * channels
     starts = source + image + column * channels
     ahead = load_lines(starts, step, height, present, HEAD, TAIL)
     starts = source + image + (width - column) % width * channels
     behind = load_lines(starts, step, height, present, HEAD, TAIL)
     weight += index * aligned(weight_batch_stride, VECTOR) + channel
+    planes, second = planes + image, tl.cast(batch, tl.int64) * height * step
     scale = 0.25 / (height * width)
 
     for start in range(0, height // 2 + 1, CHUNK):
@@ -138,12 +139,12 @@ def _transform_columns_and_mask(
             a, b = _fourier(four, i)
             real, imaginary = real + (gain * a,), imaginary + (gain * b,)  # noqa: RUF005
         for i in tl.static_range(4):
-            at = image + ys[i] * step + xs[i] * channels
+            at = ys[i] * step + xs[i] * channels
             a, b = _hartley(real, imaginary, i)
             tl.store(planes + at, a, new[i])
-            tl.store(planes + batch * height * step + at, b, new[i])
+            tl.store(planes + second + at, b, new[i])
             if spectrum is not None:
-                tl.store(spectrum + at, four[i], new[i])
+                tl.store(spectrum + image + at, four[i], new[i])
 
 
 @kernel
@@ -188,8 +189,8 @@ def _differentiate_mask(
     grad_spectrum: tl.tensor,
     grad_weight: tl.tensor,
     weight_batch_stride: tl.int64,
-    weight_row_stride: tl.int64,
-    weight_column_stride: tl.int64,
+    weight_row_stride: int,
+    weight_column_stride: int,
     batch: int,
     height: int,
     width: int,
@@ -244,11 +245,12 @@ class _Filter:
 
     def __init__(self, value: Tensor, weight: Tensor) -> None:
         self.batch, self.channels, self.height, self.width = value.shape
-        check_rows(2 * self.batch * self.channels * max(self.height, self.width))
+        lines = 2 * self.batch * max(self.height, self.width)
+        check_rows(self.channels * max(lines, self.height * self.width))
         self.value = pixel_matrix(value)
         # The mask keeps its size where it broadcasts, but for the channels.
         weight = weight.expand(-1, self.channels, -1, -1)
-        self.weight = pixel_matrix(weight)
+        self.weight = pixel_matrix(weight).contiguous()
         strides = self.weight.unflatten(0, (len(weight), *weight.shape[2:]))
         strides = strides.expand(self.batch, self.height, self.width, -1).stride()[:3]
         self.numbers = (*strides, self.batch, self.height, self.width, self.channels)

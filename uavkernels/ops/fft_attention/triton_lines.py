@@ -67,14 +67,17 @@ def load_lines(
 
 @triton.jit
 def transform(lines: tl.tuple, matrix: tl.tensor, frequencies: tl.tensor) -> tl.tensor:
-    """(lines, frequencies). `frequencies` is one row, and below 128."""
+    """(lines, frequencies). `frequencies` is one row, and below 128.
+
+    The lines are the right operand, which a warp holds half as much of as the left.
+    """
     head, tail, scale = lines
-    to_head = matrix + frequencies * SIDE + tl.arange(0, head[0].shape[1])[:, None]
-    to_tail = matrix + frequencies * SIDE + tl.arange(0, tail[0].shape[1])[:, None]
+    to_head = matrix + frequencies.T * SIDE + tl.arange(0, head[0].shape[1])[None, :]
+    to_tail = matrix + frequencies.T * SIDE + tl.arange(0, tail[0].shape[1])[None, :]
     to_tail += head[0].shape[1]
     high_head, high_tail = tl.load(to_head), tl.load(to_tail)
     # Small terms first: tensor cores truncate each sum.
-    total = tl.dot(head[0], tl.load(to_head + SIDE * SIDE))
-    total = tl.dot(tail[0], tl.load(to_tail + SIDE * SIDE), total)
-    total = tl.dot(tail[1], high_tail, tl.dot(head[1], high_head, total))
-    return scale * tl.dot(head[0], high_head, tl.dot(tail[0], high_tail, total))
+    total = tl.dot(tl.load(to_head + SIDE * SIDE), head[0].T)
+    total = tl.dot(tl.load(to_tail + SIDE * SIDE), tail[0].T, total)
+    total = tl.dot(high_tail, tail[1].T, tl.dot(high_head, head[1].T, total))
+    return scale * tl.dot(high_head, head[0].T, tl.dot(high_tail, tail[0].T, total)).T

@@ -13,9 +13,9 @@ from uavkernels.ops.sampling import Gradients, Samples
 FAR = tl.constexpr(1e9)  # Outside any map, and still a 32-bit integer beside a pixel's own place.
 
 _FORWARD_TILES = [
-    {"ELEMENTS": 1024, "UNROLL": 2, "num_warps": 4},
+    {"ELEMENTS": 1024, "UNROLL": 1, "num_warps": 4},
+    {"ELEMENTS": 1024, "UNROLL": 4, "num_warps": 4},
     {"ELEMENTS": 2048, "UNROLL": 1, "num_warps": 4},
-    {"ELEMENTS": 512, "UNROLL": 4, "num_warps": 4},
 ]
 _BACKWARD_TILES = [{"ELEMENTS": 512, "num_warps": 4}, {"ELEMENTS": 1024, "num_warps": 4}]
 
