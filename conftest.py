@@ -16,6 +16,7 @@ BENCHMARKS = Path(__file__).parent / "benchmarks"
 def pytest_addoption(parser):
     parser.addoption("--benchmark", action="store_true", help="run the benchmarks, not the tests")
     parser.addoption("--dry-run", action="store_true", help="run the GPU benchmarks on the CPU")
+    parser.addoption("--no-compile", action="store_true", help="leave out the compiled rival")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,45 +1,100 @@
-"""Each op beside its reference, on the papers' shapes. Pick cases with `-k`."""
+"""Each op on each back end beside its rivals. Pick cases with `-k`."""
 
 import functools
+import itertools
 
 import pytest
 import torch
 
-from uavkernels.allocator import keep_freed_memory
-from uavkernels.workloads import WORKLOADS
+from uavkernels.ops.gpu.availability import GPU_BACKENDS, why_absent
+from uavkernels.workloads import workloads
 from uavkernels.workloads.comparison import relative_error
+
+from .devices import bench_for
+from .rounds import fastest, on_our_clock, time_in_turn
+
+WITH_CUDA_KERNELS = ("multi_kernel_depthwise", "deformable_grid", "multi_scale_deformable")
 
 
 def cases():
-    for workload in WORKLOADS:
-        for layout in ["channels_last", "contiguous"] if workload.has_layouts else ["contiguous"]:
-            for rival in ["cpu", "reference", "published"]:
-                name = f"{workload.op}-{workload.case}-{layout}-{rival}"
-                yield pytest.param(
-                    workload, layout, rival, id=name.replace(", ", "-").replace(" ", "_")
-                )
+    for area in ("papers", "tenfold"):
+        for workload, place in itertools.product(workloads(area == "tenfold"), ("cpu", "gpu")):
+            name = f"{place}-{workload.op}-{workload.case}-{area}"
+            marks = [pytest.mark.gpu] if place == "gpu" else []
+            name = name.replace(", ", "-").replace(" ", "_")
+            yield pytest.param(workload, place == "gpu", area, id=name, marks=marks)
 
 
-@functools.cache
-def exact(workload):
-    return workload.exact(workload.inputs(False))
+def backends(workload, bench):
+    if bench.device.type == "cpu":
+        return ["cpu"]
+    names = GPU_BACKENDS if workload.op.startswith(WITH_CUDA_KERNELS) else ["triton"]
+    return [name for name in names if not why_absent(name, bench.device)]
+
+
+@functools.lru_cache(1)
+def inputs_and_result(workload, bench):
+    """The inputs in each layout, and the float64 result."""
+    layouts = (True, False) if workload.has_layouts else (False,)
+    inputs = [workload.inputs(layout, bench.batch, bench.dtype, bench.device) for layout in layouts]
+    return inputs, workload.exact(inputs[-1])
 
 
 @pytest.mark.parametrize("direction", ["forward", "with_backward"])
-@pytest.mark.parametrize(("workload", "layout", "rival"), list(cases()))
-@pytest.mark.benchmark(max_time=0.3, min_rounds=5)
-def test_op(benchmark, workload, layout, rival, direction):
-    keep_freed_memory()
-    function = workload.published if rival == "published" else workload.on(rival)
-    inputs = workload.inputs(layout == "channels_last")
-    out = function(*inputs)
-    assert relative_error(out, exact(workload)) < 1e-4
+@pytest.mark.parametrize(("workload", "on_gpu", "area"), list(cases()))
+@on_our_clock
+def test_op(benchmark, request, workload, on_gpu, area, direction):
+    bench = bench_for(on_gpu, request.config)
+    if not (names := backends(workload, bench)):
+        pytest.skip("no back end here has kernels for it")
+    layouts, exact = inputs_and_result(workload, bench)
 
-    benchmark.group = f"{workload.op}: {workload.case}, {layout}, {direction}"
-    benchmark.name = rival
-    if direction == "forward":
-        benchmark(function, *inputs)
-    else:
+    @functools.cache
+    def checked_call(function, layout):
+        inputs = [t.detach().requires_grad_(direction != "forward") for t in layouts[layout]]
+        out = function(*inputs).detach()
+        assert relative_error(out, exact) < bench.tolerance
+        if direction == "forward":
+            return lambda: function(*inputs)
         grad = torch.randn_like(out)
-        inputs = [tensor.requires_grad_() for tensor in inputs]
-        benchmark(lambda: torch.autograd.grad(function(*inputs), inputs, grad))
+        return lambda: torch.autograd.grad(function(*inputs), inputs, grad)
+
+    timer = functools.cache(lambda key: bench.timer(checked_call(*key)))
+
+    def best_of(functions, among=None, *keys):
+        """Each function on each layout, and any more: the fastest, as (function, layout)."""
+        keys = [*itertools.product(functions, among or range(len(layouts))), *keys]
+        return fastest({key: timer(key) for key in keys})
+
+    with bench.stream():
+        chosen = {name: best_of([workload.on(name)]) for name in names}
+        chosen["published"] = published = best_of([workload.published])
+        chosen["best"] = best_of(workload.by_hand, None, published)
+        if not request.config.getoption("--no-compile"):
+            torch._dynamo.reset()
+            # For attention that is torch's fused kernel, as its compiler's users would write it.
+            source = workload.by_hand[0] if "sliced" in workload.op else workload.published
+            compiled = torch.compile(source, dynamic=False)
+            chosen["compiled"] = best_of([compiled], None if on_gpu else [published[1]])
+        ours, others = chosen[names[0]], {n: k for n, k in chosen.items() if n != names[0]}
+        seconds = time_in_turn(benchmark, timer(ours), {n: timer(k) for n, k in others.items()})
+        peak_bytes = bench.peak_bytes(checked_call(*ours))
+
+    passes = 1 if direction == "forward" else 3
+    moved = sum(tensor.nbytes for tensor in layouts[0]) * passes
+    moved += exact.numel() * bench.dtype.itemsize * min(passes, 2)
+    flops, (most_flops, most_bytes) = passes * bench.batch * workload.flops, bench.ceilings
+    benchmark.group, benchmark.name = f"{names[0]}, {area}, {direction}", workload.case
+    benchmark.extra_info |= {
+        "op": workload.op,
+        "case": workload.case,
+        "area": area,
+        "direction": direction,
+        "backend": names[0],
+        "hardware": f"{bench.name}: {most_flops / 1e9:,.0f} GFLOP/s, {most_bytes / 1e9:,.0f} GB/s",
+        "seconds": seconds,
+        "flops": flops,
+        "bytes": moved,
+        "least_seconds": max(flops / most_flops, moved / most_bytes),
+        "peak_bytes": peak_bytes,
+    }

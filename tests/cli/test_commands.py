@@ -12,7 +12,7 @@ from uavkernels import cli
 from uavkernels.models import Detector, create_model
 from uavkernels.models.inference import Inference
 from uavkernels.ops import extension
-from uavkernels.workloads import WORKLOADS
+from uavkernels.workloads import workloads
 
 from ..helpers import TINY_MODEL, editing
 
@@ -142,7 +142,7 @@ def test_a_refused_prediction_keeps_the_earlier_results(run, dataset, weights, t
 
 
 def test_the_demo_runs_from_ops_to_pictures(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(cli.demo, "HEADLINE_WORKLOADS", WORKLOADS[-2:])
+    monkeypatch.setattr(cli.demo, "headline_workloads", lambda: workloads()[-2:])
     status, printed = run("demo", "--out", tmp_path, "--minutes", 0.01)
     assert status == 0
     assert len(re.findall(r"\de-0[5-9] +\de-0[5-9] .*\dx", printed.out)) == 2

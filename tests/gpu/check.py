@@ -24,8 +24,8 @@ PYTEST = [*PYTHON, "-m", "pytest", "-q", "-m", "gpu and not slow", "--tb=short"]
 # Most of the time goes to compiling, on the CPU. Each process takes about 1 GB of the GPU.
 WORKERS = min(os.cpu_count(), torch.cuda.mem_get_info()[1] // 2**31 if HAS_GPU else 8, 16)
 IN_PARALLEL = [f"--numprocesses={WORKERS}", "--dist=worksteal"]
-BENCHMARKS = [*PYTEST, "--benchmark", "benchmarks/test_gpu_ops.py"]
-BENCHMARKS += ["benchmarks/test_gpu_prediction.py", *([] if HAS_GPU else ["--dry-run"])]
+BENCHMARKS = [*PYTEST, "--benchmark", "benchmarks/test_ops.py", "benchmarks/test_models.py"]
+BENCHMARKS += ["-k", "not tenfold", *([] if HAS_GPU else ["--dry-run", "--no-compile"])]
 SANITIZED = {
     "memcheck": [
         "test_every_tile and (float32 or bfloat16) and triton and (depthwise or grid)",
@@ -77,12 +77,9 @@ def sanitizer(log):
 
 def benchmarks(log):
     if HAS_GPU:  # Fills the compilers' caches on every core, and times nothing.
-        warm_up = [*BENCHMARKS, *IN_PARALLEL, "--benchmark-disable", "-k", "compiled"]
+        warm_up = [*BENCHMARKS, *IN_PARALLEL, "--benchmark-disable"]
         run(log, warm_up, OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1")
-    figures, tables = log.with_suffix(".json"), log.with_suffix(".md")
-    tables.write_text("")
-    passed = run(log, [*BENCHMARKS, f"--benchmark-json={figures}"])
-    return run(tables, [*PYTHON, "benchmarks/gpu_table.py", figures]) and passed
+    return run(log, [*BENCHMARKS, f"--benchmark-json={log.with_suffix('.json')}"])
 
 
 def main():

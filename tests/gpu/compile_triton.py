@@ -31,7 +31,7 @@ POINTERS = {
 
 
 def compile_kernel(function, arguments, constants, capability):
-    options = {name: constants.pop(name) for name in list(constants) if name.startswith("num_")}
+    options = {name: constants.pop(name) for name in list(constants) if name.islower()}
     signature, hints = {}, {}
     for index, (parameter, value) in enumerate(zip(function.params, arguments, strict=False)):
         if value is None:

@@ -15,7 +15,7 @@ from uavkernels.ops.gpu.availability import GPU_BACKENDS, why_absent
 from uavkernels.ops.gpu.operation import tensors_of
 from uavkernels.ops.gpu.survey import DTYPES, survey
 from uavkernels.ops.registration import OPERATIONS
-from uavkernels.workloads import GPU_WORKLOADS
+from uavkernels.workloads import workloads
 from uavkernels.workloads.comparison import relative_error
 
 from ..ops.harness import LAYOUTS, NATIVE_EXAMPLES, Call, depthwise, with_batch
@@ -68,7 +68,7 @@ def test_every_tile_of_every_route(gpu_backend, operation, dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("workload", GPU_WORKLOADS, ids=lambda workload: workload.case)
+@pytest.mark.parametrize("workload", workloads(), ids=lambda workload: workload.case)
 def test_the_papers_shapes_on_tuned_tiles(gpu_backend, workload, dtype):
     inputs = workload.inputs(True, 3, dtype, DEVICE)
     grad = torch.randn_like(workload.exact(inputs)).to(dtype)

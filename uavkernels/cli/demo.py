@@ -9,13 +9,13 @@ from uavkernels.cli.detect import predict
 from uavkernels.cli.printing import console, print_scores, say, table
 from uavkernels.files import unused_folder
 from uavkernels.ops import extension
-from uavkernels.workloads import HEADLINE_WORKLOADS
+from uavkernels.workloads import headline_workloads
 from uavkernels.workloads.comparison import compare_with_pytorch
 
 
 def _print_ops() -> None:
     rows = table("op and case", "error", "PyTorch's", "ms", "PyTorch's", "speed-up")
-    for workload in HEADLINE_WORKLOADS:
+    for workload in headline_workloads():
         ours, plain = compare_with_pytorch(workload)
         rows.add_row(
             f"{workload.op}\n  {workload.case}",

@@ -7,6 +7,20 @@ from torch import Tensor, nn
 from uavkernels import ops
 
 
+def merge_weights(weights: Sequence[Tensor], dilations: Sequence[int], identity: bool) -> Tensor:
+    """The one dense kernel that equals these branches."""
+    branches = list(zip(weights, dilations, strict=True))
+    reach_y, reach_x = (max(w.shape[axis] // 2 * d for w, d in branches) for axis in (2, 3))
+    merged = weights[0].new_zeros(len(weights[0]), 1, 2 * reach_y + 1, 2 * reach_x + 1)
+    for weight, step in branches:
+        y, x = weight.shape[2] // 2 * step, weight.shape[3] // 2 * step
+        rows = slice(reach_y - y, reach_y + y + 1, step)
+        columns = slice(reach_x - x, reach_x + x + 1, step)
+        merged[..., rows, columns] += weight
+    merged[..., reach_y, reach_x] += identity
+    return merged
+
+
 class MultiKernelDepthwiseConv2d(nn.Module):
     """Parallel depthwise convolutions, summed. Each branch starts as an `nn.Conv2d` would."""
 
@@ -40,18 +54,9 @@ class MultiKernelDepthwiseConv2d(nn.Module):
     @torch.no_grad()
     def merge(self) -> Self:
         """Folds the branches and the identity into one dense kernel, in place."""
-        branches = list(zip(self.weights, self.dilations, strict=True))
-        reach_y, reach_x = (max(w.shape[axis] // 2 * d for w, d in branches) for axis in (2, 3))
-        merged = self.weights[0].new_zeros(
-            len(self.weights[0]), 1, 2 * reach_y + 1, 2 * reach_x + 1
+        self.weights = nn.ParameterList(
+            [merge_weights(list(self.weights), self.dilations, self.identity)]
         )
-        for weight, step in branches:
-            y, x = weight.shape[2] // 2 * step, weight.shape[3] // 2 * step
-            rows = slice(reach_y - y, reach_y + y + 1, step)
-            columns = slice(reach_x - x, reach_x + x + 1, step)
-            merged[..., rows, columns] += weight
-        merged[..., reach_y, reach_x] += self.identity
-        self.weights = nn.ParameterList([merged])
         if self.biases is not None:
             self.biases = nn.ParameterList([sum(self.biases)])
         self.dilations, self.identity = [1], False

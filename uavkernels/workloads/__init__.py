@@ -1,5 +1,6 @@
 """Each op on the shapes that the papers run it on. The benchmarks and the demo time these."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,8 +11,9 @@ from torch import Tensor
 
 from uavkernels import ops
 from uavkernels.ops.depthwise import reference as depthwise_reference
+from uavkernels.ops.depthwise.taps import Branches
 from uavkernels.ops.dispatch import backend
-from uavkernels.workloads import published
+from uavkernels.workloads import by_hand, published
 
 Function = Callable[..., Tensor]
 
@@ -23,6 +25,8 @@ class Workload:
     draw: Callable[[int], list[Tensor]]  # Takes the batch size.
     run: Function
     published: Function
+    flops: float  # Forward, for one image, as `uavkernels profile` counts them.
+    by_hand: tuple[Function, ...] = ()  # Other plain PyTorch for the same result.
     has_layouts: bool = True
     positions: tuple[int, ...] = ()  # The inputs that stay in float32.
 
@@ -51,15 +55,25 @@ class Workload:
         return self.on("reference")(*(tensor.double() for tensor in inputs))
 
 
+def _size(side: int, tenfold: bool) -> tuple[int, int]:
+    return (side * 25 // 8, side * 16 // 5) if tenfold else (side, side)
+
+
 def _depthwise(
-    case: str, channels: int, side: int, branches: list[tuple[int, int, int]], identity: bool
+    case: str,
+    channels: int,
+    side: int,
+    branches: tuple[tuple[int, int, int], ...],
+    identity: bool,
+    tenfold: bool,
 ) -> Workload:
     count, dilations = len(branches), [dilation for *_, dilation in branches]
+    shape = channels, *_size(side, tenfold)
 
     def draw(batch: int) -> list[Tensor]:
         weights = [torch.randn(channels, 1, h, w) / (h * w) ** 0.5 for h, w, _ in branches]
         biases = [torch.randn(channels) for _ in branches]
-        return [torch.randn(batch, channels, side, side), *weights, *biases]
+        return [torch.randn(batch, *shape), *weights, *biases]
 
     def call(op: Any, x: Tensor, *parameters: Tensor) -> Tensor:
         return op(x, parameters[:count], parameters[count:], dilations=dilations, identity=identity)
@@ -70,25 +84,32 @@ def _depthwise(
         draw,
         partial(call, ops.multi_kernel_depthwise_conv2d),
         partial(call, depthwise_reference.multi_kernel_depthwise_conv2d),
+        2 * len(set(Branches(branches, count, identity).taps())) * math.prod(shape),
+        (partial(call, by_hand.merged_convolution), partial(call, by_hand.merged_by_rfft2)),
     )
 
 
-def _fft_attention(case: str, weight_side: int, with_value: bool) -> Workload:
+def _fft_attention(has_mask: bool, tenfold: bool) -> Workload:
+    size = _size(80, tenfold)
+
     def draw(batch: int) -> list[Tensor]:
-        maps = [torch.randn(batch, 96, side, side) for side in (80, weight_side, 80)]
-        return [*maps[:2], torch.randn(96), torch.randn(96), *(maps[2:] if with_value else [])]
+        x, value = torch.randn(2, batch, 96, *size)
+        weight = torch.randn(batch, 96, *(size if has_mask else (1, 1)))
+        return [x, weight, torch.randn(96), torch.randn(96), *[value] * has_mask]
 
     def run(*inputs: Tensor) -> Tensor:
-        return ops.fft_channel_attention(*inputs[:4], value=inputs[4] if with_value else None)
+        return ops.fft_channel_attention(*inputs[:4], value=inputs[4] if has_mask else None)
 
-    return Workload(
-        "fft_channel_attention", f"{case}, 96x80x80", draw, run, published.fft_attention
-    )
+    case = f"{'full mask' if has_mask else 'per channel'}, 96x80x80"
+    flops = 96 * math.prod(size) * (4 + has_mask * 7.5 * math.log2(math.prod(size)))
+    return Workload("fft_channel_attention", case, draw, run, published.fft_attention, flops)
 
 
-def _dfaf() -> Workload:
+def _dfaf(tenfold: bool) -> Workload:
+    size = _size(80, tenfold)
+
     def draw(batch: int) -> list[Tensor]:
-        return [torch.randn(batch, channels, 80, 80) for channels in (256, 4, 1) * 2]
+        return [torch.randn(batch, channels, *size) for channels in (256, 4, 1) * 2]
 
     def run(*inputs: Tensor) -> Tensor:
         first = ops.deformable_grid_sample(*inputs[:3])
@@ -97,33 +118,39 @@ def _dfaf() -> Workload:
     def plain(*inputs: Tensor) -> Tensor:
         return published.gated_sample(*inputs[:3]) + published.gated_sample(*inputs[3:])
 
-    case = "two gated, 256x80x80"
-    return Workload("deformable_grid_sample", case, draw, run, plain, positions=(1, 4))
+    case, flops = "two gated, 256x80x80", 2 * 8 * 256 * math.prod(size)
+    return Workload("deformable_grid_sample", case, draw, run, plain, flops, positions=(1, 4))
 
 
-def _deformable_attention(points: list[int]) -> Workload:
+def _deformable_attention(tenfold: bool) -> Workload:
+    shapes = [_size(side, tenfold) for side in (80, 40, 20)]
+
     def draw(batch: int) -> list[Tensor]:
-        weights = torch.randn(batch, 300, 8, sum(points)).softmax(-1)
-        return [torch.randn(batch, 8400, 8, 32), torch.rand(*weights.shape, 2), weights]
+        value = torch.randn(batch, sum(map(math.prod, shapes)), 8, 32)
+        weights = torch.randn(batch, 300, 8, 12).softmax(-1)
+        return [value, torch.rand(*weights.shape, 2), weights]
 
     def call(op: Function, value: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
-        return op(value, [(80, 80), (40, 40), (20, 20)], locations, weights, points)
+        return op(value, shapes, locations, weights, [3, 6, 3])
 
     return Workload(
         "multi_scale_deformable_attention",
-        f"300 queries, points {'+'.join(map(str, points))}",
+        "300 queries, points 3+6+3",
         draw,
         partial(call, ops.multi_scale_deformable_attention),
         partial(call, published.deformable_attention),
+        8 * 300 * 12 * 256,
         has_layouts=False,
         positions=(1,),
     )
 
 
-def _sliced_attention(width: int, heads: int) -> Workload:
+def _sliced_attention(width: int, heads: int, tenfold: bool) -> Workload:
+    tokens = 4000 if tenfold else 400
+
     def draw(batch: int) -> list[Tensor]:
-        shapes = [(3, 416, 416), (3, 416), (416, 416), (416,), (400, 416)]
-        x = torch.randn(batch, 400, width)
+        shapes = [(3, 416, 416), (3, 416), (416, 416), (416,), (tokens, 416)]
+        x = torch.randn(batch, tokens, width)
         return [x, *(torch.randn(shape) / width**0.5 for shape in shapes)]
 
     def run(
@@ -131,56 +158,42 @@ def _sliced_attention(width: int, heads: int) -> Workload:
     ) -> Tensor:
         return ops.sliced_attention(x, qkv, qkv_bias, out, out_bias, heads, position=position)
 
-    case, plain = (
+    return Workload(
+        "sliced_attention",
         f"400 tokens, e={width}, {heads} heads",
-        partial(published.sliced_attention, heads),
+        draw,
+        run,
+        partial(published.sliced_attention, published.attention, heads),
+        tokens * width * (8 * width + 4 * tokens),
+        (partial(published.sliced_attention, by_hand.fused_attention, heads),),
+        has_layouts=False,
     )
-    return Workload("sliced_attention", case, draw, run, plain, has_layouts=False)
 
 
-def _single_head(queries: int, keys: int, width: int, value_width: int) -> Workload:
-    def draw(batch: int) -> list[Tensor]:
-        sizes = [(queries, width), (keys, width), (keys, value_width)]
-        return [torch.randn(batch, tokens, 1, channels) for tokens, channels in sizes]
-
-    case, run = f"{queries} queries, {keys} keys, one head", ops.multi_head_attention
-    return Workload("multi_head_attention", case, draw, run, published.attention, has_layouts=False)
+_SMALL = (3, 3, 1), (5, 5, 1), (7, 7, 1)
+_FIVE = (1, 1, 1), (1, 31, 1), (31, 1, 1), (31, 31, 1), (5, 5, 1)
+_DILATED = (13, 13, 1), (5, 5, 1), (7, 7, 2), (3, 3, 3), (3, 3, 4), (3, 3, 5)
 
 
-_FIVE_BRANCHES = [(1, 1, 1), (1, 31, 1), (31, 1, 1), (31, 31, 1), (5, 5, 1)]
-_DILATED = [(13, 13, 1), (5, 5, 1), (7, 7, 2), (3, 3, 3), (3, 3, 4), (3, 3, 5)]
+def headline_workloads(tenfold: bool = False) -> list[Workload]:
+    """With `tenfold`, on ten times the pixels or tokens."""
+    return [
+        _depthwise("3+5+7", 384, 40, _SMALL, True, tenfold),
+        _depthwise("five to 31x31", 96, 80, _FIVE, True, tenfold),
+        _depthwise("dilated 13x13", 256, 80, _DILATED, False, tenfold),
+        _fft_attention(True, tenfold),
+        _dfaf(tenfold),
+        _deformable_attention(tenfold),
+        _sliced_attention(288, 32, tenfold),
+    ]
 
-HEADLINE_WORKLOADS = [
-    _depthwise("3+5+7", 384, 40, [(3, 3, 1), (5, 5, 1), (7, 7, 1)], True),
-    _depthwise("five to 31x31", 96, 80, _FIVE_BRANCHES, True),
-    _depthwise("dilated 13x13", 256, 80, _DILATED, False),
-    _fft_attention("full mask", 80, True),
-    _dfaf(),
-    _deformable_attention([4, 4, 4]),
-    _sliced_attention(288, 32),
-]
 
-GPU_WORKLOADS = [
-    *HEADLINE_WORKLOADS,
-    _depthwise("cascade 5x5", 32, 160, [(5, 5, 1)], False),
-    _fft_attention("per channel", 1, False),
-    _sliced_attention(352, 16),
-    _sliced_attention(256, 8),
-    _sliced_attention(416, 1),
-]
-
-WORKLOADS = [
-    *HEADLINE_WORKLOADS,
-    _depthwise("dilated 13x13", 256, 20, _DILATED, False),
-    *(
-        _depthwise(f"cascade {size}x{size}", channels // narrowing, side, [(size, size, 1)], False)
-        for channels, side in ((32, 160), (64, 80), (32, 40), (32, 20))
-        for size, narrowing in ((5, 1), (7, 2))
-    ),
-    _fft_attention("per channel", 1, False),
-    _deformable_attention([3, 6, 3]),
-    _sliced_attention(352, 16),
-    _sliced_attention(256, 8),
-    _single_head(1600, 1600, 16, 64),
-    _single_head(400, 50, 32, 128),
-]
+def workloads(tenfold: bool = False) -> list[Workload]:
+    return [
+        *headline_workloads(tenfold),
+        _sliced_attention(352, 16, tenfold),
+        _sliced_attention(256, 8, tenfold),
+        _sliced_attention(416, 1, tenfold),
+        _depthwise("lone 5x5", 32, 160, ((5, 5, 1),), False, tenfold),
+        _fft_attention(False, tenfold),
+    ]

@@ -17,8 +17,8 @@ class Measurement(NamedTuple):
 
 
 def compare_with_pytorch(workload: Workload, rounds: int = 5) -> tuple[Measurement, Measurement]:
-    """Our kernel's forward pass, then the faster eager formula's, each on its faster layout."""
-    functions = workload.on("cpu"), workload.published, workload.on("reference")
+    """Our kernel's forward pass, then the published formula's, each on its faster layout."""
+    functions = workload.on("cpu"), workload.published
     layouts = [workload.inputs(channels_last) for channels_last in (True, False)]
     calls = [partial(function, *inputs) for function in functions for inputs in layouts]
     seconds = _median_seconds(calls, rounds)

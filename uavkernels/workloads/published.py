@@ -3,7 +3,7 @@
 The references are slower than these, as they widen everything and pad the maps they sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -30,11 +30,12 @@ def _sample(maps: Tensor, grid: Tensor, align_corners: bool) -> Tensor:
 
 
 def gated_sample(x: Tensor, offsets: Tensor, gate: Tensor) -> Tensor:
-    side = x.shape[-1]
-    axis = torch.linspace(-1, 1, side, device=x.device)
-    grid = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), dim=-1)
-    grid = grid + offsets.reshape(-1, 2, side, side).permute(0, 2, 3, 1) * (2 / (side - 1))
-    return gate * _sample(x.reshape(len(grid), -1, side, side), grid, True).reshape(x.shape)
+    height, width = x.shape[2:]
+    axes = (torch.linspace(-1, 1, side, device=x.device) for side in (width, height))
+    columns, rows = torch.meshgrid(*axes, indexing="xy")
+    dx, dy = offsets.reshape(-1, 2, height, width).unbind(1)
+    grid = torch.stack([columns + dx * (2 / (width - 1)), rows + dy * (2 / (height - 1))], dim=-1)
+    return gate * _sample(x.reshape(len(grid), -1, height, width), grid, True).reshape(x.shape)
 
 
 def deformable_attention(
@@ -55,18 +56,18 @@ def deformable_attention(
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    query, key, value = (tensor.transpose(1, 2) for tensor in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value).transpose(1, 2)
+    return ((query * query.shape[3] ** -0.5) @ key.mT).softmax(-1) @ value
 
 
-def sliced_attention(
-    heads: int, x: Tensor, qkv: Tensor, qkv_bias: Tensor, out: Tensor, bias: Tensor, places: Tensor
-) -> Tensor:
+def sliced_attention(core: Callable[..., Tensor], heads: int, *inputs: Tensor) -> Tensor:
+    x, qkv, qkv_bias, out, out_bias, position = inputs
     width = x.shape[2]
     query, key, value = (
         F.linear(x, qkv[i, :width, :width], qkv_bias[i, :width]).unflatten(2, (heads, -1))
         for i in range(3)
     )
-    shift = places[:, None, : width // heads]
-    attended = attention(query + shift, key + shift, value).flatten(2)
-    return F.linear(attended, out[:width, :width], bias[:width])
+    shift = position[:, None, : width // heads]
+    by_head = (tokens.transpose(1, 2) for tokens in (query + shift, key + shift, value))
+    return F.linear(
+        core(*by_head).transpose(1, 2).flatten(2), out[:width, :width], out_bias[:width]
+    )

@@ -18,7 +18,7 @@ _CONVOLVE_TILES = [
     {"ROWS": 16, "CHANNELS": 16, "STRIP": 8, "num_warps": 4},
 ]
 _SUM_TILES = [
-    {"ROWS": 16, "CHANNELS": 32, "STRIP": 8, "num_warps": 4},
+    {"ROWS": 16, "CHANNELS": 32, "STRIP": 8, "num_warps": 4, "maxnreg": 168},
     {"ROWS": 16, "CHANNELS": 16, "STRIP": 8, "num_warps": 4},
 ]
 

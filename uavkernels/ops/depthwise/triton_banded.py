@@ -33,7 +33,7 @@ _PRODUCT_TILES = {
         {"ROWS": 64, "DEPTH": 32, "num_warps": 4, "num_stages": 4},
     ],
     4: [
-        {"ROWS": 32, "DEPTH": 16, "num_warps": 4, "num_stages": 2},
+        {"ROWS": 32, "DEPTH": 16, "num_warps": 4, "num_stages": 2, "maxnreg": 255},
         {"ROWS": 128, "DEPTH": 16, "num_warps": 8, "num_stages": 3},
     ],
 }

@@ -1,0 +1,103 @@
+"""The benchmarks' results as Markdown tables."""
+
+from collections import defaultdict
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _figure(number):
+    return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}"
+
+
+def _against(seconds, rival):
+    if rival not in seconds:
+        return ""
+    return f"{_figure(1000 * seconds[rival])} ({seconds[rival] / seconds['ours']:.2f}{TIMES})"
+
+
+def _rivals(results):
+    return list(dict.fromkeys(n for result in results for n in result["seconds"] if n != "ours"))
+
+
+def _op_table(title, results):
+    rivals = _rivals(results)
+    header = [title, f"{results[0]['backend']}, ms", *rivals, "GFLOP/s", "GB/s", "roofline", "MB"]
+    rows = []
+    for result in results:
+        seconds = result["seconds"]
+        rows.append(
+            [
+                f"{short_name(result)} {result['case']}",
+                _figure(1000 * seconds["ours"]),
+                *(_against(seconds, rival) for rival in rivals),
+                *(
+                    f"{result[amount] / seconds['ours'] / 1e9:,.0f}"
+                    for amount in ("flops", "bytes")
+                ),
+                f"{result['least_seconds'] / seconds['ours']:.0%}",
+                f"{result['peak_bytes'] / 1e6:.1f}",
+            ]
+        )
+    return table(header, rows)
+
+
+def short_name(result):
+    words = {"depthwise": "depthwise", "fft": "FFT", "grid": "sampling", "sliced": "sliced"}
+    return next((name for word, name in words.items() if word in result["op"]), "deformable")
+
+
+def _growth_table(results):
+    small, large = (
+        {(r["case"], r["direction"]): r for r in results if r["area"] == area}
+        for area in ("papers", "tenfold")
+    )
+    rows = defaultdict(list)
+    for key in filter(small.__contains__, large):
+        time = large[key]["seconds"]["ours"] / small[key]["seconds"]["ours"]
+        memory = large[key]["peak_bytes"] / max(1, small[key]["peak_bytes"])
+        best = large[key]["seconds"]["best"] / large[key]["seconds"]["ours"]
+        cell = f"{key[1].replace('_', ' ')}: {time:.1f}, {memory:.1f}, {best:.1f}"
+        rows[f"{short_name(small[key])} {key[0]}"].append(cell)
+    header = ["at ten times the area", "growth of time and of memory, and speed-up over best"]
+    return table(header, [[case, "; ".join(cells)] for case, cells in rows.items()]) if rows else ""
+
+
+def op_tables(results, areas=("papers", "tenfold")):
+    by_hardware, parts = defaultdict(list), []
+    for result in results:
+        if "op" in result:
+            by_hardware[result["hardware"]].append(result)
+    for hardware, measured in by_hardware.items():
+        parts.append(f"{hardware}.")
+        for area in areas:
+            for direction in ("forward", "with_backward"):
+                title = direction.replace("_", " ") + ", tenfold" * (area == "tenfold")
+                rows = [r for r in measured if (r["area"], r["direction"]) == (area, direction)]
+                parts += [_op_table(title, rows)] if rows else []
+        parts.append(_growth_table(measured))
+    return "\n\n".join(filter(None, parts))
+
+
+def model_tables(results):
+    by_task = defaultdict(list)
+    for result in results:
+        if "model" in result:
+            by_task[result["on"], result["task"]].append(result)
+    parts = []
+    for (_, task), measured in by_task.items():
+        rivals = _rivals(measured)
+        rows = [
+            [
+                f"`{result['model']}`",
+                _figure(1000 * result["seconds"]["ours"]),
+                *(_against(result["seconds"], rival) for rival in rivals),
+            ]
+            for result in measured
+        ]
+        parts.append(table([task, "ours, ms", *rivals], rows))
+    return "\n\n".join(parts)

@@ -1,0 +1,90 @@
+"""The full-size detectors at 640x640, by the wall clock, beside the same model on the reference."""
+
+import copy
+
+import pytest
+import torch
+
+import uavkernels
+
+from .devices import bench_for, wall_seconds
+from .rounds import on_our_clock, time_in_turn
+
+pytest.importorskip("pydantic")
+from uavkernels.models import Recipe, Target, create_model
+from uavkernels.models.replay import Replayed
+from uavkernels.models.training.stepper import Stepper
+
+each_model = pytest.mark.parametrize("name", ["hsf-detr", "autouavformer"])
+each_place = pytest.mark.parametrize("place", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+on_reference = uavkernels.backend("reference")
+
+
+def new_model(name, bench):
+    torch.manual_seed(0)
+    return create_model(name, num_classes=10).to(bench.device)
+
+
+def compare(benchmark, name, task, bench, calls):
+    """Each call ends by reading a result, which waits for a GPU."""
+    for call in calls.values():
+        for _ in range(3 if bench.device.type == "cuda" else 1):
+            call()
+    timers = {way: lambda call=call: wall_seconds(call) for way, call in calls.items()}
+    seconds = time_in_turn(benchmark, timers.pop("ours"), timers, least_rounds=7)
+    benchmark.group, benchmark.name = f"{bench.device.type}, {task}", name
+    benchmark.extra_info |= {"model": name, "task": task, "on": bench.name, "seconds": seconds}
+
+
+@each_model
+@each_place
+@on_our_clock
+@torch.no_grad()
+def test_prediction(benchmark, request, name, place):
+    bench = bench_for(place == "gpu", request.config)
+    unfused = new_model(name, bench).eval()
+    fused = copy.deepcopy(unfused).fuse()
+    images = torch.rand(1, 3, 640, 640, device=bench.device)
+    for found, expected in zip(
+        fused.encode(images), on_reference(unfused.encode)(images), strict=True
+    ):
+        assert (found - expected).norm() < bench.tolerance * expected.norm()
+    images, unfused, fused = (each.to(bench.dtype) for each in (images, unfused, fused))
+
+    networks = {"ours": Replayed(fused), "reference": on_reference(unfused)}
+    if images.is_cuda:
+        networks["fused reference"] = on_reference(fused)
+        networks["fused reference, replayed"] = on_reference(Replayed(fused))
+        networks["ours, not replayed"] = fused
+    elif not request.config.getoption("--no-compile"):
+        networks["compiled"] = on_reference(torch.compile(copy.deepcopy(unfused)))
+    calls = {way: lambda net=net: net(images).boxes.cpu() for way, net in networks.items()}
+    compare(benchmark, name, "prediction, batch 1", bench, calls)
+
+
+@each_model
+@each_place
+@on_our_clock
+def test_training_step(benchmark, request, name, place):
+    bench = bench_for(place == "gpu", request.config)
+    recipe = Recipe(precision=str(bench.dtype).removeprefix("torch."))
+    images = torch.rand(bench.batch, 3, 640, 640, device=bench.device)
+    boxes = 0.02 + torch.rand(20, 4) * torch.tensor([0.9, 0.9, 0.05, 0.05])
+    targets = [Target(torch.randint(10, (20,)).to(bench.device), boxes.to(bench.device))]
+
+    def stepping(compiled=False):
+        stepper = Stepper(new_model(name, bench), recipe)
+        if compiled:  # The decoder's shapes change with the number of objects.
+            for part in stepper.model.children():
+                if part is not stepper.model.decoder:
+                    part.compile()
+
+        def step():
+            assert stepper.step(images, targets * bench.batch, 1e-5) is not None
+
+        return step
+
+    calls = {"ours": stepping(), "reference": on_reference(stepping())}
+    if not (images.is_cuda or request.config.getoption("--no-compile")):
+        calls["compiled"] = on_reference(stepping(compiled=True))
+    compare(benchmark, name, f"training step, batch {bench.batch}", bench, calls)
