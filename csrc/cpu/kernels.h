@@ -47,6 +47,11 @@ using AttentionBackward = void(View grad, View query, View key, View value, View
                                float scale, View grad_query, View grad_key, View grad_value,
                                int threads);
 
+// x and out have a channel stride of 1, and out is dense. The bias is (1, C, 1, 1) or absent.
+enum Activation { kNoActivation, kRelu, kSilu };
+using FusedConvolution = void(View x, View weight, View bias, Index stride, Index padding,
+                              int activation, View out, int threads);
+
 using Relayout = void(View from, View to, int threads);
 
 #define UAVKERNELS_EACH_KERNEL(X)                               \
@@ -62,6 +67,7 @@ using Relayout = void(View from, View to, int threads);
   X(DeformableAttentionBackward, deformable_attention_backward) \
   X(AttentionForward, attention_forward)                        \
   X(AttentionBackward, attention_backward)                      \
+  X(FusedConvolution, fused_convolution) \
   X(Relayout, relayout)
 
 struct Kernels {

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from uavkernels import ops
 from uavkernels.errors import InputError
 from uavkernels.models.layers.conv import Foldable, fold_norm
+from uavkernels.nn.convolution import fuse_activation
 
 STRIDES = (8, 16, 32)
 NANO_NAME = "hgnetv2_nano"
@@ -97,4 +98,4 @@ class TimmBackbone(Foldable):
         blocks: list[Any] = [m for m in self.network.modules() if type(m) is ConvBNAct]
         for block in blocks:
             block.conv.weight, block.conv.bias = fold_norm(block.bn, block.conv.weight)
-            block.bn = nn.Identity()
+            block.bn, block.act = nn.Identity(), fuse_activation(block.conv, block.act)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uavkernels.nn import MultiKernelDepthwiseConv2d
+from uavkernels.nn.convolution import fuse_activation
 
 Activation = Callable[[], nn.Module]
 
@@ -65,7 +66,7 @@ class ConvNorm(Foldable):
 
     def fold(self) -> None:
         self.conv.weight, self.conv.bias = fold_norm(self.norm, self.conv.weight, self.conv.bias)
-        self.norm = nn.Identity()
+        self.norm, self.activation = nn.Identity(), fuse_activation(self.conv, self.activation)
 
 
 class DepthwiseNorm(Foldable):
@@ -97,7 +98,7 @@ class RepConv(Foldable):
         self.point: ConvNorm | None = ConvNorm(channels, channels, activation=nn.Identity)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.silu(self.wide(x) if self.point is None else self.wide(x) + self.point(x))
+        return self.wide(x) if self.point is None else F.silu(self.wide(x) + self.point(x))
 
     def fold(self) -> None:
         assert self.point is not None
@@ -106,7 +107,7 @@ class RepConv(Foldable):
         assert point.bias is not None
         wide.weight[..., 1:2, 1:2] += point.weight
         wide.bias += point.bias
-        self.point = None
+        self.point, self.wide.activation = None, fuse_activation(wide, nn.SiLU())
 
 
 class RepC3(nn.Module):

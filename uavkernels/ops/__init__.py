@@ -1,6 +1,7 @@
 """The ops. Each folder holds one: its checks and registration, reference and native call."""
 
 from uavkernels.ops.attention import multi_head_attention
+from uavkernels.ops.convolution import fused_conv2d
 from uavkernels.ops.deformable_attention import multi_scale_deformable_attention
 from uavkernels.ops.depthwise import multi_kernel_depthwise_conv2d
 from uavkernels.ops.fft_attention import fft_channel_attention
@@ -10,6 +11,7 @@ from uavkernels.ops.sliced import sliced_attention, sliced_layer_norm, sliced_li
 __all__ = [
     "deformable_grid_sample",
     "fft_channel_attention",
+    "fused_conv2d",
     "multi_head_attention",
     "multi_kernel_depthwise_conv2d",
     "multi_scale_deformable_attention",

@@ -3,6 +3,7 @@
 #include "cpu/kernels.h"
 #include "depthwise_direct.h"
 #include "depthwise_rows.h"
+#include "depthwise_spectral.h"
 #include "parallel.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
@@ -11,12 +12,14 @@ namespace {
 // Cuts the work into tasks: a band of rows of one channel block of one image.
 struct Bands {
   Index height, blocks, rows, per_image, tasks;
+  std::optional<RowPieces> spectral;
 
   Bands(const View& map, const DepthwisePlan& plan, int threads)
-      : height(map.size[2]), blocks(count_blocks(map)) {
+      : height(map.size[2]), blocks(count_blocks(map)), spectral(RowPieces::choose(plan, map.size[3])) {
     constexpr Index kCacheBytes = 256 << 10;
     const Index planes = map.size[0] * blocks;
-    const Index fitting = kCacheBytes / sizeof(Vec) / (map.size[3] + 2 * plan.halo_x);
+    const Index held = spectral ? spectral->length / 2 : map.size[3] + 2 * plan.halo_x;
+    const Index fitting = kCacheBytes / sizeof(Vec) / held;
     // A band much thinner than its halo would spend its time copying the halo.
     const Index for_cache = ceil_div(height, std::max({fitting, 4 * plan.halo_y, Index{8}}));
     const Index for_threads = std::min(ceil_div(threads, planes), ceil_div(height, 4));
@@ -147,6 +150,14 @@ void depthwise_forward(View x, const Views& weights, const std::vector<Index>& d
 
   const Bands bands(x, plan, threads);
   parallel_for(bands.tasks, threads, [&](Index first, Index last) {
+    if (bands.spectral) {
+      SpectralBand band(plan.passes[0], *bands.spectral, bands.rows, false);
+      for (Index task = first; task < last; ++task) {
+        const Index index = task % bands.blocks;
+        band.run(x, bands.block(task), bands.top(task), bands.bottom(task), &taps[index * plan.taps], bias[index], out, {}, nullptr);
+      }
+      return;
+    }
     PaddedBand input(x, plan, bands);
     const auto row = scratch<Vec>(x.size[3]);
     for (Index task = first; task < last; ++task) {
@@ -172,6 +183,13 @@ void depthwise_backward(View grad, View x, const Views& weights,
   const auto taps = grad_x ? merge_taps(plan, weights, identity, true, threads) : nullptr;
   const auto partial = scratch<Vec>(bands.tasks * entries);
   parallel_for(bands.tasks, threads, [&](Index first, Index last) {
+    if (bands.spectral) {
+      SpectralBand band(plan.passes[0], *bands.spectral, bands.rows, for_parameters);
+      for (Index task = first; task < last; ++task) {
+        band.run(grad, bands.block(task), bands.top(task), bands.bottom(task), grad_x ? &taps[task % bands.blocks * plan.taps] : nullptr, Vec{}, grad_x, for_parameters ? x : View{}, partial.get() + task * entries);
+      }
+      return;
+    }
     PaddedBand padded_grad(grad, plan, bands);
     const auto row = scratch<Vec>(width);
     for (Index task = first; task < last; ++task) {

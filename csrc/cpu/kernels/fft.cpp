@@ -11,16 +11,37 @@ Phase root_of_unity(Index numerator, Index denominator) {
 // Empty if the length has a larger prime factor than any radix, or is 1.
 std::vector<int> factorise(Index length) {
   std::vector<int> radices;
-  for (const int radix : {4, 2, 3, 5, 7, 11, 13}) {
+  for (const int radix : {12, 10, 8, 6, 4, 2, 3, 5, 7, 11, 13}) {
     for (; length % radix == 0; length /= radix) radices.push_back(radix);
   }
   return length == 1 ? radices : std::vector<int>{};
 }
 
-// An in-place DFT of Radix points; `roots` are that DFT's own.
-template <int Radix>
-inline void butterfly(Complex (&a)[Radix], const Phase (&roots)[Radix]) {
-  if constexpr (Radix == 2) {
+// An in-place DFT of Radix points. Every Step-th of `roots` is one of that DFT's own.
+template <int Radix, int Step = 1>
+inline void butterfly(Complex (&a)[Radix], const Phase* roots) {
+  if constexpr (Radix == 6 || Radix == 8 || Radix == 10 || Radix == 12) {
+    // Two rounds of smaller ones in registers, which saves a pass through memory. If their sizes
+    // are coprime, another order of the points saves the twiddles between them (Good and Thomas).
+    constexpr int kFirst = Radix % 4 ? 2 : 4, kSecond = Radix / kFirst;
+    constexpr bool kCoprime = Radix != 8;
+    Complex between[kFirst][kSecond];
+#pragma GCC unroll 8
+    for (int j = 0; j < kSecond; ++j) {
+      Complex part[kFirst];
+#pragma GCC unroll 4
+      for (int i = 0; i < kFirst; ++i) part[i] = a[(kSecond * i + (kCoprime ? kFirst : 1) * j) % Radix];
+      butterfly(part, roots);
+#pragma GCC unroll 4
+      for (int i = 0; i < kFirst; ++i) {
+        between[i][j] = kCoprime || i * j == 0 ? part[i] : i == 2 ? part[i].times_minus_i() : part[i] * roots[i];
+      }
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < kFirst; ++i) butterfly<kSecond, kFirst>(between[i], roots);
+#pragma GCC unroll 12
+    for (int k = 0; k < Radix; ++k) a[k] = between[k % kFirst][kCoprime ? k % kSecond : k / kFirst];
+  } else if constexpr (Radix == 2) {
     const Complex difference = a[0] - a[1];
     a[0] = a[0] + a[1];
     a[1] = difference;
@@ -44,11 +65,11 @@ inline void butterfly(Complex (&a)[Radix], const Phase (&roots)[Radix]) {
     }
 #pragma GCC unroll 8
     for (int k = 1; k <= kPairs; ++k) {
-      Complex cosines = first + sums[0] * roots[k].real();
-      Complex sines = differences[0] * roots[k].imag();
+      Complex cosines = first + sums[0] * roots[k * Step].real();
+      Complex sines = differences[0] * roots[k * Step].imag();
 #pragma GCC unroll 8
       for (int j = 1; j < kPairs; ++j) {
-        const Phase root = roots[(j + 1) * k % Radix];
+        const Phase root = roots[(j + 1) * k % Radix * Step];
         cosines = cosines + sums[j] * root.real();
         sines = sines + differences[j] * root.imag();
       }
@@ -65,7 +86,7 @@ struct Line {
 
 // Splits `signals` interleaved transforms into Radix times as many shorter ones.
 template <int Radix>
-void stockham_pass(Line from, Line to, Index signals, const std::vector<Phase>& roots) {
+__attribute__((flatten)) void stockham_pass(Line from, Line to, Index signals, const std::vector<Phase>& roots) {
   const Index butterflies = static_cast<Index>(roots.size()) / Radix;
   Phase own_roots[Radix];
   for (int k = 0; k < Radix; ++k) own_roots[k] = roots[k * butterflies];
@@ -108,15 +129,39 @@ void Fft::operator()(Complex* line, Index stride, Complex* work) const {
   Index signals = 1;
   for (std::size_t i = 0; i < radices_.size(); ++i) {
     const Line to = i + 1 == radices_.size() ? Line{line, stride} : Line{work + i % 2 * length_, 1};
-    run_pass<2, 3, 4, 5, 7, 11, 13>(radices_[i], from, to, signals, roots_);
+    run_pass<2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 13>(radices_[i], from, to, signals, roots_);
     signals *= radices_[i];
     from = to;
   }
 }
 
+RealFft::RealFft(Index length)
+    : length_(length), fft_(length), rows_(2 * length), line_(length), work_(fft_.work_size()) {}
+
+void RealFft::forward(Complex* first, Complex* second, Index stride) {
+  for (Index i = 0; i < length_; ++i) line_[i] = {rows_[i], rows_[length_ + i]};
+  fft_(line_.data(), 1, work_.data());
+  for (Index bin = 0; bin <= length_ / 2; ++bin) {
+    const Complex own = line_[bin], mirrored = line_[bin ? length_ - bin : 0].conjugate();
+    second[bin * stride] = (own - mirrored).times_minus_i();
+    first[bin * stride] = own + mirrored;
+  }
+}
+
+// The inverse transform is the forward one of the bins in reverse order.
+void RealFft::backward(const Complex* first, const Complex* second, Index stride) {
+  for (Index bin = 0; bin <= length_ / 2; ++bin) {
+    const Complex a = first[bin * stride], b = second[bin * stride];
+    line_[bin ? length_ - bin : 0] = a - b.times_minus_i();
+    line_[bin] = a.conjugate() - b.conjugate().times_minus_i();
+  }
+  fft_(line_.data(), 1, work_.data());
+  for (Index i = 0; i < length_; ++i) rows_[i] = line_[i].re, rows_[length_ + i] = line_[i].im;
+}
+
 void Fft::prepare_bluestein() {
   Index size = ceil_div(2 * length_ - 1, 4) * 4;
-  while (factorise(size).empty() || factorise(size).back() > 5) size += 4;
+  while (factorise(size).empty() || size % 7 == 0 || size % 11 == 0 || size % 13 == 0) size += 4;
   padded_ = std::make_unique<Fft>(size);
   std::vector<Complex> filter(size), work(padded_->work_size());
   for (Index k = 0; k < length_; ++k) {

@@ -27,10 +27,9 @@ struct Complex {
   Vec modulus() const {
     const Vec square = re * re + im * im, up = splat(0x1p70f), down = splat(0x1p-70f);
     const auto huge = square > 1e36f, tiny = square < 1e-36f;
-    const Complex scaled = *this * (huge ? down : tiny ? up : splat(1));
-    return sqrt(scaled.re * scaled.re + scaled.im * scaled.im) * (huge   ? up
-                                                                  : tiny ? down
-                                                                         : splat(1));
+    const Vec shrink = huge ? down : tiny ? up : splat(1), grow = huge ? up : tiny ? down : splat(1);
+    const Complex scaled = *this * shrink;
+    return sqrt(scaled.re * scaled.re + scaled.im * scaled.im) * grow;
   }
 };
 
@@ -54,6 +53,25 @@ class Fft {
 
   void prepare_bluestein();
   void run_bluestein(Complex* line, Index stride, Complex* work) const;
+};
+
+// Two real rows at the cost of one complex one. Their bins are 0 to length / 2, `stride` apart.
+class RealFft {
+ public:
+  explicit RealFft(Index length);
+
+  Vec* row(int i) { return &rows_[i * length_]; }
+
+  // From the rows to twice their DFTs. If `second` is `first`, it gets the first row's.
+  void forward(Complex* first, Complex* second, Index stride);
+  // From DFTs to `length` times their rows.
+  void backward(const Complex* first, const Complex* second, Index stride);
+
+ private:
+  Index length_;
+  Fft fft_;
+  std::vector<Vec> rows_;
+  std::vector<Complex> line_, work_;
 };
 
 }  // namespace uavkernels::UAVKERNELS_ISA

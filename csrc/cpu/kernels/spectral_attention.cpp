@@ -43,19 +43,77 @@ class Plane {
   std::unique_ptr<Complex[]> values_, work_;
 };
 
-// Leaves fft2(value) in `spectrum` and conj(ifft2(weight * spectrum)) in `filtered`, which may be
-// the same plane.
+// Columns 0 to W / 2 of a real map's transform. The others mirror them.
+class HalfPlane {
+ public:
+  explicit HalfPlane(const Fft2& fft)
+      : fft_(fft),
+        across_(fft.width),
+        bins_(fft.width / 2 + 1),
+        pitch_(bins_ | 1),
+        values_(scratch<Complex>(fft.height * pitch_)),
+        work_(scratch<Complex>(fft.down.work_size())) {}
+
+  // Becomes twice the transform of a block of the map.
+  void transform(const View& map, ChannelBlock block) {
+    for (Index y = 0; y < fft_.height; y += 2) {
+      const Index next = std::min(y + 1, fft_.height - 1);
+      block.read_row(map, y, across_.row(0));
+      block.read_row(map, next, across_.row(1));
+      across_.forward(row(y), row(next), 1);
+    }
+    transform_columns();
+  }
+
+  // Calls visit(x, bin) along a whole row.
+  template <typename Visit>
+  void for_each_bin(Index y, const Visit& visit) const {
+    const Complex *own = row(y), *mirrored = row(mirror(y));
+    for (Index x = 0; x < bins_; ++x) visit(x, own[x]);
+    for (Index x = bins_; x < fft_.width; ++x) visit(x, mirrored[fft_.width - x].conjugate());
+  }
+
+  // Calls use(y, row) with twice the real part of the plane's transform.
+  template <typename Use>
+  void transform_to_real(const Plane& plane, const Use& use) {
+    for (Index y = 0; y < fft_.height; ++y) {
+      const Complex *own = plane.row(y), *mirrored = plane.row(mirror(y));
+      for (Index x = 0; x < bins_; ++x) {
+        row(y)[x] = own[x] + mirrored[x ? fft_.width - x : 0].conjugate();
+      }
+    }
+    transform_columns();
+    for (Index y = 0; y < fft_.height; y += 2) {
+      const Index next = std::min(y + 1, fft_.height - 1);
+      for (Index i = y; i <= next; ++i) {
+        for (Index x = 0; x < bins_; ++x) row(i)[x] = row(i)[x].conjugate();
+      }
+      across_.backward(row(y), row(next), 1);
+      for (Index i = y; i <= next; ++i) use(i, across_.row(i - y));
+    }
+  }
+
+ private:
+  const Fft2& fft_;
+  RealFft across_;
+  Index bins_, pitch_;
+  std::unique_ptr<Complex[]> values_, work_;
+
+  Complex* row(Index y) const { return &values_[y * pitch_]; }
+  Index mirror(Index y) const { return y ? fft_.height - y : 0; }
+  void transform_columns() {
+    for (Index x = 0; x < bins_; ++x) fft_.down(row(0) + x, pitch_, work_.get());
+  }
+};
+
+// Leaves twice fft2(value) in `spectrum`, and conj(ifft2(weight * fft2(value))) in `filtered`.
 void filter(const Fft2& fft, ChannelBlock block, const View& value, const View& weight,
-            Plane& spectrum, Plane& filtered, Vec* buffer) {
-  spectrum.transform([&](Index y, Complex* row) {
-    block.read_row(value, y, buffer);
-    for (Index x = 0; x < fft.width; ++x) row[x] = {buffer[x], Vec{}};
-  });
-  const float scale = fft.inverse_scale();
+            HalfPlane& spectrum, Plane& filtered, Vec* buffer) {
+  spectrum.transform(value, block);
+  const float scale = fft.inverse_scale() / 2;
   filtered.transform([&](Index y, Complex* row) {
     block.read_row(weight, y, buffer);
-    const Complex* bins = spectrum.row(y);
-    for (Index x = 0; x < fft.width; ++x) row[x] = bins[x].conjugate() * (buffer[x] * scale);
+    spectrum.for_each_bin(y, [&](Index x, Complex bin) { row[x] = bin.conjugate() * (buffer[x] * scale); });
   });
 }
 
@@ -66,12 +124,13 @@ void spectral_attention_forward(View x, View value, View weight, View alpha, Vie
   const Fft2 fft(x);
   const Index blocks = count_blocks(x);
   parallel_for(x.size[0] * blocks, threads, [&](Index first, Index last) {
+    HalfPlane spectrum(fft);
     Plane plane(fft);
     const auto buffer = scratch<Vec>(fft.width);
     for (Index task = first; task < last; ++task) {
       const ChannelBlock block{task / blocks, task % blocks * kLanes};
       const Vec a = block.read_scalars(alpha), b = block.read_scalars(beta);
-      filter(fft, block, value ? value : x, weight, plane, plane, buffer.get());
+      filter(fft, block, value ? value : x, weight, spectrum, plane, buffer.get());
       for (Index y = 0; y < fft.height; ++y) {
         block.read_row(x, y, buffer.get());
         const Complex* row = plane.row(y);
@@ -89,15 +148,16 @@ void spectral_attention_backward(View grad, View x, View value, View weight, Vie
   const Fft2 fft(x);
   const Index blocks = count_blocks(x), width = fft.width;
   parallel_for(x.size[0] * blocks, threads, [&](Index first, Index last) {
-    Plane spectrum(fft), plane(fft);
+    HalfPlane spectrum(fft);
+    Plane plane(fft);
     const auto buffers = scratch<Vec>(2 * width);
     Vec *buffer = buffers.get(), *upstream = buffer + width;
     for (Index task = first; task < last; ++task) {
       const ChannelBlock block{task / blocks, task % blocks * kLanes};
-      const Vec a = block.read_scalars(alpha) * fft.inverse_scale(), b = block.read_scalars(beta);
+      const Vec a = block.read_scalars(alpha) * fft.inverse_scale() / 2, b = block.read_scalars(beta);
       filter(fft, block, value ? value : x, weight, spectrum, plane, buffer);
 
-      // Through the modulus and the inverse transform, to the gradient of weight * spectrum.
+      // Through the modulus and the inverse transform, to half the gradient of weight * spectrum.
       plane.transform([&](Index y, Complex* row) {
         block.read_row(grad, y, upstream);
         block.read_row(x, y, buffer);
@@ -112,27 +172,22 @@ void spectral_attention_backward(View grad, View x, View value, View weight, Vie
       });
 
       // Through the weight and the forward transform, to the gradient of the value.
-      plane.transform([&](Index y, Complex* row) {
+      for (Index y = 0; y < fft.height; ++y) {
+        Complex* row = plane.row(y);
         block.read_row(weight, y, buffer);
-        const Complex* bins = spectrum.row(y);
-        for (Index i = 0; i < width; ++i) {
+        spectrum.for_each_bin(y, [&](Index i, Complex bin) {
           const Complex bin_grad = row[i];
           row[i] = bin_grad.conjugate() * buffer[i];
-          buffer[i] = bins[i].re * bin_grad.re + bins[i].im * bin_grad.im;
-        }
+          buffer[i] = bin.re * bin_grad.re + bin.im * bin_grad.im;
+        });
         block.write_row(grad_weight, y, buffer);
-      });
-
-      for (Index y = 0; y < fft.height; ++y) {
-        block.read_row(grad, y, upstream);
-        const Complex* row = plane.row(y);
-        for (Index i = 0; i < width; ++i) {
-          buffer[i] = row[i].re;
-          upstream[i] = b * upstream[i] + (value ? Vec{} : row[i].re);
-        }
-        block.write_row(grad_x, y, upstream);
-        if (value) block.write_row(grad_value, y, buffer);
       }
+      spectrum.transform_to_real(plane, [&](Index y, const Vec* row) {
+        block.read_row(grad, y, upstream);
+        for (Index i = 0; i < width; ++i) upstream[i] = b * upstream[i] + (value ? Vec{} : row[i]);
+        block.write_row(grad_x, y, upstream);
+        if (value) block.write_row(grad_value, y, row);
+      });
     }
   });
 }

@@ -32,6 +32,14 @@ using UnsignedVec = unsigned __attribute__((vector_size(kLanes * sizeof(unsigned
 
 inline Vec splat(float value) { return value - Vec{}; }
 
+// The same pointer. The compiler forgets where it points, and so loads anew what it would have
+// kept, and spilled, from an earlier round of a loop.
+template <typename T>
+inline T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // How many lanes the block that starts at `first` fills.
 inline int lanes_from(Index first, Index total) {
   return static_cast<int>(std::min<Index>(kLanes, total - first));

@@ -1,0 +1,85 @@
+"""A dense convolution with its bias and activation, for inference on a CPU."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from uavkernels.ops import checks, dispatch, extension
+from uavkernels.ops.buffers import channels_last, vector_view, view
+
+# In the order of csrc/cpu/kernels.h.
+ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda x: x,
+    "relu": F.relu,
+    "silu": F.silu,
+}
+
+
+def fused_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: int = 1,
+    padding: int = 0,
+    activation: str | None = None,
+) -> Tensor:
+    """`activation(F.conv2d(x, weight, bias, stride, padding))`, for None, "relu" or "silu".
+
+    Our kernel runs in eager float32 on a CPU when no gradient is needed, and gives a
+    channels-last map. Every other call is PyTorch's.
+    """
+    checks.check_tensor("x", x, ("B", "C", "H", "W"))
+    checks.check_companion("weight", weight, ("out", x.shape[1], "kh", "kw"), "x", x)
+    if bias is not None:
+        checks.check_companion("bias", bias, (weight.shape[0],), "x", x)
+    checks.check_count("stride", stride)
+    checks.check_count("padding", padding, least=0)
+    if activation not in ACTIVATIONS:
+        raise ValueError(f'activation must be None, "relu" or "silu", not {activation!r}')
+    if _suits_the_kernel(x, weight, bias, padding):
+        return _op(x, weight, bias, stride, padding, list(ACTIVATIONS).index(activation))
+    return ACTIVATIONS[activation](F.conv2d(x, weight, bias, stride, padding))
+
+
+def _suits_the_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, padding: int) -> bool:
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or checks.autocast_enabled("cpu"):
+        return False
+    tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(x, weight, bias)
+    return (
+        x.is_cpu
+        and x.dtype == torch.float32
+        and not (tracked or forward_ad._current_level >= 0)
+        and min(x.numel(), weight.numel()) > 0
+        and all(x.shape[axis] + 2 * padding >= weight.shape[axis] for axis in (2, 3))
+        and dispatch.select(x, ()) == "cpu"
+    )
+
+
+def _empty_result(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int, activation: int
+) -> Tensor:
+    sides = ((x.shape[i] + 2 * padding - weight.shape[i]) // stride + 1 for i in (2, 3))
+    return x.new_empty(x.shape[0], *sides, weight.shape[0]).permute(0, 3, 1, 2)
+
+
+def _kernel(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int, activation: int
+) -> Tensor:
+    x, out = channels_last(x), _empty_result(x, weight, bias, stride, padding, activation)
+    extension.kernels.fused_convolution(
+        *(view(x), view(weight), None if bias is None else vector_view(bias)),
+        *(stride, padding, activation, view(out), torch.get_num_threads()),
+    )
+    return out
+
+
+# Registered, so that profilers and dispatch modes see it.
+_library = torch.library.Library("uavkernels", "FRAGMENT")
+_library.define(torch.library.infer_schema(_kernel, mutates_args=(), op_name="fused_conv2d"))
+_library.impl("fused_conv2d", _kernel, "CPU")
+torch.library.register_fake("uavkernels::fused_conv2d", _empty_result, lib=_library)
+_op = torch.ops.uavkernels.fused_conv2d.default
