@@ -26,7 +26,7 @@ class Cpu:
     stream = contextlib.nullcontext
 
     def __init__(self):
-        keep_freed_memory()
+        keep_freed_memory(of_any_size=True)
         model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         self.name = f"{model[1] if model else 'CPU'}, {torch.get_num_threads()} threads"
 

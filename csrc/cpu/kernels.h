@@ -67,7 +67,7 @@ using Relayout = void(View from, View to, int threads);
   X(DeformableAttentionBackward, deformable_attention_backward) \
   X(AttentionForward, attention_forward)                        \
   X(AttentionBackward, attention_backward)                      \
-  X(FusedConvolution, fused_convolution) \
+  X(FusedConvolution, fused_convolution)                        \
   X(Relayout, relayout)
 
 struct Kernels {

@@ -23,9 +23,13 @@ def isa(request, monkeypatch):
 
 def assert_right(x, weight, bias, stride, padding, activation):
     with Recorder() as recorder:
-        found = ops.fused_conv2d(x, weight, bias, stride=stride, padding=padding, activation=activation)
+        found = ops.fused_conv2d(
+            x, weight, bias, stride=stride, padding=padding, activation=activation
+        )
     assert len(recorder.calls) == 1
-    exact = F.conv2d(x.double(), weight.double(), bias if bias is None else bias.double(), stride, padding)
+    exact = F.conv2d(
+        x.double(), weight.double(), bias if bias is None else bias.double(), stride, padding
+    )
     # Winograd's form rounds about ten times as much as plain sums.
     allowed = 1e-5 * max(1, float(exact.abs().max()))
     torch.testing.assert_close(found.double(), ACTIVATIONS[activation](exact), rtol=0, atol=allowed)
@@ -64,7 +68,9 @@ def test_winograd_on_deep_tiny_and_thin_maps(isa, shape, threads):
 
 @pytest.mark.parametrize("activation", ["relu", "silu"])
 def test_activations_over_their_whole_range(isa, activation):
-    x = torch.cat([torch.linspace(-40, 40, 999), torch.tensor([0, 1e30, -1e30, torch.inf, torch.nan])])
+    x = torch.cat(
+        [torch.linspace(-40, 40, 999), torch.tensor([0, 1e30, -1e30, torch.inf, torch.nan])]
+    )
     found = ops.fused_conv2d(x.view(1, 1, 1, -1), torch.ones(1, 1, 1, 1), activation=activation)
     expected = ACTIVATIONS[activation](x)
     torch.testing.assert_close(found.flatten(), expected, rtol=1e-5, atol=0, equal_nan=True)
@@ -109,7 +115,14 @@ def test_bad_arguments(arguments, message):
 @pytest.mark.parametrize("activation", [nn.SiLU(), nn.GELU()])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"groups": 2}, {"dilation": 2}, {"stride": (1, 2)}, {"padding": (0, 1)}, {"padding": "same"}],
+    [
+        {},
+        {"groups": 2},
+        {"dilation": 2},
+        {"stride": (1, 2)},
+        {"padding": (0, 1)},
+        {"padding": "same"},
+    ],
 )
 @torch.no_grad()
 def test_fusing_a_module_keeps_its_result(activation, options):

@@ -112,6 +112,26 @@ void read_padded(const View& tensor, const Tile& tile, Matrix<Vec> to) {
   }
 }
 
+// sums (keys, vectors) += block (keys, queries) times rows (queries, vectors)
+__attribute__((flatten, noinline)) void add_by_key(Vec* block, Matrix<Vec> rows, Matrix<Vec> sums,
+                                                   Index keys, Index queries, Index vectors) {
+  float* scalars = reinterpret_cast<float*>(block);
+  if (vectors > 1)
+    return multiply<true>({scalars, kQueries, 1}, rows, sums, keys, queries, vectors);
+  // Narrow heads have a load for each FMA, and run twice as fast if its stride is a constant.
+  for_each_run<12, true>(0, keys, [&](auto run, Index first) {
+    constexpr int kRun = decltype(run)::value;
+    Vec totals[kRun] = {};
+    for (Index query = 0; query < queries; ++query) {
+      const float* column = opaque(scalars + first * kQueries + query);
+#pragma GCC unroll 12
+      for (int i = 0; i < kRun; ++i) totals[i] += column[i * kQueries] * rows(query, 0);
+    }
+#pragma GCC unroll 12
+    for (int i = 0; i < kRun; ++i) sums(first + i, 0) += totals[i];
+  });
+}
+
 // Adds up the parts of each head's (keys, vectors of width) sums.
 void write_sums(const Tasks& tasks, Matrix<Vec> sums, float scale, const View& to, int threads) {
   const Index keys = to.size[1], width = to.size[3];
@@ -191,9 +211,6 @@ void attention_backward(View grad, View query, View key, View value, View out, V
         upstream_rows = query_rows.from(0, key_vectors);
     Vec weight_block[kKeys * kColumns], grad_block[kKeys * kColumns];
     const Matrix<Vec> weights{weight_block, kColumns, 1}, score_grads{grad_block, kColumns, 1};
-    const auto scalars = [](Vec* block) {
-      return Matrix<float>{reinterpret_cast<float*>(block), kQueries, 1};
-    };
 
     for (Index task = first; task < last; ++task) {
       std::fill_n(&key_sums(task * keys, 0), keys * pitch, Vec{});
@@ -227,10 +244,9 @@ void attention_backward(View grad, View query, View key, View value, View out, V
           }
           multiply<true>(key_block.transposed(), score_grads, query_sums.matrix(), key_width, count,
                          columns);
-          multiply<true>(scalars(grad_block), query_rows, key_sums.from(row, 0), count, tile.count,
-                         key_vectors);
-          multiply<true>(scalars(weight_block), upstream_rows, value_sums.from(row, 0), count,
-                         tile.count, value_vectors);
+          add_by_key(grad_block, query_rows, key_sums.from(row, 0), count, tile.count, key_vectors);
+          add_by_key(weight_block, upstream_rows, value_sums.from(row, 0), count, tile.count,
+                     value_vectors);
         }
         for (Index j = 0; j < columns; ++j) query_sums.scale(j, splat(scale));
         query_sums.write(grad_query, tile);

@@ -9,13 +9,18 @@ namespace uavkernels::UAVKERNELS_ISA {
 // Up to kLanes neighbouring channels of one image.
 struct ChannelBlock {
   Index image, channel;
+  // A block's pixels lie far apart, where the processor does not see the next rows coming.
+  Index rows_ahead = 2;
 
   void read_row(const View& map, Index y, Vec* row) const {
     const int count = lanes_from(channel, map.size[1]);
     const Index width = map.size[3], channel_step = map.stride[1], step = map.stride[3];
     const float* from = map.at(image, channel, y);
     if (channel_step == 1 || count == 1) {
-      for (Index x = 0; x < width; ++x) row[x] = load(from + x * step, count);
+      for (Index x = 0; x < width; ++x) {
+        __builtin_prefetch(from + x * step + rows_ahead * map.stride[2], 0, 2);
+        row[x] = load(from + x * step, count);
+      }
     } else if (channel_step == 0) {
       for (Index x = 0; x < width; ++x) row[x] = splat(from[x * step]);
     } else if (step == 1) {
@@ -47,7 +52,10 @@ struct ChannelBlock {
     const Index width = map.size[3], channel_step = map.stride[1], step = map.stride[3];
     float* to = map.at(image, channel, y);
     if (channel_step == 1 || count == 1) {
-      for (Index x = 0; x < width; ++x) store(to + x * step, row[x], count);
+      for (Index x = 0; x < width; ++x) {
+        __builtin_prefetch(to + x * step + rows_ahead * map.stride[2], 1, 2);
+        store(to + x * step, row[x], count);
+      }
       return;
     }
     for (Index x = 0; x < width; x += kLanes) {

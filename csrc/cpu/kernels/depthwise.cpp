@@ -15,7 +15,9 @@ struct Bands {
   std::optional<RowPieces> spectral;
 
   Bands(const View& map, const DepthwisePlan& plan, int threads)
-      : height(map.size[2]), blocks(count_blocks(map)), spectral(RowPieces::choose(plan, map.size[3])) {
+      : height(map.size[2]),
+        blocks(count_blocks(map)),
+        spectral(RowPieces::choose(plan, map.size[3])) {
     constexpr Index kCacheBytes = 256 << 10;
     const Index planes = map.size[0] * blocks;
     const Index held = spectral ? spectral->length / 2 : map.size[3] + 2 * plan.halo_x;
@@ -154,7 +156,8 @@ void depthwise_forward(View x, const Views& weights, const std::vector<Index>& d
       SpectralBand band(plan.passes[0], *bands.spectral, bands.rows, false);
       for (Index task = first; task < last; ++task) {
         const Index index = task % bands.blocks;
-        band.run(x, bands.block(task), bands.top(task), bands.bottom(task), &taps[index * plan.taps], bias[index], out, {}, nullptr);
+        band.run(x, bands.block(task), bands.top(task), bands.bottom(task),
+                 &taps[index * plan.taps], bias[index], out, {}, nullptr);
       }
       return;
     }
@@ -186,7 +189,9 @@ void depthwise_backward(View grad, View x, const Views& weights,
     if (bands.spectral) {
       SpectralBand band(plan.passes[0], *bands.spectral, bands.rows, for_parameters);
       for (Index task = first; task < last; ++task) {
-        band.run(grad, bands.block(task), bands.top(task), bands.bottom(task), grad_x ? &taps[task % bands.blocks * plan.taps] : nullptr, Vec{}, grad_x, for_parameters ? x : View{}, partial.get() + task * entries);
+        band.run(grad, bands.block(task), bands.top(task), bands.bottom(task),
+                 grad_x ? &taps[task % bands.blocks * plan.taps] : nullptr, Vec{}, grad_x,
+                 for_parameters ? x : View{}, partial.get() + task * entries);
       }
       return;
     }

@@ -18,7 +18,7 @@ struct RowPieces {
 
   // None where the direct sums are the faster.
   static std::optional<RowPieces> choose(const DepthwisePlan& plan, Index width) {
-    constexpr Index kLeastTaps = 121, kTransformCost = 40;  // In FMAs for each point.
+    constexpr Index kLeastTaps = 121, kTransformCost = 80;  // As measured, in FMAs a point.
     const Stencil& pass = plan.passes[0];
     if (plan.passes.size() > 1 || pass.dilation > 1 || pass.taps() < kLeastTaps) return {};
     std::optional<RowPieces> best;

@@ -30,11 +30,14 @@ inline void butterfly(Complex (&a)[Radix], const Phase* roots) {
     for (int j = 0; j < kSecond; ++j) {
       Complex part[kFirst];
 #pragma GCC unroll 4
-      for (int i = 0; i < kFirst; ++i) part[i] = a[(kSecond * i + (kCoprime ? kFirst : 1) * j) % Radix];
+      for (int i = 0; i < kFirst; ++i)
+        part[i] = a[(kSecond * i + (kCoprime ? kFirst : 1) * j) % Radix];
       butterfly(part, roots);
 #pragma GCC unroll 4
       for (int i = 0; i < kFirst; ++i) {
-        between[i][j] = kCoprime || i * j == 0 ? part[i] : i == 2 ? part[i].times_minus_i() : part[i] * roots[i];
+        between[i][j] = kCoprime || i * j == 0 ? part[i]
+                        : i == 2               ? part[i].times_minus_i()
+                                               : part[i] * roots[i];
       }
     }
 #pragma GCC unroll 4
@@ -86,7 +89,8 @@ struct Line {
 
 // Splits `signals` interleaved transforms into Radix times as many shorter ones.
 template <int Radix>
-__attribute__((flatten)) void stockham_pass(Line from, Line to, Index signals, const std::vector<Phase>& roots) {
+__attribute__((flatten)) void stockham_pass(Line from, Line to, Index signals,
+                                            const std::vector<Phase>& roots) {
   const Index butterflies = static_cast<Index>(roots.size()) / Radix;
   Phase own_roots[Radix];
   for (int k = 0; k < Radix; ++k) own_roots[k] = roots[k * butterflies];

@@ -27,7 +27,12 @@ struct Complex {
   Vec modulus() const {
     const Vec square = re * re + im * im, up = splat(0x1p70f), down = splat(0x1p-70f);
     const auto huge = square > 1e36f, tiny = square < 1e-36f;
-    const Vec shrink = huge ? down : tiny ? up : splat(1), grow = huge ? up : tiny ? down : splat(1);
+    const Vec shrink = huge   ? down
+                       : tiny ? up
+                              : splat(1),
+              grow = huge   ? up
+                     : tiny ? down
+                            : splat(1);
     const Complex scaled = *this * shrink;
     return sqrt(scaled.re * scaled.re + scaled.im * scaled.im) * grow;
   }

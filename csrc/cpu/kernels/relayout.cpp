@@ -12,7 +12,7 @@ void relayout(View from, View to, int threads) {
   parallel_for(from.size[0] * bands * blocks, threads, [&](Index first, Index last) {
     const auto row = scratch<Vec>(from.size[3]);
     for (Index task = first; task < last; ++task) {
-      const ChannelBlock block{task / blocks / bands, task % blocks * kLanes};
+      const ChannelBlock block{task / blocks / bands, task % blocks * kLanes, 0};
       const Index top = task / blocks % bands * kRows;
       for (Index y = top; y < std::min(height, top + kRows); ++y) {
         block.read_row(from, y, row.get());

@@ -25,8 +25,7 @@ struct Matrix {
 };
 
 template <int Rows, int Columns>
-__attribute__((noinline)) void multiply_tile(Matrix<float> a, Matrix<Vec> b, Matrix<Vec> out,
-                                             Index depth, bool add) {
+inline void multiply_tile(Matrix<float> a, Matrix<Vec> b, Matrix<Vec> out, Index depth, bool add) {
   Vec sums[Rows][Columns] = {};
   for (Index k = 0; k < depth; ++k) {
     Vec right[Columns];
@@ -48,8 +47,8 @@ __attribute__((noinline)) void multiply_tile(Matrix<float> a, Matrix<Vec> b, Mat
 
 // out (rows, columns) = or += a (rows, depth) times b (depth, columns)
 template <bool Add>
-void multiply(Matrix<float> a, Matrix<Vec> b, Matrix<Vec> out, Index rows, Index depth,
-              Index columns) {
+__attribute__((flatten, noinline)) void multiply(Matrix<float> a, Matrix<Vec> b, Matrix<Vec> out,
+                                                 Index rows, Index depth, Index columns) {
   for (Index k = 0; k < depth; k += kDepth) {
     for_each_run<kProductColumns, true>(0, columns, [&](auto width, Index j) {
       constexpr int kColumns = decltype(width)::value;

@@ -113,7 +113,8 @@ void filter(const Fft2& fft, ChannelBlock block, const View& value, const View& 
   const float scale = fft.inverse_scale() / 2;
   filtered.transform([&](Index y, Complex* row) {
     block.read_row(weight, y, buffer);
-    spectrum.for_each_bin(y, [&](Index x, Complex bin) { row[x] = bin.conjugate() * (buffer[x] * scale); });
+    spectrum.for_each_bin(
+        y, [&](Index x, Complex bin) { row[x] = bin.conjugate() * (buffer[x] * scale); });
   });
 }
 
@@ -154,7 +155,8 @@ void spectral_attention_backward(View grad, View x, View value, View weight, Vie
     Vec *buffer = buffers.get(), *upstream = buffer + width;
     for (Index task = first; task < last; ++task) {
       const ChannelBlock block{task / blocks, task % blocks * kLanes};
-      const Vec a = block.read_scalars(alpha) * fft.inverse_scale() / 2, b = block.read_scalars(beta);
+      const Vec a = block.read_scalars(alpha) * fft.inverse_scale() / 2,
+                b = block.read_scalars(beta);
       filter(fft, block, value ? value : x, weight, spectrum, plane, buffer);
 
       // Through the modulus and the inverse transform, to half the gradient of weight * spectrum.

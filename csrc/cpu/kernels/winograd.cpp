@@ -167,7 +167,8 @@ void convolve_by_winograd(View x, View weight, View bias, Activation activation,
   });
 
   const std::vector<float> zeros(inputs);
-  const Index tiles = x.size[0] * ceil_div(x.size[2], kOutputSide) * ceil_div(x.size[3], kOutputSide);
+  const Index tiles =
+      x.size[0] * ceil_div(x.size[2], kOutputSide) * ceil_div(x.size[3], kOutputSide);
   const Index stride = ceil_div(inputs, kLanes);
   const Index input_pitch = kMostTiles * stride + 1, product_pitch = kMostTiles * kPanelVectors + 1;
   parallel_for(tiles, threads, [&](Index first, Index last) {
