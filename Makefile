@@ -4,7 +4,7 @@ CPP := $(shell find csrc -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '
 HARNESS := $(wildcard tests/gpu/cuda_on_host/*.h)
 RESULTS ?= runs/gpu-check
 
-.PHONY: demo test test-slow benchmark gpu-check lint format
+.PHONY: demo test test-slow benchmark figures sanitize gpu-check lint format
 
 demo: .venv/.built
 	$(BIN)/uavkernels demo
@@ -17,6 +17,22 @@ test-slow: .venv/.test
 
 benchmark: .venv/.test
 	$(BIN)/pytest --benchmark
+
+# Runs the benchmarks, and rewrites the docs' tables and chart from them.
+figures: .venv/.test
+	mkdir -p runs
+	$(BIN)/pytest benchmarks --benchmark --benchmark-json=runs/benchmarks.json
+	$(BIN)/python -m benchmarks.publish runs/benchmarks.json
+
+# Python is not built with the sanitizers, so their runtime is preloaded, and leaks are not sought.
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: .venv/.test
+	rm -rf build/sanitize
+	CXXFLAGS="$(SANITIZE)" LDFLAGS="$(SANITIZE)" TORCH_CUDA_ARCH_LIST=none \
+		$(BIN)/pip install --no-deps --target build/sanitize .
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/sanitize $(BIN)/python -P -m pytest tests/ops \
+		--capture=sys -k "(random_shapes or winograd or branch_sets or radix) and not (triton or cuda or reference)"
 
 # It installs nothing, so it runs offline: in .venv if `make test` has made one, else in PYTHON.
 gpu-check:

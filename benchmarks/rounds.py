@@ -1,8 +1,11 @@
 """Times rivals in turn, so that a noisy moment slows them all alike."""
 
 import statistics
+from functools import partial
 
 import pytest
+
+from .devices import wall_seconds
 
 SECONDS_FOR_A_CASE, MOST_ROUNDS = 2.0, 40
 
@@ -52,3 +55,15 @@ def time_in_turn(benchmark, ours, rivals, least_rounds=3):
     rounds = min(max(int(fitting), least_rounds), MOST_ROUNDS)
     benchmark.pedantic(time_ours, setup=time_rivals, rounds=rounds)
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def compare_models(benchmark, name, task, bench, calls):
+    """By the wall clock. Each call ends by reading a result, which waits for a GPU."""
+    is_cpu = bench.device.type == "cpu"
+    for call in calls.values():
+        for _ in range(1 if is_cpu else 3):
+            call()
+    timers = {way: partial(wall_seconds, call) for way, call in calls.items()}
+    seconds = time_in_turn(benchmark, timers.pop("ours"), timers, least_rounds=5)
+    benchmark.group, benchmark.name = f"{bench.device.type}, {task}", name
+    benchmark.extra_info |= {"model": name, "task": task, "is_cpu": is_cpu, "seconds": seconds}

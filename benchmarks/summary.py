@@ -87,7 +87,7 @@ def model_tables(results):
     by_task = defaultdict(list)
     for result in results:
         if "model" in result:
-            by_task[result["on"], result["task"]].append(result)
+            by_task[result["is_cpu"], result["task"]].append(result)
     parts = []
     for (_, task), measured in by_task.items():
         rivals = _rivals(measured)

@@ -7,8 +7,8 @@ import torch
 
 import uavkernels
 
-from .devices import bench_for, wall_seconds
-from .rounds import on_our_clock, time_in_turn
+from .devices import bench_for
+from .rounds import compare_models, on_our_clock
 
 pytest.importorskip("pydantic")
 from uavkernels.models import Recipe, Target, create_model
@@ -23,17 +23,6 @@ on_reference = uavkernels.backend("reference")
 def new_model(name, bench):
     torch.manual_seed(0)
     return create_model(name, num_classes=10).to(bench.device)
-
-
-def compare(benchmark, name, task, bench, calls):
-    """Each call ends by reading a result, which waits for a GPU."""
-    for call in calls.values():
-        for _ in range(3 if bench.device.type == "cuda" else 1):
-            call()
-    timers = {way: lambda call=call: wall_seconds(call) for way, call in calls.items()}
-    seconds = time_in_turn(benchmark, timers.pop("ours"), timers, least_rounds=7)
-    benchmark.group, benchmark.name = f"{bench.device.type}, {task}", name
-    benchmark.extra_info |= {"model": name, "task": task, "on": bench.name, "seconds": seconds}
 
 
 @each_model
@@ -59,7 +48,7 @@ def test_prediction(benchmark, request, name, place):
     elif not request.config.getoption("--no-compile"):
         networks["compiled"] = on_reference(torch.compile(copy.deepcopy(unfused)))
     calls = {way: lambda net=net: net(images).boxes.cpu() for way, net in networks.items()}
-    compare(benchmark, name, "prediction, batch 1", bench, calls)
+    compare_models(benchmark, name, "prediction, batch 1", bench, calls)
 
 
 @each_model
@@ -87,4 +76,4 @@ def test_training_step(benchmark, request, name, place):
     calls = {"ours": stepping(), "reference": on_reference(stepping())}
     if not (images.is_cuda or request.config.getoption("--no-compile")):
         calls["compiled"] = on_reference(stepping(compiled=True))
-    compare(benchmark, name, f"training step, batch {bench.batch}", bench, calls)
+    compare_models(benchmark, name, f"training step, batch {bench.batch}", bench, calls)

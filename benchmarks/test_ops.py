@@ -5,7 +5,9 @@ import itertools
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
+from uavkernels.ops.flops import FORMULAS
 from uavkernels.ops.gpu.availability import GPU_BACKENDS, why_absent
 from uavkernels.workloads import workloads
 from uavkernels.workloads.comparison import relative_error
@@ -80,10 +82,12 @@ def test_op(benchmark, request, workload, on_gpu, area, direction):
         seconds = time_in_turn(benchmark, timer(ours), {n: timer(k) for n, k in others.items()})
         peak_bytes = bench.peak_bytes(checked_call(*ours))
 
+    with FlopCounterMode(display=False, custom_mapping=FORMULAS) as counter:
+        workload.on(names[0])(*layouts[0])
     passes = 1 if direction == "forward" else 3
     moved = sum(tensor.nbytes for tensor in layouts[0]) * passes
     moved += exact.numel() * bench.dtype.itemsize * min(passes, 2)
-    flops, (most_flops, most_bytes) = passes * bench.batch * workload.flops, bench.ceilings
+    flops, (most_flops, most_bytes) = passes * counter.get_total_flops(), bench.ceilings
     benchmark.group, benchmark.name = f"{names[0]}, {area}, {direction}", workload.case
     benchmark.extra_info |= {
         "op": workload.op,
@@ -91,6 +95,7 @@ def test_op(benchmark, request, workload, on_gpu, area, direction):
         "area": area,
         "direction": direction,
         "backend": names[0],
+        "is_cpu": names == ["cpu"],
         "hardware": f"{bench.name}: {most_flops / 1e9:,.0f} GFLOP/s, {most_bytes / 1e9:,.0f} GB/s",
         "seconds": seconds,
         "flops": flops,

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uavkernels import ops
 from uavkernels.errors import InputError
 from uavkernels.models.layers.conv import Foldable, fold_norm
 from uavkernels.nn.convolution import fuse_activation
+from uavkernels.nn.patching import patch
 
 STRIDES = (8, 16, 32)
 NANO_NAME = "hgnetv2_nano"
@@ -21,23 +21,6 @@ _NANO_SIZES = {
     "stage3": [64, 48, 96, 1, True, True, 5, 2],
     "stage4": [96, 64, 128, 1, True, True, 5, 2],
 }
-
-
-class _FastDepthwise(nn.Conv2d):
-    """A convolution of timm's that runs on our kernel."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return ops.multi_kernel_depthwise_conv2d(x, [self.weight], [self.bias])
-
-
-def _is_plain_depthwise(module: nn.Module) -> bool:
-    return (
-        type(module) is nn.Conv2d
-        and module.groups == module.in_channels == module.out_channels
-        and (module.stride, module.dilation, module.padding_mode) == ((1, 1), (1, 1), "zeros")
-        and module.kernel_size
-        == tuple(2 * int(pad) + 1 for pad in module.padding if type(pad) is int)
-    )
 
 
 def _create(name: str, pretrained: bool) -> Any:
@@ -84,8 +67,7 @@ class TimmBackbone(Foldable):
         )
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(settings[key], dtype=torch.float32))
-        for module in filter(_is_plain_depthwise, self.network.modules()):
-            module.__class__ = _FastDepthwise
+        patch(self.network)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.network((images - self.mean[:, None, None]) / self.std[:, None, None])

@@ -148,3 +148,37 @@ def test_the_demo_runs_from_ops_to_pictures(run, tmp_path, monkeypatch):
     assert len(re.findall(r"\de-0[5-9] +\de-0[5-9] .*\dx", printed.out)) == 2
     assert "AP50" in printed.out
     assert len(list((tmp_path / "pictures").glob("*.jpg"))) == 24
+
+
+def test_profile_lists_modules_and_ops_and_saves_a_trace(run, tmp_path):
+    trace = tmp_path / "new" / "trace.json"
+    status, printed = run("profile", "hsf-detr-nano", "--size", 64, "--trace", trace)
+    assert status == 0
+    parameters = sum(p.numel() for p in create_model("hsf-detr-nano").fuse().parameters())
+    for line in (
+        r"backbone +[\d,]+ ",
+        r"fused_conv2d +\d+ ",
+        f"{parameters:,} parameters.*1x3x64x64",
+    ):
+        assert re.search(line, printed.out)
+    events = json.loads(trace.read_text())["traceEvents"]
+    assert "uavkernels::fused_conv2d" in {event.get("name") for event in events}
+
+
+def test_profile_takes_a_weights_file(run, tmp_path):
+    model = create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL)
+    Detector(model, ["car"], Inference(size=(64, 96))).save(tmp_path / "a.safetensors")
+    assert "1x3x64x96" in run("profile", tmp_path / "a.safetensors")[1].out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["yolo"], "there is no model 'yolo'"),
+        (["a.safetensors"], "no such weights file"),
+        (["a.safetensors", "--set", "width=8"], "--set cannot change"),
+        (["hsf-detr", "--trace", "best.safetensors"], "must end in .json"),
+    ],
+)
+def test_profile_refuses_bad_arguments(run, arguments, message):
+    assert message in run("profile", *arguments)[0]

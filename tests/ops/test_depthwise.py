@@ -37,6 +37,28 @@ def test_large_kernels_in_half_precision(backend, branches, shape, dtype, layout
     assert_matches_reference(call.map(lambda _, tensor: LAYOUTS[layout](tensor.to(dtype))), layout)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("kernel", [(31, 31), (13, 13), (9, 51), (45, 5)])
+@pytest.mark.parametrize("shape", [(2, 3, 21, 24), (1, 18, 7, 81), (1, 2, 141, 203)])
+def test_large_kernels_over_several_pieces_and_bands(backend, kernel, shape):
+    assert_matches_reference(depthwise(shape, [kernel]))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("width", range(1, 36))
+def test_every_width_of_a_channels_last_map(backend, width):
+    call = depthwise((1, 19, 3, width), [(3, 2 * (width % 5) + 1)])
+    assert_matches_reference(call.map(lambda _, tensor: LAYOUTS["channel_slice"](tensor)))
+
+
+@pytest.mark.parametrize("wanted", ["x", "weights[0]"])
+def test_a_large_kernel_gives_one_gradient_alone(wanted):
+    call, grad = depthwise((1, 3, 30, 30), [(21, 21)]), torch.randn(1, 3, 30, 30)
+    tracked = call.map(lambda name, tensor: tensor.clone().requires_grad_(name == wanted))
+    tracked().backward(grad)
+    assert torch.equal(tracked.tensors[wanted].grad, call.results(grad)[wanted])
+
+
 @pytest.mark.parametrize("dilation", [2, 1025, 2**31 - 1])
 def test_dilations_up_to_the_limit(backend, dilation):
     call, grad = depthwise((1, 8, 3, 5), [(3, 7)], [dilation]), torch.randn(1, 8, 3, 5)

@@ -9,7 +9,20 @@ from .harness import assert_matches_reference, fft_attention, pointwise_attentio
 
 @pytest.mark.parametrize(
     "size",
-    [(1, 1), (80, 80), (17, 23), (2, 128), (49, 27), (121, 26), (1, 257), (169, 1), (34, 95)],
+    [
+        (1, 1),
+        (80, 80),
+        (17, 23),
+        (2, 128),
+        (49, 27),
+        (121, 26),
+        (1, 257),
+        (169, 1),
+        (34, 95),
+        (6, 96),
+        (12, 10),
+        (8, 60),
+    ],
 )
 def test_every_radix_and_large_primes(backend, size):
     assert_matches_reference(fft_attention((1, 3, *size)))

@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 from uavkernels.allocator import keep_freed_memory
-from uavkernels.cli import demo, detect, info, learn
+from uavkernels.cli import demo, detect, info, learn, profile
 from uavkernels.errors import BackendError, DivergenceError, InputError
 
 app = typer.Typer(
@@ -17,7 +17,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, info.info, learn.train, learn.search, detect.evaluate, detect.predict):
+for command in (
+    demo.demo,
+    info.info,
+    learn.train,
+    learn.search,
+    detect.evaluate,
+    detect.predict,
+    profile.profile,
+):
     app.command()(command)
 
 

@@ -17,6 +17,7 @@ Pretrained = Annotated[
     bool, Option("--pretrained", help="Start AutoUAVFormer's backbone from timm's weights.")
 ]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if any.")]
+Precision = Annotated[str, Option(help="float32, or on a GPU the faster bfloat16 or float16.")]
 Workers = Annotated[int | None, Option(help="Processes that load data.")]
 Assignments = Annotated[
     list[str] | None,

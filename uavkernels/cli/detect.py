@@ -10,13 +10,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from uavkernels.cli.arguments import Data, Device
+from uavkernels.cli.arguments import Data, Device, Precision
 from uavkernels.cli.printing import print_scores, say
 from uavkernels.errors import InputError
 from uavkernels.progress import progress_bars
 
 Weights = Annotated[Path, Option(help="A weights file that train or search wrote.")]
-Precision = Annotated[str, Option(help="float32, or on a GPU the faster bfloat16 or float16.")]
 
 
 def evaluate(

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from uavkernels import ops
 from uavkernels.ops.depthwise import reference as depthwise_reference
-from uavkernels.ops.depthwise.taps import Branches
 from uavkernels.ops.dispatch import backend
 from uavkernels.workloads import by_hand, published
 
@@ -25,7 +24,6 @@ class Workload:
     draw: Callable[[int], list[Tensor]]  # Takes the batch size.
     run: Function
     published: Function
-    flops: float  # Forward, for one image, as `uavkernels profile` counts them.
     by_hand: tuple[Function, ...] = ()  # Other plain PyTorch for the same result.
     has_layouts: bool = True
     positions: tuple[int, ...] = ()  # The inputs that stay in float32.
@@ -84,7 +82,6 @@ def _depthwise(
         draw,
         partial(call, ops.multi_kernel_depthwise_conv2d),
         partial(call, depthwise_reference.multi_kernel_depthwise_conv2d),
-        2 * len(set(Branches(branches, count, identity).taps())) * math.prod(shape),
         (partial(call, by_hand.merged_convolution), partial(call, by_hand.merged_by_rfft2)),
     )
 
@@ -101,8 +98,7 @@ def _fft_attention(has_mask: bool, tenfold: bool) -> Workload:
         return ops.fft_channel_attention(*inputs[:4], value=inputs[4] if has_mask else None)
 
     case = f"{'full mask' if has_mask else 'per channel'}, 96x80x80"
-    flops = 96 * math.prod(size) * (4 + has_mask * 7.5 * math.log2(math.prod(size)))
-    return Workload("fft_channel_attention", case, draw, run, published.fft_attention, flops)
+    return Workload("fft_channel_attention", case, draw, run, published.fft_attention)
 
 
 def _dfaf(tenfold: bool) -> Workload:
@@ -118,8 +114,8 @@ def _dfaf(tenfold: bool) -> Workload:
     def plain(*inputs: Tensor) -> Tensor:
         return published.gated_sample(*inputs[:3]) + published.gated_sample(*inputs[3:])
 
-    case, flops = "two gated, 256x80x80", 2 * 8 * 256 * math.prod(size)
-    return Workload("deformable_grid_sample", case, draw, run, plain, flops, positions=(1, 4))
+    case = "two gated, 256x80x80"
+    return Workload("deformable_grid_sample", case, draw, run, plain, positions=(1, 4))
 
 
 def _deformable_attention(tenfold: bool) -> Workload:
@@ -139,7 +135,6 @@ def _deformable_attention(tenfold: bool) -> Workload:
         draw,
         partial(call, ops.multi_scale_deformable_attention),
         partial(call, published.deformable_attention),
-        8 * 300 * 12 * 256,
         has_layouts=False,
         positions=(1,),
     )
@@ -164,7 +159,6 @@ def _sliced_attention(width: int, heads: int, tenfold: bool) -> Workload:
         draw,
         run,
         partial(published.sliced_attention, published.attention, heads),
-        tokens * width * (8 * width + 4 * tokens),
         (partial(published.sliced_attention, by_hand.fused_attention, heads),),
         has_layouts=False,
     )

@@ -3,63 +3,92 @@
 #pragma once
 
 #include "channel_block.h"
-#include "depthwise_rows.h"
+#include "depthwise_plan.h"
 #include "parallel.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 
-// Sums and inputs both stay in registers.
-constexpr int kDirectTile = kRegisters == 32 ? 10 : 7;
+struct DirectCall {
+  View x, out;
+  const Vec *taps, *bias;
+  Index radius_y;
+};
 
-// `Tile` pixels of one channel block. `Checked` tiles overhang the map or its channels.
-template <int Tile, int Columns, bool Checked>
-__attribute__((flatten, noinline)) void convolve_tile(const View& x, ChannelBlock block, Index y,
-                                                      Index left, Index radius_y, const Vec* taps,
-                                                      Vec bias, const View& out) {
-  const Index width = x.size[3], step = x.stride[3];
-  const int count = Checked ? lanes_from(block.channel, x.size[1]) : kLanes;
-  Vec sums[Tile];
+// `Tile` pixels of one row, for channel blocks [first, last). The sums and a row of taps stay in
+// registers. The tile lies on the map, so only its halo can be off it.
+template <int Tile, int Columns, bool Partial>
+__attribute__((flatten, noinline)) void convolve_tile(const DirectCall& call, Index image, Index y,
+                                                      Index left, Index first, Index last) {
+  constexpr int kRadius = Columns / 2;
+  const Index step = call.x.stride[3], row_step = call.x.stride[2], out_step = call.out.stride[3];
+  const Index room_on_right = call.x.size[3] - left - Tile, rows = 2 * call.radius_y + 1;
+  const Index top = std::max<Index>(0, y - call.radius_y);
+  const Index seen = std::min(call.x.size[2] - 1, y + call.radius_y) - top + 1;
+  const int count = Partial ? lanes_from(first * kLanes, call.x.size[1]) : kLanes;
+  const float* corner = call.x.at(image, 0, top, left - kRadius);
+  const Vec* first_taps = call.taps + (top - y + call.radius_y) * Columns;
+  float* results = call.out.at(image, 0, y, left);
+  for (Index block = first; block < last; ++block) {
+    Vec sums[Tile];
 #pragma GCC unroll 16
-  for (int t = 0; t < Tile; ++t) sums[t] = bias;
-  float* result = out.at(block.image, block.channel, y, left);
-  const Index out_step = out.stride[3];
-  const Index bottom = std::min(x.size[2] - 1, y + radius_y);
-  for (Index row = std::max<Index>(0, y - radius_y); row <= bottom; ++row) {
-    const Vec* row_taps = taps + (row - y + radius_y) * Columns;
-    Index column = left - Columns / 2 - 1;
-    const float* input = x.at(block.image, block.channel, row, column);
-    const auto next_input = [&] {
-      input += step;
-      ++column;
-      return Checked && (column < 0 || column >= width) ? Vec{} : load(input, count);
-    };
-    slide<Tile, Columns>(next_input,
-                         [&](int t, int k, Vec value) { sums[t] += row_taps[k] * value; });
+    for (int t = 0; t < Tile; ++t) sums[t] = call.bias[block];
+    for (Index row = 0; row < seen; ++row) {
+      const Vec* taps = first_taps + (block * rows + row) * Columns;
+      const float* input = corner + block * kLanes + row * row_step;
+#pragma GCC unroll 32
+      for (int i = -kRadius; i < Tile + kRadius; ++i, input = opaque(input + step)) {
+        if ((i < 0 && left + i < 0) || (i >= Tile && i - Tile >= room_on_right)) continue;
+        const Vec value = load(input, count);
+#pragma GCC unroll 16
+        for (int k = 0; k < Columns; ++k) {
+          const int t = i + kRadius - k;
+          if (t >= 0 && t < Tile) sums[t] += taps[k] * value;
+        }
+      }
+    }
+    float* result = results + block * kLanes;
+#pragma GCC unroll 16
+    for (int t = 0; t < Tile; ++t, result = opaque(result + out_step))
+      store(result, sums[t], count);
   }
-#pragma GCC unroll 16
-  for (int t = 0; t < Tile; ++t) store(result + t * out_step, sums[t], count);
+}
+
+template <int Tile, int Columns>
+void convolve_tiles(const DirectCall& call, int threads) {
+  const Index channels = call.x.size[1], height = call.x.size[2], width = call.x.size[3];
+  const Index whole = channels / kLanes;
+  parallel_for(call.x.size[0] * height, threads, [&](Index first, Index last) {
+    for (Index row = first; row < last; ++row) {
+      for (Index start = 0; start < width; start += Tile) {
+        // The last tile overlaps its neighbour, and writes the same values again.
+        const Index image = row / height, y = row % height, left = std::min(start, width - Tile);
+        convolve_tile<Tile, Columns, false>(call, image, y, left, 0, whole);
+        if (whole * kLanes < channels) {
+          convolve_tile<Tile, Columns, true>(call, image, y, left, whole, whole + 1);
+        }
+      }
+    }
+  });
+}
+
+// On the tile that wastes the least on this width.
+template <int Columns, int... Tiles>
+void convolve_on_best_tile(const DirectCall& call, int threads) {
+  const Index width = call.x.size[3];
+  const auto cost = [&](Index tile) {
+    return tile > width ? INT64_MAX : ceil_div(width, tile) * (tile + 3);
+  };
+  const Index least = std::min({cost(Tiles)...});
+  (void)((cost(Tiles) == least && (convolve_tiles<Tiles, Columns>(call, threads), true)) || ...);
 }
 
 template <int Columns>
-void convolve_tiles(const Stencil& pass, const View& x, const Vec* taps, const Vec* bias,
-                    const View& out, int threads) {
-  const Index channels = x.size[1], height = x.size[2], width = x.size[3];
-  const Index blocks = count_blocks(x);
-  parallel_for(x.size[0] * height, threads, [&](Index first, Index last) {
-    for (Index row = first; row < last; ++row) {
-      for_each_run<kDirectTile, true>(0, width, [&](auto tile, Index left) {
-        constexpr int kPixels = decltype(tile)::value;
-        const bool inside = left >= Columns / 2 && left + kPixels + Columns / 2 <= width;
-        for (Index i = 0; i < blocks; ++i) {
-          const auto run = inside && (i + 1) * kLanes <= channels
-                               ? convolve_tile<kPixels, Columns, false>
-                               : convolve_tile<kPixels, Columns, true>;
-          run(x, {row / height, i * kLanes}, row % height, left, pass.radius_y,
-              taps + i * pass.taps(), bias[i], out);
-        }
-      });
-    }
-  });
+void convolve_columns(const DirectCall& call, int threads) {
+  if constexpr (kRegisters == 32) {
+    convolve_on_best_tile<Columns, 16, 14, 10, 7, 2, 1>(call, threads);
+  } else {
+    convolve_on_best_tile<Columns, 8, 7, 2, 1>(call, threads);
+  }
 }
 
 // Returns false, having done nothing, where the buffered path is the faster.
@@ -67,12 +96,13 @@ inline bool convolve_directly(const DepthwisePlan& plan, const View& x, const Ve
                               const Vec* bias, const View& out, int threads) {
   const Stencil& pass = plan.passes[0];
   if (x.stride[1] != 1 || out.stride[1] != 1 || plan.passes.size() > 1 || pass.dilation > 1 ||
-      pass.radius_y > 3 || pass.radius_x > 3) {
+      pass.radius_y > 4 || pass.radius_x > 4) {
     return false;
   }
-  constexpr decltype(&convolve_tiles<1>) kByRadius[] = {convolve_tiles<1>, convolve_tiles<3>,
-                                                        convolve_tiles<5>, convolve_tiles<7>};
-  kByRadius[pass.radius_x](pass, x, taps, bias, out, threads);
+  constexpr decltype(&convolve_columns<1>) kByRadius[] = {convolve_columns<1>, convolve_columns<3>,
+                                                          convolve_columns<5>, convolve_columns<7>,
+                                                          convolve_columns<9>};
+  kByRadius[pass.radius_x]({x, out, taps, bias, pass.radius_y}, threads);
   return true;
 }
 

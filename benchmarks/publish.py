@@ -1,0 +1,56 @@
+"""`python -m benchmarks.publish RESULTS.json` rewrites the figures and chart in the docs."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from .summary import TIMES, model_tables, op_tables, short_name
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def replace_block(page, name, text):
+    """A part that the run did not measure stays as it is."""
+    if text:
+        start, end = f"<!-- {name} -->\n", "<!-- end -->"
+        block = re.compile(f"(?s){start}.*?{end}")
+        page.write_text(block.sub(lambda _: f"{start}{text}\n{end}", page.read_text(), 1))
+
+
+def draw_chart(results, path):
+    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    directions = ("forward", "with_backward")
+    for axes, direction in zip(figure.subplots(1, 2, sharey=True), directions, strict=True):
+        rows = [r for r in results if (r["area"], r["direction"]) == ("papers", direction)]
+        for shift, rival in ((-0.2, "published"), (0.2, "best")):
+            ratios = [row["seconds"][rival] / row["seconds"]["ours"] for row in rows]
+            places, lengths = [i + shift for i in range(len(rows))], [r - 1 for r in ratios]
+            bars = axes.barh(places, lengths, 0.4, left=1, label=f"over {rival}")
+            axes.bar_label(bars, [f"{ratio:.1f}{TIMES}" for ratio in ratios], padding=2, size=7)
+        axes.set_yticks(range(len(rows)), [f"{short_name(row)} {row['case']}" for row in rows])
+        axes.set(title=direction.replace("_", " "), xscale="log", xlim=(0.5, 250))
+        axes.set(xlabel="speed-up", ylim=(len(rows) - 0.5, -0.5))
+        axes.axvline(1, color="black", linewidth=0.8)
+    axes.legend(loc="center right")
+    figure.savefig(path, dpi=100)
+
+
+def main():
+    results = [
+        case["extra_info"] for case in json.loads(Path(sys.argv[1]).read_text())["benchmarks"]
+    ]
+    for page, is_cpu in (("benchmarks.md", True), ("gpu.md", False)):
+        ours = [result for result in results if result.get("is_cpu") is is_cpu]
+        patched = [result for result in ours if result.get("task", "").startswith("patched")]
+        replace_block(DOCS / page, "ops", op_tables(ours, areas=["papers"]))
+        replace_block(DOCS / page, "models", model_tables([r for r in ours if r not in patched]))
+        replace_block(DOCS / "patch.md", "patched", model_tables(patched))
+    if on_cpu := [result for result in results if result.get("backend") == "cpu"]:
+        draw_chart(on_cpu, DOCS / "speed.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+import copy
+import pickle
+
+import pytest
+import timm
+import torch
+import transformers
+from torch import nn
+
+import uavkernels
+
+from ..helpers import randomise
+from ..ops.test_suite import Recorder
+
+
+def results(model, *inputs, pick=lambda out: out):
+    """The output, every gradient, and how many calls reached our kernels."""
+    model.zero_grad()
+    with Recorder() as recorder:
+        out = pick(model(*inputs))
+    out.square().mean().backward()
+    grads = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+    return (out.detach(), grads), len(recorder.calls)
+
+
+def assert_patch_keeps_everything(model, x, **options):
+    model = model.eval()
+    patched, before = copy.deepcopy(model), model.state_dict()
+    swaps = uavkernels.patch(patched)
+    assert list(patched.state_dict()) == list(before)
+    (out, grads), calls = results(patched, x, **options)
+    (wanted, wanted_grads), _ = results(model, x, **options)
+    assert calls == len(swaps)
+    torch.testing.assert_close(out, wanted, rtol=1e-4, atol=1e-4)
+    found, expected = (
+        torch.cat([g.flatten() for g in each.values()]) for each in (grads, wanted_grads)
+    )
+    assert (found - expected).norm() <= 1e-3 * expected.norm()
+    assert uavkernels.patch(patched) == {}
+    return swaps
+
+
+@pytest.mark.parametrize(
+    ("options", "is_swapped"),
+    [
+        ({}, True),
+        ({"padding": "same", "bias": False}, True),
+        ({"dilation": 2, "padding": 4}, True),
+        ({"kernel_size": (3, 11), "padding": (1, 5)}, True),
+        ({"kernel_size": 3, "padding": 1}, False),
+        ({"padding": 1}, False),
+        ({"padding": "valid"}, False),
+        ({"stride": 2}, False),
+        ({"dilation": (1, 2), "padding": "same"}, False),
+        ({"kernel_size": 4, "padding": "same"}, False),
+        ({"padding_mode": "reflect"}, False),
+        ({"out_channels": 12}, False),
+        ({"groups": 3}, False),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:Using padding")
+def test_only_plain_depthwise_convolutions_are_swapped(options, is_swapped):
+    usual = {"in_channels": 6, "out_channels": 6, "kernel_size": 5, "padding": 2, "groups": 6}
+    swaps = assert_patch_keeps_everything(nn.Conv2d(**usual | options), torch.randn(2, 6, 9, 12))
+    assert bool(swaps) == is_swapped
+
+
+def test_a_convolution_with_its_own_behaviour_is_left_alone():
+    convs = nn.ModuleList(nn.Conv2d(4, 4, 5, padding=2, groups=4) for _ in range(2))
+    nn.utils.parametrizations.weight_norm(convs[0])
+    convs[1].forward = torch.neg
+    assert str(uavkernels.patch(convs)) == "nothing was swapped"
+
+
+@pytest.mark.parametrize(("side", "size", "calls"), [(5, 400, 0), (9, 8, 0), (9, 200, 1)])
+@torch.no_grad()
+def test_prediction_takes_our_kernel_only_where_it_is_faster(side, size, calls):
+    conv = nn.Conv2d(4, 4, side, padding="same", groups=4)
+    uavkernels.patch(conv)
+    with Recorder() as recorder:
+        conv(torch.randn(1, 4, size, size))
+        assert conv(torch.randn(4, size, size)).shape == (4, size, size)
+    assert len(recorder.calls) == calls
+
+
+def test_a_patched_model_keeps_its_hooks_and_can_be_pickled():
+    conv, x = nn.Conv2d(4, 4, 5, padding=2, groups=4), torch.randn(1, 4, 5, 5)
+    with conv.register_forward_hook(lambda *call: 0 * call[2]):
+        assert uavkernels.patch(conv)
+        assert not conv(x).any()
+    assert torch.equal(pickle.loads(pickle.dumps(conv))(x), conv(x))
+
+
+def test_a_timm_model():
+    model = randomise(timm.create_model("convnext_atto", kernel_sizes=13, depths=(1, 1, 1, 1)))
+    swaps = assert_patch_keeps_everything(model, torch.rand(1, 3, 64, 64))
+    assert str(swaps) == "4 x 13x13 depthwise convolution"
+
+
+def small_detector(family, **options):
+    config = getattr(transformers, f"{family}Config")(
+        num_queries=20, decoder_layers=2, tie_word_embeddings=False, **options
+    )
+    return randomise(getattr(transformers, f"{family}ForObjectDetection")(config))
+
+
+@pytest.mark.parametrize("family", ["RTDetr", "DFine"])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_transformers_detectors(family, batch):
+    model, images = small_detector(family), torch.rand(batch, 3, 96, 96)
+    swaps = assert_patch_keeps_everything(model, images, pick=lambda out: out.last_hidden_state)
+    assert list(swaps.values()).count("deformable attention") == 2
+
+
+def test_d_fines_nearest_pixel_sampling_is_left_alone():
+    swaps = uavkernels.patch(small_detector("DFine", decoder_method="discrete"))
+    assert "deformable attention" not in swaps.values()
+
+
+def test_only_a_module_can_be_patched():
+    with pytest.raises(TypeError, match=r"model must be an nn\.Module"):
+        uavkernels.patch("resnet18")
