@@ -21,18 +21,19 @@ benchmark: .venv/.test
 # Runs the benchmarks, and rewrites the docs' tables and chart from them.
 figures: .venv/.test
 	mkdir -p runs
-	$(BIN)/pytest benchmarks --benchmark --benchmark-json=runs/benchmarks.json
-	$(BIN)/python -m benchmarks.publish runs/benchmarks.json
+	$(BIN)/pytest benchmarks --benchmark -k "not tenfold" --benchmark-json=runs/papers.json
+	$(BIN)/pytest benchmarks --benchmark -k tenfold --no-compile --benchmark-json=runs/tenfold.json
+	$(BIN)/python -m benchmarks.publish runs/papers.json runs/tenfold.json
 
 # Python is not built with the sanitizers, so their runtime is preloaded, and leaks are not sought.
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 sanitize: .venv/.test
 	rm -rf build/sanitize
-	CXXFLAGS="$(SANITIZE)" LDFLAGS="$(SANITIZE)" TORCH_CUDA_ARCH_LIST=none \
+	CXXFLAGS="-Og -g1 $(SANITIZE)" LDFLAGS="$(SANITIZE)" TORCH_CUDA_ARCH_LIST=none \
 		$(BIN)/pip install --no-deps --target build/sanitize .
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/sanitize $(BIN)/python -P -m pytest tests/ops \
-		--capture=sys -k "(random_shapes or winograd or branch_sets or radix) and not (triton or cuda or reference)"
+		--capture=sys -k "(random_shapes or winograd or branch_sets or large_kernel or every_width or radix) and not (triton or cuda or reference)"
 
 # It installs nothing, so it runs offline: in .venv if `make test` has made one, else in PYTHON.
 gpu-check:

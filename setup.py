@@ -3,6 +3,7 @@
 import os
 import platform
 import runpy
+import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +16,7 @@ from setuptools.command.build_ext import build_ext
 cuda = SimpleNamespace(**runpy.run_path("csrc/cuda/toolchain.py"))
 
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fopenmp", "-fvisibility=hidden", "-ffp-contract=fast"]
+FLAGS += shlex.split(os.environ.get("CXXFLAGS", ""))  # Last, so that they win.
 
 # Lowest first: of several copies of an inline function the linker keeps the first, so code
 # shared between instruction sets never uses instructions that its caller may lack.

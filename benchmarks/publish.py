@@ -1,4 +1,4 @@
-"""`python -m benchmarks.publish RESULTS.json` rewrites the figures and chart in the docs."""
+"""`python -m benchmarks.publish RESULTS.json...` rewrites the figures and chart in the docs."""
 
 import json
 import re
@@ -39,9 +39,8 @@ def draw_chart(results, path):
 
 
 def main():
-    results = [
-        case["extra_info"] for case in json.loads(Path(sys.argv[1]).read_text())["benchmarks"]
-    ]
+    runs = [json.loads(Path(name).read_text()) for name in sys.argv[1:]]
+    results = [case["extra_info"] for run in runs for case in run["benchmarks"]]
     for page, is_cpu in (("benchmarks.md", True), ("gpu.md", False)):
         ours = [result for result in results if result.get("is_cpu") is is_cpu]
         patched = [result for result in ours if result.get("task", "").startswith("patched")]

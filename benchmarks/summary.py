@@ -71,9 +71,9 @@ def op_tables(results, areas=("papers", "tenfold")):
     by_hardware, parts = defaultdict(list), []
     for result in results:
         if "op" in result:
-            by_hardware[result["hardware"]].append(result)
-    for hardware, measured in by_hardware.items():
-        parts.append(f"{hardware}.")
+            by_hardware[result["is_cpu"]].append(result)
+    for measured in by_hardware.values():
+        parts.append(f"{measured[0]['hardware']}.")
         for area in areas:
             for direction in ("forward", "with_backward"):
                 title = direction.replace("_", " ") + ", tenfold" * (area == "tenfold")

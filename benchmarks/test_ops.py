@@ -34,12 +34,25 @@ def backends(workload, bench):
     return [name for name in names if not why_absent(name, bench.device)]
 
 
+def formula_of(workload):
+    """For float64, in which the shortcuts are far quicker than the reference."""
+    return workload.by_hand[-1] if workload.by_hand else workload.on("reference")
+
+
 @functools.lru_cache(1)
 def inputs_and_result(workload, bench):
-    """The inputs in each layout, and the float64 result."""
+    """The inputs in each layout, the float64 result, and a gradient for it."""
     layouts = (True, False) if workload.has_layouts else (False,)
     inputs = [workload.inputs(layout, bench.batch, bench.dtype, bench.device) for layout in layouts]
-    return inputs, workload.exact(inputs[-1])
+    exact = formula_of(workload)(*(tensor.double() for tensor in inputs[-1]))
+    return inputs, exact, torch.randn_like(exact).to(bench.dtype)
+
+
+@functools.lru_cache(1)
+def exact_gradients(workload, bench):
+    layouts, _, upstream = inputs_and_result(workload, bench)
+    inputs = [tensor.double().requires_grad_() for tensor in layouts[-1]]
+    return torch.autograd.grad(formula_of(workload)(*inputs), inputs, upstream.double())
 
 
 @pytest.mark.parametrize("direction", ["forward", "with_backward"])
@@ -49,16 +62,20 @@ def test_op(benchmark, request, workload, on_gpu, area, direction):
     bench = bench_for(on_gpu, request.config)
     if not (names := backends(workload, bench)):
         pytest.skip("no back end here has kernels for it")
-    layouts, exact = inputs_and_result(workload, bench)
+    layouts, exact, upstream = inputs_and_result(workload, bench)
 
     @functools.cache
     def checked_call(function, layout):
         inputs = [t.detach().requires_grad_(direction != "forward") for t in layouts[layout]]
-        out = function(*inputs).detach()
+        out = function(*inputs)
         assert relative_error(out, exact) < bench.tolerance
         if direction == "forward":
             return lambda: function(*inputs)
-        grad = torch.randn_like(out)
+        grad = torch.empty_like(out).copy_(upstream)
+        found = torch.autograd.grad(out, inputs, grad)
+        for gradient, wanted in zip(found, exact_gradients(workload, bench), strict=True):
+            # By the norm: among millions of elements, some sit where a derivative jumps.
+            assert (gradient - wanted).norm() <= max(1e-2, 2 * bench.tolerance) * wanted.norm()
         return lambda: torch.autograd.grad(function(*inputs), inputs, grad)
 
     timer = functools.cache(lambda key: bench.timer(checked_call(*key)))

@@ -13,15 +13,13 @@ from .rounds import compare_models, on_our_clock
 
 
 def dfine():
-    import transformers
-
+    transformers = pytest.importorskip("transformers")
     config = transformers.DFineConfig(tie_word_embeddings=False)
     return transformers.DFineForObjectDetection(config), 640, lambda out: out.last_hidden_state
 
 
 def from_timm(name, **options):
-    import timm
-
+    timm = pytest.importorskip("timm")
     return timm.create_model(name, **options), 224, lambda out: out
 
 

@@ -84,6 +84,7 @@ def _metered(network: nn.Module, inputs: Tensor) -> _Meter:
     return meter
 
 
+@torch.inference_mode(False)  # In that mode, ops that have no FLOP count arrive undivided.
 @torch.no_grad()
 def profile(network: nn.Module, inputs: Tensor) -> Profile:
     """Of the median run. On a GPU it waits after each op, so the parts add up to over the whole."""

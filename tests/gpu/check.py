@@ -77,7 +77,7 @@ def sanitizer(log):
 
 def benchmarks(log):
     if HAS_GPU:  # Fills the compilers' caches on every core, and times nothing.
-        warm_up = [*BENCHMARKS, *IN_PARALLEL, "--benchmark-disable"]
+        warm_up = [*BENCHMARKS, *IN_PARALLEL, "--benchmark-disable", "-k", "test_op and papers"]
         run(log, warm_up, OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1")
     return run(log, [*BENCHMARKS, f"--benchmark-json={log.with_suffix('.json')}"])
 

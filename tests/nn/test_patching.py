@@ -92,6 +92,29 @@ def test_a_patched_model_keeps_its_hooks_and_can_be_pickled():
     assert torch.equal(pickle.loads(pickle.dumps(conv))(x), conv(x))
 
 
+TOOLS = {
+    "fx": lambda model, x: torch.fx.symbolic_trace(model)(x),
+    "export": torch.no_grad()(
+        lambda model, x: torch.export.export(
+            model, (x,), dynamic_shapes=[{0: torch.export.Dim("batch", max=64)}]
+        ).module()(x)
+    ),
+    "compile": lambda model, x: torch.compile(model, fullgraph=True, backend="eager")(x),
+    "grad": lambda model, x: torch.func.grad(lambda y: model(y).square().sum())(x),
+    "jvp": lambda model, x: torch.func.jvp(model, (x,), (x,))[1],
+    "double": lambda model, x: model.double()(x.double()),
+    "channels-last": lambda model, x: model.to(memory_format=torch.channels_last)(x),
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_torchs_tools_take_a_patched_model_as_the_original(tool):
+    model, x = nn.Sequential(nn.Conv2d(8, 8, 31, padding=15, groups=8)), torch.randn(2, 8, 10, 10)
+    patched = copy.deepcopy(model)
+    assert uavkernels.patch(patched)
+    torch.testing.assert_close(TOOLS[tool](patched, x), TOOLS[tool](model, x), check_stride=True)
+
+
 def test_a_timm_model():
     model = randomise(timm.create_model("convnext_atto", kernel_sizes=13, depths=(1, 1, 1, 1)))
     swaps = assert_patch_keeps_everything(model, torch.rand(1, 3, 64, 64))

@@ -84,6 +84,8 @@ def test_other_calls_are_pytorchs():
         assert ops.fused_conv2d(x[:0], weight).shape == (0, 4, 3, 3)
         with torch.autocast("cpu", torch.bfloat16):
             assert ops.fused_conv2d(x, weight).dtype == torch.bfloat16
+        tracked = x[None].clone().requires_grad_()
+        assert torch.vmap(lambda y: ops.fused_conv2d(y, weight))(tracked).requires_grad
         with pytest.raises(RuntimeError, match="Kernel size"):
             ops.fused_conv2d(x[..., :2], weight)
     assert not recorder.calls

@@ -51,6 +51,22 @@ def test_every_width_of_a_channels_last_map(backend, width):
     assert_matches_reference(call.map(lambda _, tensor: LAYOUTS["channel_slice"](tensor)))
 
 
+@pytest.mark.parametrize("wild", [torch.nan, torch.inf])
+@pytest.mark.parametrize("side", [13, 31])
+def test_a_large_kernel_on_the_cpu_spreads_a_nan_no_further(side, wild):
+    call, grad = (
+        depthwise((1, 2, 50, 200), [(side, side)], identity=False),
+        torch.randn(1, 2, 50, 200),
+    )
+    call.tensors["x"][0, 0, 20, 180] = grad[0, 1, 25, 40] = wild
+    found = call.results(grad)
+    with uavkernels.backend("reference"):
+        expected = call.results(grad)
+    for name in ("output", "x"):
+        assert (~found[name].isfinite()).sum() == side * side
+        torch.testing.assert_close(found[name], expected[name], rtol=0, atol=1e-3, equal_nan=True)
+
+
 @pytest.mark.parametrize("wanted", ["x", "weights[0]"])
 def test_a_large_kernel_gives_one_gradient_alone(wanted):
     call, grad = depthwise((1, 3, 30, 30), [(21, 21)]), torch.randn(1, 3, 30, 30)

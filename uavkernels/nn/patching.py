@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from uavkernels import ops
+from uavkernels.ops.checks import is_transformed
 
 # Where our depthwise kernel starts to beat torch's: docs/patch.md has the measurements.
 LEAST_TAPS_TRAINED, LEAST_TAPS_ON_CPU, LEAST_TAPS_ON_GPU, LEAST_PRODUCTS = 25, 81, 121, 10**7
@@ -36,20 +37,34 @@ class DepthwiseConv2d(nn.Conv2d):
     """Each call runs on our kernel if that is the faster for it, and else on torch's."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.dim() != 4 or not self._is_faster(x):
+        if not (_is_plain_map(x) and self._is_faster(x)):
             return super().forward(x)
+        if self.weight.stride(1) == 1:  # Torch's result follows a channels-last weight too.
+            x = x.contiguous(memory_format=torch.channels_last)
         return ops.multi_kernel_depthwise_conv2d(
             x, [self.weight], [self.bias], dilations=self.dilation[:1]
         )
 
     def _is_faster(self, x: Tensor) -> bool:
         taps = math.prod(self.kernel_size)
-        if x.dtype == torch.float64 or not (x.is_cpu or x.is_cuda):
-            return False
         if x.is_cuda:
             return taps >= LEAST_TAPS_ON_GPU
-        is_trained = torch.is_grad_enabled() and self.weight.requires_grad
-        return is_trained or (taps >= LEAST_TAPS_ON_CPU and taps * x.numel() >= LEAST_PRODUCTS)
+        if torch.is_grad_enabled() and self.weight.requires_grad:
+            return True
+        # A compiled graph serves many sizes.
+        is_large = torch.compiler.is_compiling() or taps * x.numel() >= LEAST_PRODUCTS
+        return taps >= LEAST_TAPS_ON_CPU and is_large
+
+
+def _is_plain_map(x: Any) -> bool:
+    """Tracers, `torch.func` and forward-mode autograd get torch's own convolution."""
+    return (
+        isinstance(x, Tensor)
+        and not (torch.jit.is_tracing() or torch.onnx.is_in_onnx_export() or is_transformed())
+        and x.dim() == 4
+        and x.dtype in (torch.float32, torch.float16, torch.bfloat16)
+        and (x.is_cpu or x.is_cuda)
+    )
 
 
 class RTDetrSampling(nn.Module):
@@ -125,8 +140,9 @@ def _is_from_transformers(thing: Any, name: str) -> bool:
 def _swap(module: Any) -> str | None:
     if _is_worth_swapping(module):
         module.__class__ = DepthwiseConv2d
-        height, width = module.kernel_size
-        when = "" if height * width >= LEAST_TAPS_ON_CPU else ", when trained on a CPU"
+        (height, width), taps = module.kernel_size, math.prod(module.kernel_size)
+        when = ", on a CPU" if taps >= LEAST_TAPS_ON_CPU else ", when trained on a CPU"
+        when = "" if taps >= LEAST_TAPS_ON_GPU else when
         return f"{height}x{width} depthwise convolution{when}"
     if _is_from_transformers(type(module), "MultiScaleDeformableAttention") and (
         list(inspect.signature(module.forward).parameters) == _RT_DETR_ARGUMENTS

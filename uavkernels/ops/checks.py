@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
@@ -14,6 +15,11 @@ Shape = Sequence[int | str]
 
 def autocast_enabled(device_type: str) -> bool:
     return device_type != "meta" and torch.is_autocast_enabled(device_type)
+
+
+def is_transformed() -> bool:
+    """Under `torch.func` or forward-mode autograd, where a tensor may hide that it is tracked."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def autocast(tensor: Tensor) -> Tensor:

@@ -112,7 +112,8 @@ def backend_report(device: torch.device, dtype: torch.dtype) -> dict[str, str | 
     reasons = {name: _why_not(name, device.type, dtype) for name in BACKENDS}
     for name in availability.GPU_BACKENDS:
         reasons[name] = reasons[name] or availability.why_absent(name, device)
-    asked, chosen = requested(), requested() or _default(device.type, dtype)
+    asked = requested()
+    chosen = asked or _default(device.type, dtype)
     if chosen == availability.ANY_GPU:
         chosen = next(name for name in BACKENDS if not reasons[name])
     passed_over = f"{chosen} was asked for" if asked else f"{chosen} comes first"

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uavkernels.nn.depthwise import merge_weights
+from uavkernels.workloads.published import widened
 
 
 def merged_convolution(
@@ -25,7 +26,7 @@ def merged_by_rfft2(
     merged = merge_weights(weights, dilations, identity)[:, 0].flip(1, 2)
     (height, width), top, left = x.shape[2:], merged.shape[1] // 2, merged.shape[2] // 2
     size = next_fast_len(height + top, real=True), next_fast_len(width + left, real=True)
-    product = torch.fft.rfft2(x.float(), size) * torch.fft.rfft2(merged.float(), size)
+    product = torch.fft.rfft2(widened(x), size) * torch.fft.rfft2(widened(merged), size)
     out = torch.fft.irfft2(product, size)[..., top : top + height, left : left + width]
     return (out + sum(biases[1:], biases[0])[:, None, None]).to(x.dtype)
 

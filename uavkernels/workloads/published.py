@@ -12,7 +12,7 @@ from torch import Tensor
 from uavkernels.ops.fft_attention.reference import fft_channel_attention
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def widened(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
@@ -20,13 +20,13 @@ def fft_attention(
     x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, value: Tensor | None = None
 ) -> Tensor:
     """cuFFT has no bfloat16."""
-    source = _widened(x if value is None else value)
+    source = widened(x if value is None else value)
     return fft_channel_attention(x, weight, alpha, beta, source).to(x.dtype)
 
 
 def _sample(maps: Tensor, grid: Tensor, align_corners: bool) -> Tensor:
     """Widened, as under autocast: a half-precision grid is off by tenths of a pixel."""
-    return F.grid_sample(_widened(maps), grid, align_corners=align_corners).to(maps.dtype)
+    return F.grid_sample(widened(maps), grid, align_corners=align_corners).to(maps.dtype)
 
 
 def gated_sample(x: Tensor, offsets: Tensor, gate: Tensor) -> Tensor:

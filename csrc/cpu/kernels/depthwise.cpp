@@ -33,6 +33,10 @@ struct Bands {
   ChannelBlock block(Index task) const {
     return {task / blocks / per_image, task % blocks * kLanes};
   }
+  std::optional<SpectralBand> spectral_band(const DepthwisePlan& plan, bool for_taps) const {
+    if (!spectral) return {};
+    return std::make_optional<SpectralBand>(plan.passes[0], *spectral, rows, for_taps);
+  }
   Index top(Index task) const { return task / blocks % per_image * rows; }
   Index bottom(Index task) const { return std::min(height, top(task) + rows); }
 };
@@ -152,23 +156,20 @@ void depthwise_forward(View x, const Views& weights, const std::vector<Index>& d
 
   const Bands bands(x, plan, threads);
   parallel_for(bands.tasks, threads, [&](Index first, Index last) {
-    if (bands.spectral) {
-      SpectralBand band(plan.passes[0], *bands.spectral, bands.rows, false);
-      for (Index task = first; task < last; ++task) {
-        const Index index = task % bands.blocks;
-        band.run(x, bands.block(task), bands.top(task), bands.bottom(task),
-                 &taps[index * plan.taps], bias[index], out, {}, nullptr);
-      }
-      return;
-    }
+    auto spectral = bands.spectral_band(plan, false);
     PaddedBand input(x, plan, bands);
     const auto row = scratch<Vec>(x.size[3]);
     for (Index task = first; task < last; ++task) {
       const ChannelBlock block = bands.block(task);
       const Vec* block_taps = &taps[block.channel / kLanes * plan.taps];
+      const Vec block_bias = bias[block.channel / kLanes];
+      if (spectral && spectral->run(x, block, bands.top(task), bands.bottom(task), block_taps,
+                                    block_bias, out, {}, nullptr)) {
+        continue;
+      }
       input.start(block, bands.top(task));
       for (Index y = bands.top(task), end = bands.bottom(task); y < end; ++y) {
-        convolve(plan, input.window(y), block_taps, bias[block.channel / kLanes], row.get());
+        convolve(plan, input.window(y), block_taps, block_bias, row.get());
         block.write_row(out, y, row.get());
       }
     }
@@ -186,26 +187,23 @@ void depthwise_backward(View grad, View x, const Views& weights,
   const auto taps = grad_x ? merge_taps(plan, weights, identity, true, threads) : nullptr;
   const auto partial = scratch<Vec>(bands.tasks * entries);
   parallel_for(bands.tasks, threads, [&](Index first, Index last) {
-    if (bands.spectral) {
-      SpectralBand band(plan.passes[0], *bands.spectral, bands.rows, for_parameters);
-      for (Index task = first; task < last; ++task) {
-        band.run(grad, bands.block(task), bands.top(task), bands.bottom(task),
-                 grad_x ? &taps[task % bands.blocks * plan.taps] : nullptr, Vec{}, grad_x,
-                 for_parameters ? x : View{}, partial.get() + task * entries);
-      }
-      return;
-    }
+    auto spectral = bands.spectral_band(plan, for_parameters);
     PaddedBand padded_grad(grad, plan, bands);
     const auto row = scratch<Vec>(width);
     for (Index task = first; task < last; ++task) {
       const ChannelBlock block = bands.block(task);
       Vec* sums = partial.get() + task * entries;
+      const Vec* block_taps = grad_x ? &taps[block.channel / kLanes * plan.taps] : nullptr;
+      if (spectral && spectral->run(grad, block, bands.top(task), bands.bottom(task), block_taps,
+                                    Vec{}, grad_x, for_parameters ? x : View{}, sums)) {
+        continue;
+      }
       std::fill_n(sums, entries, Vec{});
       padded_grad.start(block, bands.top(task));
       for (Index y = bands.top(task), end = bands.bottom(task); y < end; ++y) {
         const Window window = padded_grad.window(y);
         if (grad_x) {
-          convolve(plan, window, &taps[block.channel / kLanes * plan.taps], Vec{}, row.get());
+          convolve(plan, window, block_taps, Vec{}, row.get());
           block.write_row(grad_x, y, row.get());
         }
         if (for_parameters) {

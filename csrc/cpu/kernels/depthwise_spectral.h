@@ -79,7 +79,8 @@ class SpectralBand {
 
   // For rows [top, bottom) of a block: out = map * taps + bias, if there is an `out`, and
   // sums = the correlation of `other` with the map, then the map's sum, if there is an `other`.
-  void run(const View& map, ChannelBlock block, Index top, Index bottom, const Vec* taps, Vec bias,
+  // It gives up at a NaN or infinity, which it would spread along whole rows.
+  bool run(const View& map, ChannelBlock block, Index top, Index bottom, const Vec* taps, Vec bias,
            const View& out, const View& other, Vec* sums) {
     const Index rows = bottom - top, width = map.size[3], taps_across = pass_.columns();
     const Index above = std::min(top, pass_.radius_y), first = pass_.radius_y - above;
@@ -112,6 +113,7 @@ class SpectralBand {
           return Span{0, right - left};
         });
       }
+      if (!input_.is_finite(read) || (other && !other_.is_finite(rows))) return false;
       for (Index bin = 0; bin < pieces_.bins(); ++bin) {
         std::copy_n(input_[bin], read, &column_[first]);
         if (other) {
@@ -130,11 +132,12 @@ class SpectralBand {
         });
       }
     }
-    if (!other) return;
+    if (!other) return true;
     transform_back(tap_sums_, pass_.rows(), [&](Index y, const Vec* row) {
       for (Index x = 0; x < taps_across; ++x) sums[y * taps_across + x] = scale * row[x];
     });
     sums[pass_.taps()] = map_sum;
+    return true;
   }
 
  private:
@@ -151,6 +154,12 @@ class SpectralBand {
     Spectra(Index bins, Index rows)
         : pitch((rows + 1) | 1), size(bins * pitch), values(scratch<Complex>(size)) {}
     Complex* operator[](Index bin) const { return &values[bin * pitch]; }
+    // Bin 0 is a row's sum.
+    bool is_finite(Index rows) const {
+      Vec total{};
+      for (Index y = 0; y < rows; ++y) total += values[y].re;
+      return std::isfinite(sum(total));
+    }
     void clear() { std::fill_n(values.get(), size, Complex{}); }
   };
 

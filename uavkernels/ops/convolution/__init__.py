@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from uavkernels.ops import checks, dispatch, extension
 from uavkernels.ops.buffers import channels_last, vector_view, view
@@ -52,7 +51,7 @@ def _suits_the_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, padding: i
     return (
         x.is_cpu
         and x.dtype == torch.float32
-        and not (tracked or forward_ad._current_level >= 0)
+        and not (tracked or checks.is_transformed())
         and min(x.numel(), weight.numel()) > 0
         and all(x.shape[axis] + 2 * padding >= weight.shape[axis] for axis in (2, 3))
         and dispatch.select(x, ()) == "cpu"
