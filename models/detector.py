@@ -49,12 +49,12 @@ class Detector:
         inference: Inference | None = None,
         *,
         precision: str | None = None,
-        cuda_graph: bool = True,
+        cuda_graph: bool = False,
     ) -> None:
         """Predicts with a fused copy of `model`, and saves the model as it was given.
 
-        The copy is in `precision`, by default the model's. On a GPU it is replayed as a CUDA
-        graph, unless `cuda_graph` is False.
+        The copy is in `precision`, by default the model's. With `cuda_graph`, a GPU replays it
+        from its second batch of each shape on.
         """
         if len(classes) != model.config.num_classes:
             raise InputError(f"{len(classes)} class names for {model.config.num_classes} classes")
@@ -80,7 +80,7 @@ class Detector:
         device: str | torch.device | None = None,
         *,
         precision: str | None = None,
-        cuda_graph: bool = True,
+        cuda_graph: bool = False,
     ) -> Self:
         model, description = load_weights(Path(path))
         return cls(

@@ -10,11 +10,11 @@ import json
 import re
 import subprocess
 import tempfile
+from types import SimpleNamespace
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 from triton.runtime.errors import OutOfResources
 
 from uavkernels.ops.gpu import trial, triton_launch
@@ -22,28 +22,16 @@ from uavkernels.ops.gpu.survey import example_calls
 from uavkernels.ops.registration import OPERATIONS
 
 SHARED_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 120: 99}
-POINTERS = {
-    torch.float32: "*fp32",
-    torch.float16: "*fp16",
-    torch.bfloat16: "*bf16",
-    torch.int32: "*i32",
-}
 
 
-def compile_kernel(function, arguments, constants, capability):
-    options = {name: constants.pop(name) for name in list(constants) if name.islower()}
-    signature, hints = {}, {}
-    for index, (parameter, value) in enumerate(zip(function.params, arguments, strict=False)):
-        if value is None:
-            constants[parameter.name] = None
-        elif isinstance(value, torch.Tensor):
-            signature[parameter.name] = POINTERS[value.dtype]
-            hints[index,] = [["tt.divisibility", 16]]
-        else:
-            signature[parameter.name] = parameter.annotation_type
-    signature = {name: signature.get(name, "constexpr") for name in function.arg_names}
-    source = ASTSource(function, signature, constants, hints)
-    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+def pretend_to_have(capability):
+    """With this much of a driver, Triton does everything for a launch but the launch."""
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    )
+    triton.runtime.driver.set_active(driver)
 
 
 def resources(compiled):
@@ -62,6 +50,14 @@ def resources(compiled):
     }
 
 
+def with_batch(inputs, batch):
+    def resized(tensor):
+        shape = (batch, *tensor.shape[1:])
+        return tensor.new_empty_strided(shape, tensor.stride()) if tensor.dim() > 1 else tensor
+
+    return [resized(each) if isinstance(each, torch.Tensor) else each for each in inputs]
+
+
 def forward_and_backward(operation, inputs):
     result = operation.gpu.forward("triton", *inputs)
     grad, more = (result[0], result) if isinstance(result, tuple) else (result, ())
@@ -76,19 +72,26 @@ def main():
     parser.add_argument("--every-tile", action="store_true")
     parser.add_argument("--only", default="", help="a pattern for the kernels' names")
     options = parser.parse_args()
+    pretend_to_have(options.capability)
     seen = set()
 
     def start(function, programs, arguments, constants):
         name = f"{function.fn.__module__.removeprefix('uavkernels.ops.')}.{function.fn.__name__}"
         if not re.search(options.only, name):
             return
-        compiled = compile_kernel(function, arguments, dict(constants), options.capability)
+        compiled = function.warmup(*arguments, grid=(programs,), **constants)
         limit = 1024 * SHARED_KB[options.capability]
         if compiled.metadata.shared > limit:
             raise OutOfResources(compiled.metadata.shared, limit, "shared memory")
         if compiled.hash not in seen:
             seen.add(compiled.hash)
-            line = {"kernel": name, "dtype": dtype, **resources(compiled), "constants": constants}
+            line = {
+                "kernel": name,
+                "dtype": dtype,
+                "batch": batch,
+                **resources(compiled),
+                "constants": constants,
+            }
             print(json.dumps(line), flush=True)
 
     triton_launch.start = start
@@ -96,9 +99,13 @@ def main():
         for operation in OPERATIONS:
             for inputs in example_calls(operation, getattr(torch, dtype)):
                 now = trial.current.trial = trial.Trial()
+                batch = 2
                 while now.configuration < (now.configurations if options.every_tile else 1):
                     forward_and_backward(operation, inputs)
                     now.configuration += 1
+                now.configuration = 0
+                for batch in (1, 16):  # Any kernel that these compile is printed too.
+                    forward_and_backward(operation, with_batch(inputs, batch))
 
 
 if __name__ == "__main__":

@@ -45,6 +45,7 @@ def test_triton_kernels(capability, dtype):
     assert done.returncode == 0, done.stderr
     kernels = [json.loads(line) for line in done.stdout.splitlines()]
     assert {kernel["kernel"] for kernel in kernels} == set(all_triton_kernels())
+    assert {kernel["batch"] for kernel in kernels} == {2}, "another batch size compiled anew"
     for kernel in kernels:
         name, is_aligned = kernel["kernel"], kernel["constants"].get("VECTOR") != 1
         assert kernel["spilled"] == 0, kernel

@@ -80,9 +80,9 @@ def test_a_detector_finds_the_same_with_and_without_a_graph():
     model = randomise(create_model("hsf-detr-nano", num_classes=1)).to(DEVICE)
     settings = Inference(size=(128, 128))
     images = list(np.random.default_rng(0).integers(256, size=(4, 90, 120, 3), dtype=np.uint8))
-    expected = Detector(model, ["car"], settings, cuda_graph=False).predict(images, 0)
+    expected = Detector(model, ["car"], settings).predict(images, 0)
     assert expected[0].detections
-    detector = Detector(model, ["car"], settings)
+    detector = Detector(model, ["car"], settings, cuda_graph=True)
     assert detector.predict(images, 0) == expected
     with torch.inference_mode():
         assert copy.deepcopy(detector).predict(images, 0) == expected

@@ -216,22 +216,6 @@ def test_the_fakes_match_the_kernels(gpu_backend, example, layout):
         torch.library.opcheck(op, arguments, test_utils=("test_schema", "test_faketensor"))
 
 
-@each_kernel
-def test_another_batch_size_compiles_nothing(example, monkeypatch):
-    if reason := why_absent("triton", DEVICE):
-        pytest.skip(reason)
-    import triton
-
-    compiled = []
-    for batch in (2, 1, 3, 16):
-        call = on_gpu(banded((batch, 6, 3, 4)) if example is banded else with_batch(example, batch))
-        call.results(torch.randn_like(call()))
-        monkeypatch.setattr(
-            triton.knobs.runtime, "jit_cache_hook", lambda **about: compiled.append(about["repr"])
-        )
-    assert compiled == []
-
-
 def test_tf32_is_used_only_when_torch_allows_it(monkeypatch):
     query, key, value = torch.randn(3, 2, 64, 2, 32, device=DEVICE)
     exact = ops.multi_head_attention(query.double(), key.double(), value.double())

@@ -47,12 +47,16 @@ def predict(
     ] = None,
     device: Device = None,
     precision: Precision = "float32",
+    cuda_graph: Annotated[
+        bool, Option("--cuda-graph", help="On a GPU, replay the network, which saves its launches.")
+    ] = False,
 ) -> None:
     """Detect objects, and draw them."""
     from uavkernels.models import Detector
     from uavkernels.models.prediction import list_inputs, predict_to_folder
 
-    detector, paths = Detector.load(weights, device, precision=precision), list_inputs(source)
+    detector = Detector.load(weights, device, precision=precision, cuda_graph=cuda_graph)
+    paths = list_inputs(source)
     root = source if source.is_dir() else source.parent
     counts: Counter[str] = Counter()
     unreadable = 0

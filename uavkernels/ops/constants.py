@@ -46,6 +46,6 @@ def _tensor(values: tuple[Any, ...], dtype: torch.dtype) -> Tensor:
 
 def constant(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """`torch.tensor(values)`. Callers may share it, so they must not change it."""
-    if device.type != "cuda" or torch.compiler.is_compiling():
+    if device.type == "cpu" or torch.compiler.is_compiling():
         return torch.tensor(values, dtype=dtype, device=device)
     return cached_table(device, _tensor, values, dtype)

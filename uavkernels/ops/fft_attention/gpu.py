@@ -74,18 +74,15 @@ def backward(
     value: Tensor | None,
 ) -> list[Tensor]:
     way, source = _way(x, weight), x if value is None else value
-    output, grad = (
-        load("fft_attention", "triton_modulus").Output.of(x, alpha, beta),
-        pixel_matrix(grad),
-    )
+    output = load("fft_attention", "triton_modulus").Output.of(x, alpha, beta)
+    grad = pixel_matrix(grad)
     if way == "pointwise":
         by_x, by_value, sums = output.differentiate_scaled(grad, value, weight)
         by_weight = sums[:, 2, :, None, None]
         by_value = by_value if value is None else as_map(by_value, value)
     elif way == "matrix":
-        by_x, by_value, by_weight, sums = load("fft_attention", "triton_hartley").backward(
-            grad, source, weight, output
-        )
+        hartley = load("fft_attention", "triton_hartley")
+        by_x, by_value, by_weight, sums = hartley.backward(grad, source, weight, output)
         by_value = as_map(by_value, source)
     else:
         spectrum, filtered = _filter_by_cufft(source, weight)

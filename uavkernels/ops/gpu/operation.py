@@ -22,7 +22,7 @@ def tensors_of(inputs: Sequence[Any]) -> list[Tensor]:
 class Operation:
     """`gpu` is the op's module of that name, which has:
 
-    - `BACKENDS`: those with kernels for it, fastest first;
+    - `BACKENDS`: those with kernels for it, in order of preference;
     - `forward(backend, *inputs)` and `backward(backend, grad, *inputs, *more)`;
     - `route(backend, *inputs)`: names what decides which compiled kernels such a call runs;
     - `probe(draw, *inputs)`: small inputs for a self-check that take the same route;
