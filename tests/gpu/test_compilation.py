@@ -28,7 +28,7 @@ def all_triton_kernels():
 def triton_cases():
     for capability in (80, 89, 90, 120):
         for dtype in ("bfloat16", "float16", "float32"):
-            in_ci = capability in (89, 90) and dtype != "float16"
+            in_ci = (capability, dtype) in ((89, "bfloat16"), (89, "float32"), (90, "bfloat16"))
             yield pytest.param(capability, dtype, marks=[] if in_ci else pytest.mark.slow)
 
 

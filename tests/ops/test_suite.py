@@ -70,7 +70,10 @@ def test_layouts(backend, example, layout):
 
 
 @each_op
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout",
+    [pytest.param(name, marks=[pytest.mark.large] * (i > 2)) for i, name in enumerate(LAYOUTS)],
+)
 def test_layouts_in_half_precision(backend, example, layout):
     call = example().map(lambda name, t: LAYOUTS[layout](t if name in POSITIONS else t.half()))
     assert_matches_reference(call, layout)
