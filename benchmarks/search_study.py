@@ -18,6 +18,7 @@ import typer
 from scipy.stats import bootstrap, kendalltau
 
 from uavkernels.allocator import keep_freed_memory
+from uavkernels.models.catalog import preset
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop
 from uavkernels.models.training.run import configure
@@ -58,7 +59,7 @@ def main(
         raise typer.BadParameter(f"{out / sampling} holds an earlier study")
     keep_freed_memory()
     config, recipe, space, settings = configure(
-        model, {"sampling": sampling}, *search_preset(model)
+        preset(model), {"sampling": sampling}, *search_preset(model)
     )
     job = Job.prepare(data, config, recipe, None, None, 0)
     held = hold_out(job, settings.fitness_share)

@@ -11,7 +11,7 @@ from .devices import bench_for
 from .rounds import compare_models, on_our_clock
 
 pytest.importorskip("pydantic")
-from uavkernels.models import Recipe, Target, create_model
+from uavkernels.models import Detector, Recipe, Target, create_model, export
 from uavkernels.models.replay import Replayed
 from uavkernels.models.training.stepper import Stepper
 
@@ -29,7 +29,7 @@ def new_model(name, bench):
 @each_place
 @on_our_clock
 @torch.no_grad()
-def test_prediction(benchmark, request, name, place):
+def test_prediction(benchmark, request, tmp_path, name, place):
     bench = bench_for(place == "gpu", request.config)
     unfused = new_model(name, bench).eval()
     fused = copy.deepcopy(unfused).fuse()
@@ -47,6 +47,9 @@ def test_prediction(benchmark, request, name, place):
         networks["ours, not replayed"] = fused
     elif not request.config.getoption("--no-compile"):
         networks["compiled"] = on_reference(torch.compile(copy.deepcopy(unfused)))
+    if place == "cpu":
+        exported = export(Detector(fused, list("abcdefghij")), tmp_path / "model.onnx")
+        networks["ONNX Runtime"] = Detector.load(exported.path).run
     calls = {way: lambda net=net: net(images).boxes.cpu() for way, net in networks.items()}
     compare_models(benchmark, name, "prediction, batch 1", bench, calls)
 
@@ -63,10 +66,8 @@ def test_training_step(benchmark, request, name, place):
 
     def stepping(compiled=False):
         stepper = Stepper(new_model(name, bench), recipe)
-        if compiled:  # The decoder's shapes change with the number of objects.
-            for part in stepper.model.children():
-                if part is not stepper.model.decoder:
-                    part.compile()
+        if compiled:
+            stepper.compile()
 
         def step():
             assert stepper.step(images, targets * bench.batch, 1e-5) is not None

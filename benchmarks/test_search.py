@@ -8,8 +8,8 @@ import torch
 import uavkernels
 from uavkernels.allocator import keep_freed_memory
 from uavkernels.data.synthetic import write_synthetic_set
+from uavkernels.models.catalog import preset
 from uavkernels.models.training.job import Job
-from uavkernels.models.training.run import configure
 from uavkernels.search import SearchSettings, SearchSpace, Supernet
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import propose
@@ -20,7 +20,7 @@ from uavkernels.search.fitness import Scorer
 def test_generation(benchmark, tmp_path, way):
     keep_freed_memory()
     write_synthetic_set(tmp_path / "set", train=1, val=1, size=(640, 640))
-    job = Job.prepare(tmp_path / "set", *configure("autouavformer", {}), "cpu", 0, 0)
+    job = Job.prepare(tmp_path / "set", *preset("autouavformer"), "cpu", 0, 0)
     torch.manual_seed(0)
     supernet = Supernet(job.config, SearchSpace())
     fits = Budget(supernet, SearchSettings(), job.recipe.size).fits

@@ -1,15 +1,18 @@
 """The detectors, and training, evaluation and prediction around them."""
 
+from uavkernels.errors import DETECT_ADVICE
+
 try:
     from uavkernels.models.catalog import create_model
     from uavkernels.models.config import AutoUAVFormerConfig, HSFDETRConfig
     from uavkernels.models.detector import Detection, Detector, Result
     from uavkernels.models.evaluation import evaluate
+    from uavkernels.models.exporting import export
     from uavkernels.models.structures import Target
     from uavkernels.models.training.recipe import Recipe
     from uavkernels.models.training.run import train
 except ModuleNotFoundError as error:
-    error.add_note('The detectors need the "detect" extra: pip install ".[detect]"')
+    error.add_note(DETECT_ADVICE)
     raise
 
 __all__ = [
@@ -22,5 +25,6 @@ __all__ = [
     "Target",
     "create_model",
     "evaluate",
+    "export",
     "train",
 ]

@@ -24,6 +24,7 @@ class AutoUAVFormer(DetectionModel, Foldable):
     """Its weights have the size of the config's architecture, and serve any that fits in it."""
 
     config: AutoUAVFormerConfig
+    backbone: TimmBackbone
 
     def __init__(
         self,
@@ -33,7 +34,7 @@ class AutoUAVFormer(DetectionModel, Foldable):
     ) -> None:
         super().__init__()
         self.config, self.pretrained = config, pretrained
-        self.backbone = TimmBackbone(config.backbone, pretrained)
+        self.backbone = TimmBackbone(config.backbone, pretrained, config.zero_pad_stem)
         widths = self.backbone.widths
         self.projections = nn.ModuleList(
             ConvNorm(inputs, config.width, activation=nn.Identity) for inputs in widths
@@ -76,9 +77,6 @@ class AutoUAVFormer(DetectionModel, Foldable):
         if self.sr is not None:
             losses["sr"] = self.config.sr_weight * self.sr(maps[0], maps[2], padded.images)
         return losses
-
-    def pretrained_parameters(self) -> list[nn.Parameter]:
-        return list(self.backbone.parameters()) if self.pretrained else []
 
     def deployable(self) -> Self:
         bare = copy.copy(self)

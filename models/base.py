@@ -41,8 +41,10 @@ def pad(images: Tensor) -> Padded:
 
 class DetectionModel(nn.Module):
     config: ModelConfig
+    backbone: nn.Module
     decoder: QueryDecoder
     fused = False
+    pretrained = False  # Whether the backbone alone has learned, elsewhere.
 
     def encode(self, images: Tensor) -> list[Tensor]:
         """The maps at strides 8, 16 and 32 of padded images."""
@@ -88,7 +90,7 @@ class DetectionModel(nn.Module):
         return self
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
-        return []
+        return list(self.backbone.parameters()) if self.pretrained else []
 
     @torch.no_grad()
     def fuse(self) -> Self:

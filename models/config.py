@@ -61,6 +61,7 @@ class AutoUAVFormerConfig(DetectorConfig):
     architecture: ArchitectureText = Architecture((5, 4, 4, 3, 5), (8, 8, 8, 4, 4), 256, 1)
     # A plain name: timm would fetch or read the model that a name with a prefix points to.
     backbone: str = Field(default="hgnetv2_b2", pattern=r"^[\w.]+$")
+    zero_pad_stem: bool = False
     position_grid: Count = 20
     mkcd: bool = True
     mkcd_kernels: Annotated[tuple[Count, ...], OneOrMore] = Field(

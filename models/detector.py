@@ -2,26 +2,29 @@
 
 import copy
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from uavkernels.data.dataset import Category, Found
 from uavkernels.data.drawing import draw_boxes
-from uavkernels.data.images import list_images, read_image, to_rgb
+from uavkernels.data.images import to_rgb
+from uavkernels.data.sources import Frame, Source, open_source
 from uavkernels.errors import InputError
 from uavkernels.models.base import DetectionModel
 from uavkernels.models.devices import choose_device, choose_dtype
+from uavkernels.models.heatmap import draw_heatmap
 from uavkernels.models.inference import Inference, find_objects
+from uavkernels.models.onnx_file import OnnxNetwork, is_onnx
 from uavkernels.models.replay import Replayed
-from uavkernels.models.weights import load_weights, save_weights
-
-Source = str | os.PathLike[str] | Image.Image | np.ndarray
+from uavkernels.models.structures import Predictions
+from uavkernels.models.weights import STARTER, load_weights, locate, save_weights
 
 
 @dataclass(frozen=True)
@@ -44,26 +47,34 @@ class Result:
 class Detector:
     def __init__(
         self,
-        model: DetectionModel,
+        model: DetectionModel | OnnxNetwork,
         classes: Sequence[str | Category],
         inference: Inference | None = None,
         *,
         precision: str | None = None,
         cuda_graph: bool = False,
+        batch_size: int | None = None,
     ) -> None:
         """Predicts with a fused copy of `model`, and saves the model as it was given.
 
         The copy is in `precision`, by default the model's. With `cuda_graph`, a GPU replays it
-        from its second batch of each shape on.
+        from its second batch of each shape on. `batch_size` counts images or tiles.
         """
-        if len(classes) != model.config.num_classes:
-            raise InputError(f"{len(classes)} class names for {model.config.num_classes} classes")
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, not {batch_size}")
         self.classes = tuple(
             Category(index, item) if isinstance(item, str) else item
             for index, item in enumerate(classes)
         )
-        self.inference = inference or Inference()
-        self.model = model
+        self.model, self.inference, self.batch_size = model, inference or Inference(), batch_size
+        if isinstance(model, OnnxNetwork):
+            if precision not in (None, "float32") or cuda_graph:
+                raise InputError(
+                    f"{model.path} runs as it was exported: in float32, with no replay"
+                )
+            return
+        if len(classes) != model.config.num_classes:
+            raise InputError(f"{len(classes)} class names for {model.config.num_classes} classes")
         self._fused = copy.deepcopy(model.deployable()).fuse()
         if precision is not None:
             self._fused.to(choose_dtype(precision))
@@ -76,46 +87,76 @@ class Detector:
     @classmethod
     def load(
         cls,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] = STARTER,
         device: str | torch.device | None = None,
         *,
         precision: str | None = None,
         cuda_graph: bool = False,
+        batch_size: int | None = None,
     ) -> Self:
-        model, description = load_weights(Path(path))
+        """From a weights file or an exported ONNX file. By default, the bundled drone spotter."""
+        file = locate(path)
+        model: DetectionModel | OnnxNetwork
+        if is_onnx(file):
+            model = OnnxNetwork(file, device)
+            classes, inference = model.description.classes, model.description.inference
+        else:
+            model, saved = load_weights(file)
+            model, classes, inference = (
+                model.to(choose_device(device)),
+                saved.classes,
+                saved.inference,
+            )
         return cls(
-            model.to(choose_device(device)),
-            description.classes,
-            description.inference,
+            model,
+            classes,
+            inference,
             precision=precision,
             cuda_graph=cuda_graph,
+            batch_size=batch_size,
         )
 
+    def pytorch_model(self, purpose: str) -> DetectionModel:
+        if isinstance(self.model, OnnxNetwork):
+            raise InputError(
+                f"{purpose} needs the weights that {self.model.path} was exported from"
+            )
+        return self.model
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        save_weights(Path(path), self.model, self.classes, self.inference)
+        save_weights(Path(path), self.pytorch_model("saving"), self.classes, self.inference)
 
     def predict(
         self, source: Source | Sequence[Source], threshold: float | None = None
     ) -> list[Result]:
-        """One result for each image: of a file, a folder, a Pillow image, an RGB array, or a list.
+        """One result for each frame: of a file, folder, pattern, Pillow image, RGB array or list.
 
         The default threshold is the one saved with the weights.
         """
+        return list(self.stream(source, threshold))
+
+    def stream(
+        self, source: Source | Sequence[Source], threshold: float | None = None
+    ) -> Iterator[Result]:
+        """As `predict`, in flat memory. The results before an unreadable frame come first."""
         threshold = self.checked_threshold(threshold)
-        return [self.detect(image, name, threshold) for name, image in _open(source)]
+        for item in self.find_in_frames(open_source(source), threshold):
+            if isinstance(item, InputError):
+                raise item
+            yield self.describe(*item)
 
     def checked_threshold(self, threshold: float | None) -> float:
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f"threshold must be from 0 to 1, not {threshold}")
         return self.inference.threshold if threshold is None else threshold
 
-    def detect(self, image: Image.Image, name: str | None, threshold: float) -> Result:
-        (found,) = self.find([image], threshold)
+    def describe(self, frame: Frame, found: Found) -> Result:
         detections = [
             Detection(self.classes[label].name, self.classes[label].id, score, tuple(box))
             for box, score, label in zip(*(array.tolist() for array in found), strict=True)
         ]
-        return Result(name, 0, image.width, image.height, detections)
+        source = None if frame.path is None else str(frame.path)
+        return Result(source, frame.number, *frame.image.size, detections)
 
     def draw(self, image: Image.Image, result: Result) -> Image.Image:
         """A copy of the image with the result's boxes on it."""
@@ -123,33 +164,38 @@ class Detector:
         marks = [(d.box, f"{d.label} {d.score:.2f}", labels[d.label]) for d in result.detections]
         return draw_boxes(to_rgb(image), marks)
 
+    def heatmap(self, image: Image.Image) -> Image.Image:
+        """A copy of the image, coloured where the model looks."""
+        self.pytorch_model("a heatmap")
+        return draw_heatmap(self._fused, to_rgb(image), self.inference)
+
     def find(self, images: Iterable[Image.Image], threshold: float) -> Iterator[Found]:
         """The detections in each RGB image as arrays, by falling score."""
-        like = next(self._fused.parameters())
         results = find_objects(
-            images, lambda inputs: [self._network(inputs.to(like))], self.inference, threshold
+            images, lambda inputs: [self.run(inputs)], self.inference, threshold, self.batch_size
         )
         return (found for (found,) in results)
 
+    def find_in_frames(
+        self, frames: Iterable[Frame | InputError], threshold: float
+    ) -> Iterator[tuple[Frame, Found] | InputError]:
+        """Errors keep their place among the frames."""
+        waiting: deque[Frame | InputError] = deque()
 
-def _open(source: Source | Sequence[Source]) -> Iterator[tuple[str | None, Image.Image]]:
-    if isinstance(source, (str, os.PathLike)):
-        yield from ((str(path), read_image(path)) for path in list_images(Path(source)))
-    elif isinstance(source, Image.Image):
-        yield None, to_rgb(source)
-    elif isinstance(source, np.ndarray):
-        is_colour = source.ndim == 3 and source.shape[2] in (3, 4) and source.dtype == np.uint8
-        if source.size == 0 or not (source.ndim == 2 or is_colour):
-            found = f"{source.dtype} {source.shape}"
-            raise InputError(f"an array must be (H, W) or uint8 (H, W, 3), not {found}")
-        yield (
-            None,
-            to_rgb(
-                Image.fromarray(source if source.dtype == np.uint8 else source.astype(np.float32))
-            ),
-        )
-    elif isinstance(source, (list, tuple)):
-        for item in source:
-            yield from _open(item)
-    else:
-        raise TypeError(f"source must be a path, image, array or list, not {type(source).__name__}")
+        def images() -> Iterator[Image.Image]:
+            for frame in frames:
+                waiting.append(frame)
+                if isinstance(frame, Frame):
+                    yield frame.image
+
+        for found in self.find(images(), threshold):
+            while isinstance(first := waiting.popleft(), InputError):
+                yield first
+            yield first, found
+        yield from (error for error in waiting if isinstance(error, InputError))
+
+    def run(self, inputs: Tensor) -> Predictions:
+        """The network's output for inputs (B, 3, H, W) in [0, 1]."""
+        if isinstance(self.model, OnnxNetwork):
+            return self.model(inputs)
+        return self._network(inputs.to(next(self._fused.parameters())))

@@ -15,6 +15,8 @@ from uavkernels.models.necks.pyramid import Pyramid
 
 
 class HSFDETR(DetectionModel):
+    backbone: HPFNet | ResNet18
+
     def __init__(self, config: HSFDETRConfig) -> None:
         super().__init__()
         self.config = config

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -36,6 +36,9 @@ class Inference(Settings):
     duplicate_iou: float | None = Field(default=None, gt=0, le=1)  # For one-to-many models.
     threshold: float = Field(default=0.5, ge=0, le=1)
 
+    def usual_batch_size(self) -> int:
+        return max(1, PIXELS_PER_BATCH // (self.size[0] * self.size[1]))
+
 
 def select_detections(
     predictions: Predictions, size: tuple[int, int], threshold: float
@@ -49,7 +52,7 @@ def select_detections(
     return [Found(*found).take(kept) for *found, kept in zip(*arrays, strict=True)]
 
 
-class _Scene:
+class Scene:
     """One image on its way through the networks."""
 
     def __init__(self, image: Image.Image, settings: Inference) -> None:
@@ -57,7 +60,8 @@ class _Scene:
         height, width = settings.size
         if settings.tiled:
             width, height = (max(1, round(side * settings.scale)) for side in image.size)
-        self.pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+        is_kept = (width, height) == image.size
+        self.image = image if is_kept else image.resize((width, height), Image.Resampling.BILINEAR)
         self.grid = TileGrid((height, width), settings.size, settings.tile_overlap)
         self.found: list[tuple[Found, ...]] = []  # By tile, then by network.
 
@@ -65,13 +69,17 @@ class _Scene:
         height, width = self.settings.size
         for left, top in self.grid.origins:
             tile = np.full((height, width, 3), BACKGROUND, dtype=np.uint8)
-            window = self.pixels[top : top + height, left : left + width]
+            right, bottom = (
+                min(left + width, self.image.width),
+                min(top + height, self.image.height),
+            )
+            window = np.asarray(self.image.crop((left, top, right, bottom)))
             tile[: window.shape[0], : window.shape[1]] = window
             yield tile
 
     def assemble(self, per_tile: Iterable[Found], threshold: float) -> Found:
         found = self._deduplicate(self.grid.merge([self._deduplicate(tile) for tile in per_tile]))
-        stretch = np.tile(np.divide(self.original, self.pixels.shape[1::-1]), 2)
+        stretch = np.tile(np.divide(self.original, self.image.size), 2)
         boxes = np.minimum(found.boxes * stretch, self.original * 2)
         order = np.argsort(-found.scores, kind="stable")
         return found._replace(boxes=boxes).take(order[found.scores[order] >= threshold])
@@ -81,25 +89,30 @@ class _Scene:
         return found if iou is None else suppress_duplicates(found, iou)
 
 
+def to_inputs(tiles: Sequence[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.stack(tiles)).permute(0, 3, 1, 2) / 255
+
+
 def find_objects(
-    images: Iterable[Image.Image], networks: Networks, settings: Inference, threshold: float
+    images: Iterable[Image.Image],
+    networks: Networks,
+    settings: Inference,
+    threshold: float,
+    batch_size: int | None = None,
 ) -> Iterator[list[Found]]:
     """For each RGB image, each network's detections by falling score. Batches span images."""
-    scenes: deque[_Scene] = deque()
+    scenes: deque[Scene] = deque()
 
-    def all_tiles() -> Iterator[tuple[_Scene, np.ndarray]]:
+    def all_tiles() -> Iterator[tuple[Scene, np.ndarray]]:
         for image in images:
-            scenes.append(scene := _Scene(image, settings))
+            scenes.append(scene := Scene(image, settings))
             yield from ((scene, tile) for tile in scene.tiles())
 
     # Weak pieces take part in the merge, so that a box does not depend on the threshold.
     floor = min(threshold, SCORE_FLOOR)
-    tiles, per_batch = (
-        all_tiles(),
-        max(1, PIXELS_PER_BATCH // (settings.size[0] * settings.size[1])),
-    )
+    tiles, per_batch = all_tiles(), batch_size or settings.usual_batch_size()
     while batch := list(itertools.islice(tiles, per_batch)):
-        inputs = torch.from_numpy(np.stack([tile for _, tile in batch])).permute(0, 3, 1, 2) / 255
+        inputs = to_inputs([tile for _, tile in batch])
         with torch.no_grad():
             by_network = [select_detections(p, settings.size, floor) for p in networks(inputs)]
         for (scene, _), found in zip(batch, zip(*by_network, strict=True), strict=True):

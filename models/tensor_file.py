@@ -33,10 +33,25 @@ def check_version(path: Path, found: object, known: int) -> None:
         )
 
 
+def to_metadata(header: Header) -> dict[str, str]:
+    return {VERSION_KEY: str(header.VERSION), header.KEY: header.model_dump_json()}
+
+
+def parse_header(
+    path: Path, metadata: Mapping[str, str], kind: type[AnyHeader], container: str
+) -> AnyHeader:
+    if kind.KEY not in metadata:
+        raise InputError(f"{path} is {container} file, but not a uavkernels {kind.KIND} file")
+    check_version(path, metadata.get(VERSION_KEY), kind.VERSION)
+    try:
+        return kind.model_validate_json(metadata[kind.KEY])
+    except ValidationError as error:
+        raise InputError(f"{path} has a damaged header: {first_problem(error)}") from None
+
+
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Header) -> None:
     dense = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    metadata = {VERSION_KEY: str(header.VERSION), header.KEY: header.model_dump_json()}
-    write_atomically(path, safetensors.torch.save(dense, metadata))
+    write_atomically(path, safetensors.torch.save(dense, to_metadata(header)))
 
 
 def read_tensors(path: Path, kind: type[AnyHeader]) -> tuple[dict[str, Tensor], AnyHeader]:
@@ -44,18 +59,10 @@ def read_tensors(path: Path, kind: type[AnyHeader]) -> tuple[dict[str, Tensor], 
         raise InputError(f"{path}: there is no such {kind.KIND} file")
     try:
         with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            if kind.KEY not in metadata:
-                raise InputError(
-                    f"{path} is a safetensors file, but not a uavkernels {kind.KIND} file"
-                )
-            check_version(path, metadata.get(VERSION_KEY), kind.VERSION)
-            header = kind.model_validate_json(metadata[kind.KEY])
+            header = parse_header(path, file.metadata() or {}, kind, "a safetensors")
             return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
     except SafetensorError as error:
         raise InputError(f"{path} is cut off, or is not a safetensors file ({error})") from None
-    except ValidationError as error:
-        raise InputError(f"{path} has a damaged header: {first_problem(error)}") from None
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

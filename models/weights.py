@@ -1,5 +1,6 @@
 """The weights file: a model's tensors, with everything else that prediction needs."""
 
+import os
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -14,6 +15,14 @@ from uavkernels.models.catalog import build_model
 from uavkernels.models.config import ModelConfig
 from uavkernels.models.inference import Inference
 from uavkernels.models.tensor_file import Header, read_tensors, write_tensors
+
+STARTER = "starter"
+_STARTER_FILE = Path(__file__).with_name("starter.safetensors")
+
+
+def locate(weights: str | os.PathLike[str]) -> Path:
+    """The file that a user's name for weights stands for."""
+    return _STARTER_FILE if weights == STARTER else Path(weights)
 
 
 class Description(Header):
@@ -67,6 +76,10 @@ def _check_tensors(path: Path, tensors: dict[str, Tensor], model: DetectionModel
     found = {name: tensor.shape for name, tensor in tensors.items()}
     for name, _ in sorted(expected.items() ^ found.items()):
         raise InputError(f"{path}: tensor {name} is missing or does not fit the file's config")
+    check_finite(path, tensors)
+
+
+def check_finite(path: Path, tensors: dict[str, Tensor]) -> None:
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():
             raise InputError(f"{path}: tensor {name} holds NaN or infinite values")

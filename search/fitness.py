@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -11,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from uavkernels.data.dataset import Split
+from uavkernels.data.division import divide
 from uavkernels.errors import InputError
-from uavkernels.metrics.coco import Scores, score_coco
+from uavkernels.metrics.scores import Scores, score
 from uavkernels.models.architecture import Architecture
 from uavkernels.models.base import pad
 from uavkernels.models.inference import SCORE_FLOOR, find_objects
@@ -21,35 +21,16 @@ from uavkernels.models.structures import Predictions
 from uavkernels.models.training.job import Job
 from uavkernels.search.supernet import Supernet
 
-HELD_OUT_RUNS = 8
-
-
-def _with_padded_numbers(path: str) -> str:
-    """So that frame9 sorts next to frame10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), path)
-
 
 def hold_out(job: Job, share: float) -> Job:
-    """A job that validates on a part of the training images, and trains on the rest.
-
-    The part is a few runs of neighbouring images, since neighbouring frames are near twins.
-    """
-    split = job.training
-    count = math.ceil(share * len(split))
-    runs = np.array_split(
-        np.argsort(list(map(_with_padded_numbers, split.paths))),
-        min(len(split), round(HELD_OUT_RUNS / share)),
-    )
-    shuffled = np.concatenate(
-        [runs[i] for i in np.random.default_rng(job.seed).permutation(len(runs))]
-    )
-    held = split.subset(np.sort(shuffled[:count]), "fitness")
-    rest = split.subset(np.sort(shuffled[count:]), split.name)
-    if held.crowd.all() or rest.crowd.all():
+    """A job that validates on a part of the training images, and trains on the rest."""
+    parts = divide(job.training, share, job.seed, "fitness")
+    if parts is None:
         raise InputError(
-            f"{split.source} has too few labelled images to hold out a fitness_share of {share:g}"
+            f"{job.training.source} has too few labelled images to hold out a fitness_share of "
+            f"{share:g}"
         )
-    return replace(job, training=rest, validation=held)
+    return replace(job, training=parts[0], validation=parts[1])
 
 
 def thinned(split: Split, images: int) -> Split:
@@ -78,7 +59,7 @@ class Scorer:
         self._inherited = [buffer.clone() for buffer in self._statistics]
         self._calibration: list[Tensor] = []
         if calibration_inputs:
-            stream = replace(job, workers=0).batches()
+            stream = replace(job, workers=0, recipe=job.recipe.replace(accumulate=1)).batches()
             batches = math.ceil(calibration_inputs / job.recipe.batch_size)
             levels = [self._levels(pad(next(stream)[0]).images) for _ in range(batches)]
             self._calibration = [torch.cat(level) for level in zip(*levels, strict=True)]
@@ -102,7 +83,7 @@ class Scorer:
         for found in find_objects(split.images(), networks, self.job.inference, SCORE_FLOOR):
             by_image.append(found)
             on_image()
-        return [score_coco(split, found) for found in zip(*by_image, strict=True)]
+        return [score(split, found) for found in zip(*by_image, strict=True)]
 
     def _levels(self, images: Tensor) -> list[Tensor]:
         return self.supernet.project(self.supernet.backbone(images))

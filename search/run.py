@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,16 @@ import torch
 from uavkernels.errors import InputError
 from uavkernels.models.catalog import preset
 from uavkernels.models.config import AutoUAVFormerConfig
+from uavkernels.models.ranks import join_ranks
+from uavkernels.models.training.folder import locked, run_folder
 from uavkernels.models.training.job import Job, check_length
 from uavkernels.models.training.loop import TrainingResult
-from uavkernels.models.training.record import refuse_to_overwrite
-from uavkernels.models.training.run import configure, run_folder
+from uavkernels.models.training.run import configure
 from uavkernels.models.training.schedule import TimeLimit
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import Candidate, ranked
 from uavkernels.search.fitness import hold_out
 from uavkernels.search.plan import Plan, plan_by_epochs, plan_by_time
-from uavkernels.search.ranks import join_ranks
 from uavkernels.search.settings import search_preset
 from uavkernels.search.stages import Stages
 from uavkernels.search.state import STATE_FILE, open_state
@@ -50,6 +51,7 @@ def search(
     stage: str | None = None,
     resume: bool = False,
     pretrained: bool = False,
+    format: str | None = None,
     device: str | None = None,
     workers: int | None = None,
     seed: int = 0,
@@ -64,28 +66,29 @@ def search(
     """
     start = time.monotonic()
     _check_arguments(model, minutes, stage, options)
-    config, recipe, space, settings = configure(model, options, *search_preset(model))
+    config, recipe, space, settings = configure(preset(model), options, *search_preset(model))
     resume = resume or stage in STAGES[1:]
-    with join_ranks() as ranks:
-        folder = ranks.from_leader(lambda: _checked_folder(out, model, stage, resume))
-        job = Job.prepare(
-            Path(data), config, recipe, device or ranks.default_device(), workers, seed
-        )
-        held = hold_out(job, settings.fitness_share)
-        assert isinstance(job.config, AutoUAVFormerConfig)
-        torch.manual_seed(seed)
-        supernet = Supernet(job.config, space, settings.sampling, pretrained).to(job.device)
-        asked = {"model": model, "minutes": minutes, "pretrained": pretrained, **job.settings()}
-        asked |= space.model_dump() | settings.model_dump()
+    ranks = join_ranks(device)
+    folder = ranks.from_leader(lambda: _checked_folder(out, model, stage, resume))
+    job = Job.prepare(Path(data), config, recipe, ranks.device(device), workers, seed, format)
+    held = hold_out(job, settings.fitness_share)
+    assert isinstance(job.config, AutoUAVFormerConfig)
+    torch.manual_seed(seed)
+    supernet = Supernet(job.config, space, settings.sampling, pretrained).to(job.device)
+    asked = {"model": model, "minutes": minutes, "pretrained": pretrained, **job.settings()}
+    asked |= space.model_dump() | settings.model_dump()
 
-        def make_plan() -> Plan:
-            Budget(supernet, settings, recipe.size).refuse_if_impossible()
-            if minutes is None:
-                return plan_by_epochs(job, held, settings)
-            limit = TimeLimit(start, 60 * minutes)
-            return plan_by_time(supernet, job, held, settings, limit, ranks.count)
+    def make_plan() -> Plan:
+        Budget(supernet, settings, recipe.size).refuse_if_impossible()
+        if minutes is None:
+            return plan_by_epochs(job, held, settings)
+        limit = TimeLimit(start, 60 * minutes)
+        return plan_by_time(supernet, job, held, settings, limit, ranks.count)
 
+    with locked(folder) if ranks.leads else nullcontext():
         state = ranks.from_leader(lambda: open_state(folder, asked, make_plan))
+        if job.division is not None and ranks.leads:
+            job.division.save(folder)
         stages = Stages(
             supernet, job, held, settings, state, folder, ranks, progress and ranks.leads
         )
@@ -94,7 +97,7 @@ def search(
         stages.load_supernet()
         if stage in (None, "evolve"):
             stages.evolve()
-    finetuned = stages.finetune() if ranks.leads and stage in (None, "finetune") else None
+        finetuned = stages.finetune() if ranks.leads and stage in (None, "finetune") else None
     return SearchResult(folder, ranked(stages.state.candidates), finetuned, ranks.rank)
 
 
@@ -113,8 +116,7 @@ def _check_arguments(
 def _checked_folder(
     out: str | os.PathLike[str] | None, model: str, stage: str | None, resume: bool
 ) -> Path:
-    folder = run_folder(out, f"{model}-search", resume)
-    refuse_to_overwrite(folder, resume, STATE_FILE)
+    folder = run_folder(out, f"{model}-search", resume, STATE_FILE)
     if stage in STAGES[1:] and not (folder / STATE_FILE).exists():
         raise InputError(f"{folder} holds no search; run the supernet stage first")
     return folder

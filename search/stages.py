@@ -9,18 +9,19 @@ from random import Random
 from torch import Tensor
 
 from uavkernels.errors import DataWarning, InputError
-from uavkernels.metrics.coco import Scores
+from uavkernels.metrics.scores import Scores
 from uavkernels.models.architecture import Architecture
+from uavkernels.models.ranks import Ranks
 from uavkernels.models.tensor_file import read_tensors, under
+from uavkernels.models.training.checkpoint import Checkpoint
+from uavkernels.models.training.folder import CHECKPOINT_FILE
 from uavkernels.models.training.job import Job
-from uavkernels.models.training.loop import Checkpoint, TrainingLoop, TrainingResult
-from uavkernels.models.training.record import CHECKPOINT_FILE
+from uavkernels.models.training.loop import TrainingLoop, TrainingResult
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.progress import progress_bars
 from uavkernels.search.budget import NOTHING_FITS, Budget
 from uavkernels.search.evolution import Candidate, propose, ranked
 from uavkernels.search.fitness import Scorer, thinned
-from uavkernels.search.ranks import Ranks
 from uavkernels.search.report import write_report
 from uavkernels.search.settings import SearchSettings, supernet_settings
 from uavkernels.search.state import SearchState
@@ -58,7 +59,6 @@ class Stages:
 
     def load_supernet(self) -> None:
         self.supernet.load_state_dict(self.ranks.from_leader(self._averaged_weights))
-        self.supernet.to(self.job.device)
 
     def _averaged_weights(self) -> dict[str, Tensor]:
         path = self.folder / SUPERNET_FOLDER / CHECKPOINT_FILE

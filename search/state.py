@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
 from uavkernels.models.tensor_file import VERSION_KEY, check_version
-from uavkernels.models.training.record import SavedSettings, check_same_settings
+from uavkernels.models.training.checkpoint import SavedSettings, check_same_settings, differences
 from uavkernels.search.evolution import Candidate
 from uavkernels.search.plan import Plan
 from uavkernels.search.settings import supernet_settings
@@ -57,7 +57,7 @@ def open_state(
         saved = SearchState.load(folder)
         fixed = settings if saved.generations_scored else supernet_settings(settings)
         check_same_settings(folder / STATE_FILE, saved.settings, fixed)
-        if saved.settings == settings:
+        if not differences(saved.settings, settings):
             return saved
         plan = make_plan().replace(supernet_steps=saved.plan.supernet_steps)
     else:

@@ -1,5 +1,7 @@
 """The errors and warnings that uavkernels defines."""
 
+DETECT_ADVICE = 'The detectors need the "detect" extra: pip install ".[detect]"'
+
 
 class InputError(ValueError):
     """A file or setting that the user can mend. The message names it and the cause."""
@@ -11,6 +13,10 @@ class BackendError(RuntimeError):
 
 class DivergenceError(RuntimeError):
     """Training keeps producing NaN or infinite values."""
+
+
+class DriftError(RuntimeError):
+    """An exported model does not give what PyTorch gives."""
 
 
 class FallbackWarning(RuntimeWarning):

@@ -1,9 +1,30 @@
-"""Writing that loses nothing: not an earlier run, nor a file to a crash or a full disk."""
+"""Finding files, and writing that loses nothing to an earlier run, a crash or a full disk."""
 
 import itertools
 import os
 import uuid
+from collections.abc import Container, Iterator
 from pathlib import Path
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def walk_files(folder: Path, suffixes: Container[str]) -> Iterator[Path]:
+    """The files in and below a folder, in order, less hidden ones. Links are followed, once."""
+    seen = set()
+
+    def walk(folder: Path) -> Iterator[Path]:
+        seen.add(folder.resolve())
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.startswith("."):
+                continue
+            if not entry.is_dir():
+                if os.path.splitext(entry.name)[1].lower() in suffixes:
+                    yield folder / entry.name
+            elif (folder / entry.name).resolve() not in seen:
+                yield from walk(folder / entry.name)
+
+    return walk(folder) if folder.is_dir() else iter(())
 
 
 def unused_folder(stem: Path) -> Path:
@@ -14,7 +35,7 @@ def unused_folder(stem: Path) -> Path:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Afterwards `path` holds either what it held before or all of `content`."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
             file.write(content)

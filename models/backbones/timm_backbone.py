@@ -56,9 +56,15 @@ class TimmBackbone(Foldable):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, pretrained: bool) -> None:
+    def __init__(self, name: str, pretrained: bool, zero_pad_stem: bool = False) -> None:
         super().__init__()
         self.network = _create(name, pretrained)
+        if zero_pad_stem:
+            if not name.startswith("hgnetv2"):
+                raise InputError(f"zero_pad_stem is for HGNetv2 backbones, not {name}")
+            # timm pads the pooled map with -inf, but D-FINE's weights have learned with zeros.
+            cut_and_pad = nn.ZeroPad2d((0, -1, 0, -1)), nn.ZeroPad2d((0, 1, 0, 1))
+            self.network.stem.pool = nn.Sequential(*cut_and_pad, self.network.stem.pool)
         self.widths: list[int] = self.network.feature_info.channels()
         self._channels_come_last = getattr(self.network, "output_fmt", None) == "NHWC"
         # Buffers, so that the weights file keeps the scaling that pretrained weights expect.

@@ -21,6 +21,7 @@ from uavkernels.models.losses.terms import class_loss, overlap_loss
 from uavkernels.models.structures import Matches, Predictions, Target
 
 WEIGHTS = {"class": 1.0, "l1": 5.0, "overlap": 2.0, "fgl": 0.15, "ddf": 1.5}
+PER_OBJECT = {"class", "l1", "overlap", "fgl"}  # Divided by the batch's matches, not its images.
 
 Losses = dict[str, Tensor]
 

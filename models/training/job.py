@@ -15,18 +15,21 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from uavkernels.data.coco import read_training_splits
 from uavkernels.data.dataset import Split
-from uavkernels.data.sampling import TrainingSamples, scale_for_tiles
+from uavkernels.data.division import Division
+from uavkernels.data.sampling import TrainingSamples, order_of, scale_for_tiles
+from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.models.boxes import to_centres
 from uavkernels.models.config import ModelConfig
 from uavkernels.models.devices import choose_device
 from uavkernels.models.inference import Inference
+from uavkernels.models.ranks import ALONE, Ranks
 from uavkernels.models.structures import Target
 from uavkernels.models.training.recipe import Recipe
 
 DUPLICATE_IOU = 0.55
+DOTA_TILE = 1024
 
 Batch = tuple[Tensor, list[Target]]
 
@@ -48,6 +51,8 @@ class Job:
     device: torch.device
     workers: int
     seed: int
+    division: Division | None = None  # Where `validation` was held out of a single split.
+    ranks: Ranks = ALONE
 
     @classmethod
     def prepare(
@@ -58,29 +63,36 @@ class Job:
         device: str | None,
         workers: int | None,
         seed: int,
+        format: str | None = None,
+        ranks: Ranks = ALONE,
     ) -> Self:
         if workers is not None and workers < 0:
             raise InputError(f"workers must be at least 0, not {workers}")
         if not 0 <= seed < 2**32:
             raise InputError(f"seed must be from 0 to 2**32 - 1, not {seed}")
-        chosen = choose_device(device)
+        chosen = choose_device(ranks.device(device))
         if workers is None:
             workers = 0 if chosen.type == "cpu" else min(4, os.cpu_count() or 1)
-        training, validation = read_training_splits(data)
-        scale = scale_for_tiles(training, recipe.size) if recipe.tiled else 1.0
-        _warn_of_crowds(training, recipe, scale, config.num_queries)
-        inference = Inference(
-            size=recipe.size,
-            tiled=recipe.tiled,
-            scale=scale,
-            duplicate_iou=DUPLICATE_IOU if config.matches_per_object > 1 else None,
-        )
+        with warnings.catch_warnings(action=None if ranks.leads else "ignore"):
+            training, validation, division = DataSet(data, format).for_training(seed)
+            if recipe.scene_tile is None:
+                is_scenes = training.protocol == "dota" and not recipe.tiled
+                recipe = recipe.replace(scene_tile=max(DOTA_TILE, *recipe.size) * is_scenes)
+            inference = _inference(training, recipe, config)
+            _warn_of_crowds(training, inference, config.num_queries)
         config = config.replace(num_classes=len(training.classes))
-        return cls(config, recipe, inference, training, validation, chosen, workers, seed)
+        return cls(
+            config, recipe, inference, training, validation, chosen, workers, seed, division, ranks
+        )
+
+    @property
+    def inputs_per_step(self) -> int:
+        return self.recipe.batch_size * self.recipe.accumulate * self.ranks.count
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.training) / self.recipe.batch_size)
+        views = order_of(self.training, self.recipe, self.seed).views_per_epoch
+        return math.ceil(views / self.inputs_per_step)
 
     def settings(self) -> dict[str, Any]:
         """What decides the weights. The labels' checksum lets the data move, but not change."""
@@ -94,19 +106,27 @@ class Job:
             **self.config.model_dump(),
             **self.recipe.model_dump(),
             "seed": self.seed,
+            "ranks": self.ranks.count,
             "labels_checksum": checksum,
         }
 
     def batches(self, first_step: int = 0, plain: bool = False) -> Iterator[Batch]:
-        """An endless stream. `plain` turns mosaics and zoom off."""
+        """This rank's inputs for each step, endlessly. `plain` turns mosaics and zoom off."""
         recipe = self.recipe.replace(mosaic=0, zoom=0) if plain else self.recipe
         samples = TrainingSamples(
             self.training, recipe, self.inference.scale, self.seed, self.workers
         )
-        indices = itertools.count(first_step * recipe.batch_size)
+        own = recipe.batch_size * recipe.accumulate
+        starts = itertools.count(
+            first_step * self.inputs_per_step + self.ranks.rank * own, self.inputs_per_step
+        )
         sides = torch.tensor(recipe.size[::-1] * 2)
         for batch in DataLoader(
-            samples, recipe.batch_size, sampler=indices, num_workers=self.workers, collate_fn=list
+            samples,
+            batch_sampler=(list(range(start, start + own)) for start in starts),
+            num_workers=self.workers,
+            collate_fn=list,
+            worker_init_fn=_leave_process_group,
         ):
             pixels = torch.from_numpy(np.stack([sample.pixels for sample in batch])).to(self.device)
             targets = [
@@ -119,12 +139,30 @@ class Job:
             yield pixels.permute(0, 3, 1, 2) / 255, targets
 
 
-def _warn_of_crowds(split: Split, recipe: Recipe, scale: float, queries: int) -> None:
+def _leave_process_group(_: int) -> None:
+    """Ctrl-C goes to the whole group, and a worker must outlive it until the run is saved."""
+    os.setsid()
+
+
+def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> Inference:
+    """Prediction sees objects at the size that training did."""
+    whole = Inference(
+        size=recipe.size, duplicate_iou=DUPLICATE_IOU if config.matches_per_object > 1 else None
+    )
+    if recipe.scene_tile:
+        scale, overlap = (n / recipe.scene_tile for n in (max(recipe.size), recipe.scene_overlap))
+        return whole.replace(tiled=True, scale=scale, tile_overlap=overlap)
+    if recipe.tiled:
+        return whole.replace(tiled=True, scale=scale_for_tiles(training, recipe.size))
+    return whole
+
+
+def _warn_of_crowds(split: Split, inference: Inference, queries: int) -> None:
     def most_in_one_input(index: int) -> int:
         boxes, _ = split.objects(index)
-        if not recipe.tiled or len(boxes) <= queries:
+        if not inference.tiled or len(boxes) <= queries:
             return len(boxes)
-        tiles = (boxes[:, :2] + boxes[:, 2:]) / 2 * scale // recipe.size[::-1]
+        tiles = (boxes[:, :2] + boxes[:, 2:]) / 2 * inference.scale // inference.size[::-1]
         return int(np.unique(tiles, axis=0, return_counts=True)[1].max())
 
     count, index = max((most_in_one_input(index), index) for index in range(len(split)))

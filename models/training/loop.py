@@ -1,43 +1,35 @@
 """The training loop."""
 
+import signal
 import statistics
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from rich.progress import Progress
+from torch import Tensor
 
-from uavkernels.metrics.coco import Scores
+from uavkernels.metrics.scores import Scores, score
 from uavkernels.models.base import DetectionModel
 from uavkernels.models.detector import Detector
-from uavkernels.models.evaluation import estimate_scoring_seconds, score_split
-from uavkernels.models.tensor_file import Header, read_tensors, write_tensors
-from uavkernels.models.training.job import Job
-from uavkernels.models.training.record import (
-    CHECKPOINT_FILE,
-    WEIGHTS_FILE,
-    Row,
-    RunRecord,
-    SavedSettings,
-    check_same_settings,
-)
-from uavkernels.models.training.schedule import (
-    Schedule,
-    TimeLimit,
-    fit_schedule,
-    learning_rate,
-    trim_schedule,
-)
+from uavkernels.models.evaluation import estimate_scoring_seconds, find_in_split
+from uavkernels.models.tensor_file import read_tensors, write_tensors
+from uavkernels.models.training.checkpoint import Checkpoint, check_same_settings
+from uavkernels.models.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE
+from uavkernels.models.training.interruption import Interruption
+from uavkernels.models.training.job import Batch, Job
+from uavkernels.models.training.record import Row, RunRecord
+from uavkernels.models.training.schedule import Pacer, Schedule, TimeLimit, learning_rate
 from uavkernels.models.training.stepper import Stepper
 from uavkernels.models.weights import save_weights
 from uavkernels.progress import progress_bars
 
 LOG_EVERY = 20
 CHECKPOINT_SECONDS = 60
-PACE_STEPS = 100  # A multiple of LOG_EVERY, so that a checkpoint then loses no part of the log.
 
 
 @dataclass(frozen=True)
@@ -45,99 +37,121 @@ class TrainingResult:
     weights: Path
     scores: Scores  # Of those weights, on the validation split.
     steps: int
-
-
-class Checkpoint(Header):
-    KEY: ClassVar[str] = "uavkernels_checkpoint"
-    KIND: ClassVar[str] = "checkpoint"
-    VERSION: ClassVar[int] = 1
-
-    settings: SavedSettings
-    schedule: Schedule
-    done: int
-    best: Scores | None
-    log: list[Row]
+    rank: int = 0
 
 
 class TrainingLoop:
-    """Starts from the folder's checkpoint if there is one. A step depends on its number alone."""
+    """Starts from the folder's checkpoint if there is one. A step depends on its number alone.
+
+    All ranks step and validate. Only the leader touches the folder.
+    """
 
     def __init__(
-        self, model: DetectionModel, job: Job, folder: Path, settings: dict[str, Any]
+        self,
+        model: DetectionModel,
+        job: Job,
+        folder: Path,
+        settings: dict[str, Any],
+        tensorboard: bool = False,
     ) -> None:
-        self.job, self.folder, self.settings = job, folder, settings
-        self.stepper = Stepper(model.to(job.device), job.recipe)
+        self.job, self.folder, self.settings, self.ranks = job, folder, settings, job.ranks
+        self.stepper = Stepper(model.to(job.device), job.recipe, job.ranks)
         self.schedule: Schedule | None = None
         self.done, log = 0, []
         self.best: Scores | None = None
-        if (folder / CHECKPOINT_FILE).exists():
-            tensors, saved = read_tensors(folder / CHECKPOINT_FILE, Checkpoint)
-            check_same_settings(folder / CHECKPOINT_FILE, saved.settings, settings)
+        self._unlogged: list[dict[str, float] | None] = []
+        if checkpoint := self.ranks.from_leader(self._read_checkpoint):
+            tensors, saved = checkpoint
             self.stepper.restore(tensors)
-            self.schedule, self.done, self.best, log = (
-                saved.schedule,
-                saved.done,
-                saved.best,
-                saved.log,
-            )
-        self.record = RunRecord(folder, log)
+            self.schedule, self.done, self.best = saved.schedule, saved.done, saved.best
+            log, self._unlogged = saved.log, list(saved.unlogged)
+        # A checkpoint is saved before each validation, so the run may have stopped in that.
+        self._is_scored = not log or log[-1]["step"] != self.done or "ap" in log[-1]
+        self._record = RunRecord(folder, log, tensorboard) if self.ranks.leads else None
         self._start = time.monotonic() - (log[-1]["seconds"] if log else 0)
-        self._saved_at = time.monotonic()
-        self._step_seconds: list[float] = []
-        self._scoring_seconds = 0.0
-        self._recent: list[dict[str, float] | None] = []
+        self._saved_at, self._rate = time.monotonic(), 0.0
+        self._interruption = Interruption()
 
     def run(self, length: Schedule | TimeLimit, show: bool, title: str = "training") -> None:
+        pacer = None
+        # A resumed run keeps its saved step count, whatever the time.
         if self.schedule is None and isinstance(length, Schedule):
             self._fix_schedule(length)
-        # A resumed run keeps its saved step count, whatever the time.
-        clock = length if self.schedule is None and isinstance(length, TimeLimit) else None
-        plain = self._is_plain()
-        stream = self.job.batches(self.done, plain)
-        with progress_bars(show) as bars:
-            task = bars.add_task(title, total=None, note="")
-            while self.schedule is None or self.done < self.schedule.steps:
-                step_start = time.monotonic()
-                self._guard_first_weights()
-                if self._is_plain() and not plain:
-                    plain, stream = True, self.job.batches(self.done, plain=True)
-                batch, rate = next(stream), learning_rate(self.done, self.schedule, self.job.recipe)
-                torch.manual_seed(
-                    int(np.random.default_rng([self.job.seed, self.done]).integers(2**32))
-                )
-                self._recent.append(losses := self.stepper.step(*batch, rate))
-                self.done += 1
-                note = "skipped" if losses is None else f"loss {sum(losses.values()):.2f}"
-                total = self.schedule.steps if self.schedule else None
-                bars.update(task, completed=self.done, total=total, note=note)
-                self._step_seconds.append(time.monotonic() - step_start)
-                self._after_step(rate, bars)
-
-                if clock is not None:
-                    self._keep_time(clock)
+        elif self.schedule is None and isinstance(length, TimeLimit) and self.ranks.leads:
+            pacer = Pacer(length, self.job.recipe, self._time_scoring)
+        stream = self._batches()
+        try:
+            with progress_bars(show and self.ranks.leads) as bars:
+                task = bars.add_task(title, total=None, note="")
+                while not self._is_last() or self._owes_validation():
+                    # A validation may be cut short, as a checkpoint comes just before it.
+                    with self._interruption.held_back():
+                        stops = False
+                        while not (stops or self._is_last() or self._owes_validation()):
+                            start = time.monotonic()
+                            note = self._step(next(stream))
+                            stops = self._after_step(time.monotonic() - start, pacer, bars)
+                            total = self.schedule.steps if self.schedule else None
+                            bars.update(task, completed=self.done, total=total, note=note)
+                    if self._owes_validation():
+                        self._validate(bars)
+        finally:
+            if self._record is not None:
+                self._record.close()
 
     def result(self) -> TrainingResult:
         assert self.best is not None
-        return TrainingResult(self.folder / WEIGHTS_FILE, self.best, self.done)
+        return TrainingResult(self.folder / WEIGHTS_FILE, self.best, self.done, self.ranks.rank)
 
-    def _keep_time(self, limit: TimeLimit) -> None:
-        if self.schedule is None:
-            if self.done >= 2 and limit.is_calibrated():
-                self._scoring_seconds = estimate_scoring_seconds(
-                    self._detector(), self.job.validation
-                )
-                self._fix_schedule(
-                    fit_schedule(
-                        self._step_seconds, self._scoring_seconds, limit.left(), self.job.recipe
-                    )
-                )
-        elif self.done % PACE_STEPS == 0:
-            pace = statistics.fmean(self._step_seconds[-2 * PACE_STEPS :])
-            trimmed = trim_schedule(
-                self.schedule, self.done, pace, self._scoring_seconds, limit.left()
+    def _batches(self) -> Iterator[Batch]:
+        stream = self.job.batches(self.done)
+        while not self._is_plain():
+            yield next(stream)
+        del stream  # Ends its workers.
+        yield from self.job.batches(self.done, plain=True)
+
+    def _step(self, batch: Batch) -> str:
+        self._rate = learning_rate(self.done, self.schedule, self.job.recipe)
+        random = np.random.default_rng([self.job.seed, self.done, self.ranks.rank])
+        torch.manual_seed(int(random.integers(2**32)))
+        self._unlogged.append(losses := self.stepper.step(*batch, self._rate))
+        self.done, self._is_scored = self.done + 1, False
+        return "skipped" if losses is None else f"loss {sum(losses.values()):.2f}"
+
+    def _after_step(self, seconds: float, pacer: Pacer | None, bars: Progress) -> bool:
+        """Returns whether any rank was told to stop."""
+        stops = any(self.ranks.gather(self._interruption.received))
+        schedule = self.ranks.from_leader(
+            lambda: pacer.after_step(seconds, self.schedule, stops) if pacer else self.schedule
+        )
+        is_changed = schedule != self.schedule
+        if schedule is not None and is_changed:
+            self._fix_schedule(schedule)
+        is_last = self._is_last()
+        if is_last or self._validates() or self.done % LOG_EVERY == 0:
+            self._log()
+        if is_last and not self._validates() and self._record is not None:
+            self._record.plot()
+        is_due = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        if stops or is_changed or is_last or is_due or self._validates():
+            self._save_checkpoint()
+        if stops:
+            bars.console.print(
+                f"saved at step {self.done}; to go on, add --out {self.folder} --resume",
+                soft_wrap=True,
             )
-            if trimmed != self.schedule:
-                self._fix_schedule(trimmed)
+            self.ranks.gather(None)  # Once a rank ends, torchrun ends the others.
+            self._interruption.received = self._interruption.received or signal.SIGINT
+        return stops
+
+    def _is_last(self) -> bool:
+        return self.schedule is not None and self.done >= self.schedule.steps
+
+    def _owes_validation(self) -> bool:
+        return self._validates() and not self._is_scored
+
+    def _validates(self) -> bool:
+        return self.schedule is not None and self.schedule.validates_after(self.done)
 
     def _is_plain(self) -> bool:
         share = self.job.recipe.plain_share
@@ -145,61 +159,59 @@ class TrainingLoop:
 
     def _fix_schedule(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.record.save_settings(self.settings | {"steps": schedule.steps})
-        if self.done:
-            self._save_checkpoint()
+        if self._record is not None:
+            self._record.save_settings(self.settings | {"steps": schedule.steps})
 
-    def _guard_first_weights(self) -> None:
-        """Weights with no checkpoint beside them could not be resumed, so one comes first."""
-        validates_next = self.schedule is not None and self.schedule.validates_after(self.done + 1)
-        if validates_next and not (self.folder / CHECKPOINT_FILE).exists():
-            self._save_checkpoint()
-
-    def _after_step(self, rate: float, bars: Progress) -> None:
-        validates = self.schedule is not None and self.schedule.validates_after(self.done)
-        is_last = self.schedule is not None and self.done == self.schedule.steps
-        if not (validates or is_last or self.done % LOG_EVERY == 0):
-            return
-        taken = [losses for losses in self._recent if losses is not None]
-        row: Row = {
-            "step": self.done,
-            "seconds": time.monotonic() - self._start,
-            "learning_rate": rate,
-        }
+    def _log(self) -> None:
+        taken = [losses for losses in self._unlogged if losses is not None]
+        seconds = time.monotonic() - self._start
+        row: Row = {"step": self.done, "seconds": seconds, "learning_rate": self._rate}
         for name in taken[0] if taken else ():
             row[f"loss_{name}"] = statistics.fmean(losses[name] for losses in taken)
-        row["skipped"], self._recent = len(self._recent) - len(taken), []
-        if validates:
-            scores = self._validate(bars)
-            row |= {"ap": scores.ap, "ap50": scores.ap50}
-            bars.console.print(f"step {self.done}: AP {scores.ap:.3f}, AP50 {scores.ap50:.3f}")
-        self.record.log(row)
-        if validates or is_last:
-            self.record.plot()
-        if validates or is_last or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
-            self._save_checkpoint()
+        row["skipped"], self._unlogged = len(self._unlogged) - len(taken), []
+        if self._record is not None:
+            self._record.log(row)
 
     def _detector(self) -> Detector:
         return Detector(self.stepper.average, self.job.training.classes, self.job.inference)
 
-    def _validate(self, bars: Progress) -> Scores:
-        scores = score_split(self._detector(), self.job.validation, bars)
-        if self.best is None or scores.ap >= self.best.ap:
+    def _time_scoring(self) -> float:
+        return estimate_scoring_seconds(self._detector(), self.job.validation) / self.ranks.count
+
+    def _validate(self, bars: Progress) -> None:
+        split = self.job.validation
+        found = find_in_split(self._detector(), split, bars, self.ranks)
+        scores = self.ranks.from_leader(lambda: score(split, found))
+        if is_best := (self.best is None or scores.ap >= self.best.ap):
             self.best = scores
-            tuned = self.job.inference.replace(threshold=round(scores.threshold, 3))
-            save_weights(
-                self.folder / WEIGHTS_FILE, self.stepper.average, self.job.training.classes, tuned
-            )
-        return scores
+        self._is_scored = True
+        if self._record is not None:
+            if is_best:
+                tuned = self.job.inference.replace(threshold=round(scores.threshold, 3))
+                save_weights(self.folder / WEIGHTS_FILE, self.stepper.average, split.classes, tuned)
+            bars.console.print(f"step {self.done}: AP {scores.ap:.3f}, AP50 {scores.ap50:.3f}")
+            self._record.amend({"ap": scores.ap, "ap50": scores.ap50})
+            self._record.plot()
+            self._save_checkpoint()
+        self.ranks.gather(None)  # So that any rank may read the weights once the run returns.
+
+    def _read_checkpoint(self) -> tuple[dict[str, Tensor], Checkpoint] | None:
+        path = self.folder / CHECKPOINT_FILE
+        if not path.exists():
+            return None
+        tensors, saved = read_tensors(path, Checkpoint)
+        check_same_settings(path, saved.settings, self.settings)
+        return tensors, saved
 
     def _save_checkpoint(self) -> None:
-        if self.schedule is not None:
+        if self.schedule is not None and self._record is not None:
             header = Checkpoint(
                 settings=self.settings,
                 schedule=self.schedule,
                 done=self.done,
                 best=self.best,
-                log=self.record.rows,
+                log=self._record.rows,
+                unlogged=tuple(self._unlogged),
             )
             write_tensors(self.folder / CHECKPOINT_FILE, self.stepper.state(), header)
             self._saved_at = time.monotonic()

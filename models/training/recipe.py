@@ -13,6 +13,7 @@ class Recipe(Augmentation):
 
     epochs: int = Field(default=350, ge=1)
     batch_size: int = Field(default=4, ge=1)
+    accumulate: int = Field(default=1, ge=1)  # Batches in each step, on each rank.
     optimizer: Literal["adamw", "muon"] = "adamw"
     precision: Precision = "float32"
     learning_rate: float = Field(default=1e-4, gt=0)

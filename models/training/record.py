@@ -1,52 +1,31 @@
-"""The folder that a run leaves: its settings, metrics log and curves."""
+"""What a run leaves for people to read: its settings, metrics log and curves."""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from matplotlib.figure import Figure
-from pydantic import AfterValidator
 
-from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
+from uavkernels.models.training.folder import METRICS_FILE
 
-WEIGHTS_FILE, CHECKPOINT_FILE = "best.safetensors", "checkpoint.safetensors"
-SETTINGS_FILE, METRICS_FILE, CURVES_FILE = "run.json", "metrics.jsonl", "curves.png"
+SETTINGS_FILE, CURVES_FILE, TENSORBOARD_FOLDER = "run.json", "curves.png", "tensorboard"
 
 Row = dict[str, int | float]
-# In format version 1, a run that names no precision is in float32.
-SavedSettings = Annotated[
-    dict[str, Any], AfterValidator(lambda settings: {"precision": "float32"} | settings)
-]
-
-
-def refuse_to_overwrite(folder: Path, resume: bool, state_file: str = CHECKPOINT_FILE) -> None:
-    """A run may start where there are no weights, and resume where there is its saved state."""
-    if resume and (folder / state_file).exists():
-        return
-    for name in (state_file, WEIGHTS_FILE, CHECKPOINT_FILE):
-        if (folder / name).exists():
-            advice = "resume it, or choose" if name == state_file else "choose"
-            raise InputError(f"{folder / name} is from an earlier run; {advice} another folder")
-
-
-def check_same_settings(path: Path, saved: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-    for name, value in json.loads(json.dumps(settings)).items():
-        if saved.get(name) != value:
-            raise InputError(
-                f"{path} was saved with {name} {saved.get(name)}, not {value}; "
-                "resume with the same settings"
-            )
 
 
 class RunRecord:
-    def __init__(self, folder: Path, rows: list[Row]) -> None:
+    def __init__(self, folder: Path, rows: list[Row], tensorboard: bool = False) -> None:
         """`rows` replace the log, which may run past the checkpoint that they come from."""
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.rows = folder, list(rows)
-        lines = "".join(f"{json.dumps(row)}\n" for row in rows)
-        write_atomically(folder / METRICS_FILE, lines.encode())
+        self.folder, self.rows, self._board = folder, list(rows), None
+        self._rewrite_log()
+        if tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            first_new = int(rows[-1]["step"]) + 1 if rows else 0
+            self._board = SummaryWriter(str(folder / TENSORBOARD_FOLDER), purge_step=first_new)
 
     def save_settings(self, settings: Mapping[str, Any]) -> None:
         write_atomically(self.folder / SETTINGS_FILE, json.dumps(settings, indent=2).encode())
@@ -55,6 +34,27 @@ class RunRecord:
         self.rows.append(row)
         with (self.folder / METRICS_FILE).open("a", encoding="utf-8") as file:
             print(json.dumps(row), file=file)
+        self._show({name: value for name, value in row.items() if name != "step"})
+
+    def amend(self, values: Row) -> None:
+        """Adds to the last row."""
+        self.rows[-1] |= values
+        self._rewrite_log()
+        self._show(values)
+
+    def close(self) -> None:
+        if self._board is not None:
+            self._board.close()
+
+    def _rewrite_log(self) -> None:
+        lines = "".join(f"{json.dumps(row)}\n" for row in self.rows)
+        write_atomically(self.folder / METRICS_FILE, lines.encode())
+
+    def _show(self, values: Row) -> None:
+        if self._board is not None:
+            for name, value in values.items():
+                self._board.add_scalar(name.replace("loss_", "loss/"), value, self.rows[-1]["step"])
+            self._board.flush()
 
     def plot(self) -> None:
         figure = Figure(figsize=(10, 3.6), layout="constrained")

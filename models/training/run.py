@@ -2,78 +2,102 @@
 
 import os
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from uavkernels.errors import InputError
-from uavkernels.files import unused_folder
-from uavkernels.models.catalog import build_model, preset
+from uavkernels.models.catalog import Preset, build_model, preset
+from uavkernels.models.finetuning import open_start
+from uavkernels.models.ranks import join_ranks
+from uavkernels.models.training.folder import locked, run_folder
 from uavkernels.models.training.job import Job, check_length
 from uavkernels.models.training.loop import TrainingLoop, TrainingResult
-from uavkernels.models.training.record import refuse_to_overwrite
 from uavkernels.models.training.schedule import Schedule, TimeLimit
+from uavkernels.progress import notices
 from uavkernels.settings import Settings, apply_options
 
+DEFAULT_MODEL = "hsf-detr"
 
-def configure(model: str, options: dict[str, Any], *more: Settings) -> list[Any]:
-    """A model's config and recipe, and any more settings, changed by a user's options."""
+
+def configure(base: Preset, options: dict[str, Any], *more: Settings) -> list[Any]:
+    """A config and recipe, and any more settings, changed by a user's options."""
     if "num_classes" in options:
         raise InputError("num_classes comes from the data set, and cannot be set for training")
-    return apply_options(options, *preset(model), *more)
-
-
-def run_folder(out: str | os.PathLike[str] | None, name: str, resume: bool) -> Path:
-    if out is None and resume:
-        raise InputError("to go on with a run, give its folder as out")
-    return unused_folder(Path("runs", name)) if out is None else Path(out)
+    return apply_options(options, *base, *more)
 
 
 def train(
     data: str | os.PathLike[str],
-    model: str = "hsf-detr",
+    model: str | None = None,
     out: str | os.PathLike[str] | None = None,
     *,
     epochs: int | None = None,
     minutes: float | None = None,
     resume: bool = False,
+    weights: str | os.PathLike[str] | None = None,
     pretrained: bool = False,
+    format: str | None = None,
     device: str | None = None,
     workers: int | None = None,
     seed: int = 0,
+    compile: bool = False,
+    tensorboard: bool = False,
     progress: bool = True,
     **options: Any,
 ) -> TrainingResult:
-    """Trains a model on a COCO-format data set.
+    """Trains a model. Under `torchrun`, every rank must call it, and they train it together.
 
     Args:
-        data: the set's folder, or its training annotations. It needs a train and a val split.
-        model: a model's name.
+        data: the set's folder or index file. With no val split, a fifth is held out.
+        model: a model's name; by default the one that `weights` suit, else hsf-detr.
         out: the folder for weights, log and curves; by default a new one under `runs`.
         epochs: the schedule's length; by default the recipe's.
         minutes: fits the whole run into about this time, in place of `epochs`.
         resume: goes on from the checkpoint in `out`, which must have the same settings.
+        weights: starts from our weights file, from "starter", or from a D-FINE or RT-DETR
+            checkpoint in transformers' format, by its folder or its name on the hub.
         pretrained: starts AutoUAVFormer's backbone from timm's weights.
+        format: the labels' format, where the data has several.
         device: by default a CUDA GPU if there is one, else the CPU.
         workers: processes that load data; by default none on a CPU.
         seed: for the initial weights, the order of the data and the augmentation.
-        progress: whether to show progress bars.
+        compile: runs the backbone and neck through `torch.compile`.
+        tensorboard: also logs for TensorBoard.
+        progress: whether to show progress bars, and what was loaded.
         options: changes to the model's config and to its recipe.
     """
-    start = time.monotonic()
+    began = time.monotonic()
     check_length(epochs, minutes)
-    config, recipe = configure(model, options if epochs is None else options | {"epochs": epochs})
-    folder = run_folder(out, model, resume)
-    refuse_to_overwrite(folder, resume)
-    job = Job.prepare(Path(data), config, recipe, device, workers, seed)
+    if pretrained and weights is not None:
+        raise InputError("give weights or pretrained, not both")
+    start = None if weights is None else open_start(weights, model)
+    name = start.model if start else model or DEFAULT_MODEL
+    config, recipe = configure(
+        start.preset if start else preset(name),
+        options if epochs is None else options | {"epochs": epochs},
+    )
+    ranks = join_ranks(device)
+    ranks.from_leader(lambda: run_folder(out, name, resume))  # Refuses before the data is read.
+    job = Job.prepare(Path(data), config, recipe, device, workers, seed, format, ranks)
 
     torch.manual_seed(seed)
     network = build_model(job.config, pretrained)
-    settings = {"model": model, "minutes": minutes, "pretrained": pretrained, **job.settings()}
+    for line in start.load_into(network, job.training.classes) if start else ():
+        notices(progress and ranks.leads).print(line, soft_wrap=True)
+    settings = {"model": name, "minutes": minutes, "pretrained": pretrained, **job.settings()}
+    settings["weights"] = weights and Path(weights).name
     by_epochs = Schedule(
         recipe.epochs * job.steps_per_epoch, min(recipe.validations, recipe.epochs)
     )
-    loop = TrainingLoop(network, job, folder, settings)
-    loop.run(by_epochs if minutes is None else TimeLimit(start, 60 * minutes), progress)
+    folder = ranks.from_leader(lambda: run_folder(out, name, resume))
+    with locked(folder) if ranks.leads else nullcontext():
+        loop = TrainingLoop(network, job, folder, settings, tensorboard)
+        if job.division is not None and ranks.leads:
+            job.division.save(folder)
+        if compile:
+            loop.stepper.compile()
+        loop.run(by_epochs if minutes is None else TimeLimit(began, 60 * minutes), progress)
     return loop.result()

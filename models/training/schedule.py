@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from uavkernels.models.training.recipe import Recipe
@@ -10,6 +10,7 @@ from uavkernels.models.training.recipe import Recipe
 CALIBRATION_SHARE = 0.1  # Of a time limit, spent on steps before their total is fixed.
 VALIDATION_SHARE = 0.05
 SAFETY_SHARE = 0.03
+PACE_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,29 @@ class TimeLimit:
 
     def is_calibrated(self) -> bool:
         return self.left() <= (1 - CALIBRATION_SHARE) * self.seconds
+
+
+class Pacer:
+    """Turns a time limit into a count of steps, and cuts that if the machine slows."""
+
+    def __init__(self, limit: TimeLimit, recipe: Recipe, time_scoring: Callable[[], float]) -> None:
+        self.limit, self.recipe, self._time_scoring = limit, recipe, time_scoring
+        self._step_seconds: list[float] = []
+        self._scoring_seconds = 0.0
+
+    def after_step(self, seconds: float, schedule: Schedule | None, hurry: bool) -> Schedule | None:
+        """The schedule from now on. In a `hurry`, it is fixed however few steps were timed."""
+        self._step_seconds.append(seconds)
+        done = len(self._step_seconds)
+        if schedule is None and (hurry or (done >= 2 and self.limit.is_calibrated())):
+            self._scoring_seconds = self._time_scoring()
+            return fit_schedule(
+                self._step_seconds, self._scoring_seconds, self.limit.left(), self.recipe
+            )
+        if schedule is None or done % PACE_STEPS:
+            return schedule
+        pace = statistics.fmean(self._step_seconds[-2 * PACE_STEPS :])
+        return trim_schedule(schedule, done, pace, self._scoring_seconds, self.limit.left())
 
 
 def fit_schedule(

@@ -4,6 +4,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 from uavkernels.errors import DivergenceError
 from uavkernels.models.base import DetectionModel
 from uavkernels.models.devices import choose_dtype
+from uavkernels.models.losses.criterion import PER_OBJECT, Losses, add_up
+from uavkernels.models.ranks import ALONE, Ranks
 from uavkernels.models.structures import Target
 from uavkernels.models.tensor_file import under
 from uavkernels.models.training.muon import Muon
@@ -54,8 +57,9 @@ def _floats(model: nn.Module) -> list[Tensor]:
 
 
 class Stepper:
-    def __init__(self, model: DetectionModel, recipe: Recipe) -> None:
-        self.model, self.recipe = model.train(), recipe
+    def __init__(self, model: DetectionModel, recipe: Recipe, ranks: Ranks = ALONE) -> None:
+        self.model, self.recipe, self.ranks = model.train(), recipe, ranks
+        self._parallel = ranks.parallel(model)
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self._optimizers = make_optimizers(model, recipe)
         self._optimizer_of = {
@@ -82,25 +86,25 @@ class Stepper:
     def step(
         self, images: Tensor, targets: Sequence[Target], learning_rate: float
     ) -> dict[str, float] | None:
-        """Returns the losses, or None if the step was not finite and so changed nothing."""
+        """Returns the losses, or None if the step was not finite on some rank, and so skipped."""
         for optimizer in self._optimizers:
             optimizer.zero_grad()
-        with torch.autocast(self._device_type, self._dtype, self._dtype != torch.float32):
-            losses = self.model(images, targets)
-        total = torch.stack(list(losses.values())).sum()
-        self._scaler.scale(total).backward()
+        losses = self._accumulate(images, targets)
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)
         self._scaler.update()
         norm = nn.utils.clip_grad_norm_(
             self._parameters, self.recipe.max_gradient_norm, foreach=True
         )
-        statistics = torch.cat(self._statistics)
-        if not (total + norm + statistics.sum()).isfinite():
+        values = self.ranks.mean(torch.stack([*losses.values(), norm]))
+        statistics = self.ranks.mean(torch.cat(self._statistics))
+        if not (values.sum() + statistics.sum()).isfinite():
             self._undo_forward()
             return None
 
         self._good_statistics, self._skipped_in_a_row = statistics, 0
+        if self.ranks.count > 1:
+            self._set_statistics(statistics)
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = learning_rate * group["rate_share"]
@@ -108,7 +112,35 @@ class Stepper:
         self._updates += 1
         ramp = 1 - math.exp(-self._updates / self.recipe.ema_ramp_steps)
         torch._foreach_lerp_(self._average_state, self._state, 1 - self.recipe.ema_decay * ramp)
-        return {name: loss.item() for name, loss in losses.items()}
+        return dict(zip(losses, values[:-1].tolist(), strict=True))
+
+    def compile(self) -> None:
+        """Not the decoder or the loss, whose shapes change with the number of objects."""
+        for part in self.model.children():
+            if part is not self.model.decoder:
+                part.compile()
+
+    def _accumulate(self, images: Tensor, targets: Sequence[Target]) -> Losses:
+        """Each batch is weighted so that all of them, on all ranks, act as one large batch."""
+
+        def matches(batch: Sequence[Target]) -> int:
+            return self.model.config.matches_per_object * sum(len(labels) for labels, _ in batch)
+
+        per_rank = max(1, sum(self.ranks.gather(matches(targets)))) / self.ranks.count
+        size, parts = math.ceil(len(images) / self.recipe.accumulate), []
+        for start in range(0, len(images), size):
+            batch, own = images[start : start + size], targets[start : start + size]
+            by_objects, by_images = max(1, matches(own)) / per_rank, len(batch) / len(images)
+            defers = self.ranks.count > 1 and start + size < len(images)
+            with self.ranks.accelerator.no_sync(self._parallel) if defers else nullcontext():
+                with torch.autocast(self._device_type, self._dtype, self._dtype != torch.float32):
+                    losses = {
+                        name: loss * (by_objects if name in PER_OBJECT else by_images)
+                        for name, loss in self._parallel(batch, own).items()
+                    }
+                self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+            parts.append({name: loss.detach() for name, loss in losses.items()})
+        return add_up(parts)
 
     def state(self) -> dict[str, Tensor]:
         """Everything that later steps depend on."""
@@ -141,9 +173,11 @@ class Stepper:
             )
             self._optimizer_of[parameter].state[parameter][key] = moment
 
+    def _set_statistics(self, joined: Tensor) -> None:
+        torch._foreach_copy_(self._statistics, list(joined.split(list(map(len, self._statistics)))))
+
     def _undo_forward(self) -> None:
-        good = self._good_statistics.split([len(buffer) for buffer in self._statistics])
-        torch._foreach_copy_(self._statistics, list(good))
+        self._set_statistics(self._good_statistics)
         self._skipped_in_a_row += 1
         if self._skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
             raise DivergenceError(

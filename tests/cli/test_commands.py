@@ -1,12 +1,7 @@
 import json
 import re
-import shutil
-import sys
-import warnings
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from uavkernels import cli
 from uavkernels.models import Detector, create_model
@@ -15,31 +10,6 @@ from uavkernels.ops import extension
 from uavkernels.workloads import workloads
 
 from ..helpers import TINY_MODEL, editing
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """Runs the command, and returns its exit status or message and what it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["uavkernels", *map(str, arguments)])
-        with warnings.catch_warnings(), pytest.raises(SystemExit) as stopped:
-            cli.main()
-        return stopped.value.code, capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def weights(tmp_path):
-    model = create_model("hsf-detr-nano", num_classes=3, **TINY_MODEL)
-    detector = Detector(model, ["car", "truck", "person"], Inference(size=64, threshold=0))
-    detector.save(tmp_path / "w.safetensors")
-    return tmp_path / "w.safetensors"
-
-
-def read_lines(folder):
-    return [json.loads(line) for line in (folder / "detections.jsonl").read_text().splitlines()]
 
 
 def test_info_says_what_runs_and_why_the_rest_does_not(run, monkeypatch):
@@ -97,48 +67,6 @@ def test_train_then_evaluate(run, dataset, tmp_path):
 def test_a_mistake_is_one_line(run, dataset, arguments, message):
     status, _ = run("train", dataset, *arguments)
     assert re.fullmatch(f"error: .*{message}.*", status)
-
-
-def test_predict_writes_detections_and_pictures(run, dataset, weights, tmp_path):
-    source = dataset / "val" / "0001.jpg"
-    assert run("predict", source, "--weights", weights, "--out", tmp_path / "out")[0] == 0
-    (line,) = read_lines(tmp_path / "out")
-    assert [line[key] for key in ("source", "frame", "width", "height")] == [
-        str(source),
-        0,
-        128,
-        96,
-    ]
-    x0, y0, x1, y1 = line["detections"][0]["box"]
-    assert 0 <= x0 < x1 <= 128
-    assert 0 <= y0 < y1 <= 96
-    picture = Image.open(tmp_path / "out" / "0001.jpg.boxes.jpg")
-    assert np.abs(np.asarray(picture, float) - Image.open(source)).max() > 100
-
-
-def test_predicting_into_the_source_folder_loses_nothing(run, dataset, weights):
-    folder = dataset / "val"
-    Image.open(folder / "0000.jpg").save(folder / "0000.png")
-    shutil.copytree(dataset / "train", folder / "sub")
-    inputs = {path: path.read_bytes() for path in folder.rglob("*.*")}
-    for _ in range(2):
-        assert run("predict", folder, "--weights", weights, "--out", folder)[0] == 0
-        assert len(read_lines(folder)) == len(list(folder.rglob("*.boxes.jpg"))) == len(inputs)
-    assert all(path.read_bytes() == content for path, content in inputs.items())
-
-
-def test_an_unreadable_file_is_reported_and_the_rest_go_on(run, dataset, weights, tmp_path):
-    (dataset / "val" / "0000.jpg").write_text("no image")
-    status, printed = run("predict", dataset / "val", "--weights", weights, "--out", tmp_path)
-    assert (status, len(read_lines(tmp_path))) == (1, 1)
-    assert "0000.jpg is not a JPEG" in printed.err
-
-
-def test_a_refused_prediction_keeps_the_earlier_results(run, dataset, weights, tmp_path):
-    arguments = ["predict", dataset / "val", "--weights", weights, "--out", tmp_path]
-    run(*arguments)
-    assert "threshold" in run(*arguments, "--threshold", 50)[0]
-    assert len(read_lines(tmp_path)) == 2
 
 
 def test_the_demo_runs_from_ops_to_pictures(run, tmp_path, monkeypatch):

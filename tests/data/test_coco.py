@@ -5,11 +5,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from uavkernels.data.coco import read_split, read_training_splits
 from uavkernels.data.dataset import Category
+from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
 
 from ..helpers import editing, labels_path
+
+
+def read_split(data, name=None):
+    return DataSet(data).for_scoring(name)
+
+
+def read_training_splits(data):
+    return DataSet(data).for_training(0)[:2]
 
 
 def read_train(data):
@@ -97,7 +105,7 @@ def test_missing_data_is_explained(dataset):
     with pytest.raises(InputError, match="no such file or folder"):
         read_train(dataset / "absent")
     shutil.rmtree(dataset / "annotations")
-    with pytest.raises(InputError, match="holds no COCO splits"):
+    with pytest.raises(InputError, match="holds no labels"):
         read_train(dataset)
 
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from uavkernels.data.images import checked_size, list_images, read_image
+from uavkernels.data.images import checked_size, read_image, stated_size
+from uavkernels.data.sources import list_sources
 from uavkernels.errors import InputError
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (8, 1))
@@ -48,7 +49,7 @@ def test_images_are_turned_upright_once(tmp_path, orientation, name):
     image.getexif()[0x0112] = orientation
     image.save(tmp_path / name, exif=image.getexif())
     upright = ImageOps.exif_transpose(image)
-    assert checked_size(tmp_path / name) == upright.size
+    assert checked_size(tmp_path / name) == stated_size(tmp_path / name) == upright.size
     np.testing.assert_allclose(read_image(tmp_path / name), np.asarray(upright, float), atol=3)
 
 
@@ -65,7 +66,7 @@ def test_a_folder_lists_its_images_at_any_depth(tmp_path):
     for name in ("b.JPG", "sub/a.png", "notes.txt", "._b.JPG", ".cache/c.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert list_images(tmp_path) == [tmp_path / "b.JPG", tmp_path / "sub/a.png"]
+    assert list_sources(tmp_path).paths == [tmp_path / "b.JPG", tmp_path / "sub/a.png"]
 
 
 def png_of_16_bit_colour(values):

@@ -25,24 +25,34 @@ def split(tmp_path):
     return Split(
         name="train",
         source=tmp_path,
+        protocol="coco",
         classes=(Category(1, "red"), Category(2, "green")),
         paths=np.array(paths, dtype=str),
+        ids=np.arange(6).astype(str),
         sizes=np.tile([200, 120], (6, 1)),
         starts=np.arange(0, 13, 2),
         boxes=np.tile(BOXES, (6, 1)),
         labels=np.tile([0, 1], 6),
         areas=np.ones(12),
         crowd=np.zeros(12, bool),
+        difficult=np.zeros(12, bool),
+        regions=np.zeros((0, 4)),
+        region_images=np.zeros(0, int),
     )
 
 
-@pytest.mark.parametrize("tiled", [False, True])
 @pytest.mark.parametrize("mosaic", [0, 1])
-@pytest.mark.parametrize("size", [(96, 160), (256, 256)])
-def test_boxes_follow_their_pixels(split, tiled, mosaic, size):
-    samples = TrainingSamples(
-        split, Augmentation(size=size, tiled=tiled, mosaic=mosaic, **NO_RECOLOURING), 0.8, 0
-    )
+@pytest.mark.parametrize(
+    ("size", "view"),
+    [
+        *((size, {"tiled": tiled}) for size in [(96, 160), (256, 256)] for tiled in (False, True)),
+        ((88, 128), {"scene_tile": 160, "scene_overlap": 20}),
+        ((256, 256), {"scene_tile": 300}),
+    ],
+)
+def test_boxes_follow_their_pixels(split, mosaic, size, view):
+    settings = Augmentation(size=size, mosaic=mosaic, **view, **NO_RECOLOURING)
+    samples = TrainingSamples(split, settings, 0.8, 0)
     coloured = boxed = 0
     for index in range(40):
         pixels, boxes, labels = samples[index]
@@ -84,3 +94,21 @@ def test_the_cache_keeps_to_its_budget(split, monkeypatch):
 def test_large_objects_shrink_to_fit_a_tile(split):
     assert scale_for_tiles(split, (192, 192)) == 1
     assert scale_for_tiles(dataclasses.replace(split, boxes=8 * split.boxes), (200, 300)) == 0.25
+
+
+def test_an_epoch_of_tiles_shows_each_once_at_full_resolution(split):
+    still = {"mosaic": 0, "zoom": 0, "shift": 0, "flip": 0, **NO_RECOLOURING}
+    settings = Augmentation(size=100, scene_tile=100, scene_overlap=20, **still)
+    samples, scene = TrainingSamples(split, settings, 1, 0), np.asarray(split.read_image(0))
+    tiles = [scene[y : y + 100, x : x + 100].tobytes() for y in (0, 20) for x in (0, 50, 100)]
+    assert sampling.order_of(split, settings, 0).views_per_epoch == 36
+    for epoch in (range(36), range(36, 72)):
+        assert sorted(samples[index].pixels.tobytes() for index in epoch) == sorted(6 * tiles)
+
+
+def test_an_ignored_region_is_greyed_out_but_not_an_object_in_it(split):
+    regions = {"regions": np.array([[0.0, 0, 60, 50]]), "region_images": np.array([1])}
+    split, image = dataclasses.replace(split, **regions), split.read_image(1)
+    sampling.hide_unlabelled(image, split, 1)
+    found = [image.getpixel(place) for place in [(5, 5), (20, 30), (65, 5)]]
+    assert found == [(114, 114, 114), (255, 0, 0), (0, 0, 0)]

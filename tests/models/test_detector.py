@@ -6,9 +6,11 @@ from scipy import ndimage
 
 from uavkernels.errors import InputError
 from uavkernels.models import Detector, create_model, inference
+from uavkernels.models.base import pad
 from uavkernels.models.boxes import to_centres
 from uavkernels.models.inference import Inference, select_detections
 from uavkernels.models.structures import Predictions
+from uavkernels.nn import MultiScaleDeformableAttention
 
 from ..helpers import TINY_MODEL
 
@@ -119,3 +121,33 @@ def test_half_precision_changes_the_copy_that_predicts_and_not_the_model(precisi
     assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}
     with pytest.raises(InputError, match="precision must be one of float32, bfloat16, float16"):
         Detector(model, ["car"], precision="int8")
+
+
+def test_a_model_trained_on_crops_sees_a_4k_frame_at_full_resolution():
+    (result,) = perfect_detector(size=512, tiled=True).predict(
+        scene(3840, 2160, (3830, 700, 3833, 702))
+    )
+    np.testing.assert_allclose(
+        [d.box for d in result.detections], [(3830, 700, 3833, 702)], atol=0.01
+    )
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_a_heatmap_is_hottest_where_a_confident_query_samples(tiled):
+    class LooksAtWhite(FindsWhite):
+        def __init__(self):
+            super().__init__()
+            self.decoder = MultiScaleDeformableAttention(8, 4, [2])
+
+        def forward(self, images):
+            found = super().forward(images)
+            queries, tokens = torch.zeros(len(images), 8, 8), torch.zeros(len(images), 1, 8)
+            self.decoder(queries, found.boxes / pad(images).extent.repeat(2), tokens, [(1, 1)])
+            return found
+
+    detector = perfect_detector(size=(100, 150), tiled=tiled)
+    detector._fused = LooksAtWhite()
+    pixels = scene(300, 200, (250, 160, 262, 172))
+    colours = np.asarray(detector.heatmap(Image.fromarray(pixels)), float) - pixels / 2
+    red = colours[..., 0] > 2 * colours[..., 1:].max(-1)
+    assert ndimage.center_of_mass(red) == pytest.approx((166, 256), abs=3)

@@ -1,7 +1,5 @@
 """AutoUAVFormer's decoder and its distribution losses against transformers' D-FINE."""
 
-import re
-
 import pytest
 import torch
 from transformers import DFineConfig, DFineForObjectDetection, HGNetV2Config
@@ -12,36 +10,19 @@ from uavkernels.models import AutoUAVFormerConfig
 from uavkernels.models.boxes import iou, to_corners
 from uavkernels.models.decoders.denoising import make_denoising
 from uavkernels.models.decoders.dfine import DFINEDecoder, edge_shifts
+from uavkernels.models.finetuning.transformers_names import DFINE_DECODER, convert
 from uavkernels.models.losses.distributions import distillation_loss, fine_grained_loss
+from uavkernels.models.tensor_file import under
 
-from ..helpers import randomise, renamed, some_targets
+from ..helpers import randomise, some_targets
 
 CONFIG = AutoUAVFormerConfig(num_classes=5, mask_border_anchors=True)
 
-# Our names, rewritten in turn into theirs.
-RENAMES = [
-    (r"^layers", "decoder.layers"),
-    (
-        r"(box_head|edge_heads\.\d|position|feedforward|mlp)\.(\d)\.(?=[wb])",
-        lambda m: f"{m[1]}.layers.{int(m[2]) // 2}.",
-    ),
-    (r"selection\.embed", "enc_output"),
-    (r"selection\.class_head", "enc_score_head"),
-    (r"selection\.box_head", "enc_bbox_head"),
-    (r"^position", "decoder.query_pos_head"),
-    (r"plain_box_head", "decoder.pre_bbox_head"),
-    (r"class_heads", "decoder.class_embed"),
-    (r"edge_heads", "decoder.bbox_embed"),
-    (r"quality_heads\.(\d)\.mlp", r"decoder.lqe_layers.\1.reg_conf"),
-    (r"label_embedding", "denoising_class_embed"),
-    (r"self_attention\.(.)[a-z]+", r"self_attn.\1_proj"),
-    (r"self_attention_norm", "self_attn_layer_norm"),
-    (r"cross_attention_norm", "gateway.norm"),
-    (r"gate\.0", "gateway.gate"),
-    (r"cross_attention", "encoder_attn"),
-    (r"feedforward_norm", "final_layer_norm"),
-    (r"feedforward", "mlp"),
-]
+
+def by_our_names(theirs):
+    """Their decoder's own tensors."""
+    tensors = convert(theirs.model.state_dict(keep_vars=True), None, DFINE_DECODER)
+    return under("decoder.", tensors)
 
 
 @pytest.fixture
@@ -57,12 +38,9 @@ def pair():
         attn_implementation="eager",
     )
     theirs = DFineForObjectDetection(config)
-    state = {renamed(name, RENAMES): tensor for name, tensor in ours.state_dict().items()}
-    missing, unexpected = theirs.model.load_state_dict(state, strict=False)
-    assert not unexpected
-    assert all(
-        re.search("^backbone|^encoder|points_scale$|reg_scale$|up$", name) for name in missing
-    )
+    assert by_our_names(theirs).keys() == ours.state_dict().keys()
+    for name, tensor in by_our_names(theirs).items():
+        tensor.data.copy_(ours.state_dict()[name])
     maps = [torch.randn(3, 256, 8 // step, 56 // step, dtype=torch.float64) for step in (1, 2, 4)]
     return ours.double(), theirs.double(), maps
 
@@ -108,7 +86,7 @@ def test_every_training_head_and_gradient_is_the_same(pair):
     ).backward()
     for name, parameter in ours.named_parameters():
         if not name.startswith("selection"):
-            wanted = theirs.model.get_parameter(renamed(name, RENAMES)).grad
+            wanted = by_our_names(theirs)[name].grad
             assert (parameter.grad - wanted).norm() <= 1e-2 * wanted.norm() + 1e-6, name
 
 

@@ -7,34 +7,17 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from uavkernels.models import Target, create_model
 from uavkernels.models.decoders.denoising import make_denoising
+from uavkernels.models.finetuning.transformers_names import RTDETR_DECODER, convert
 from uavkernels.models.losses.criterion import detection_losses
+from uavkernels.models.tensor_file import under
 
-from ..helpers import randomise, renamed
+from ..helpers import randomise
 
-# Our names, rewritten in turn into theirs.
-RENAMES = [
-    (r"projections\.(\d)\.conv", r"decoder_input_proj.\1.0"),
-    (r"projections\.(\d)\.norm", r"decoder_input_proj.\1.1"),
-    (r"^layers", "decoder.layers"),
-    (r"selection\.embed", "enc_output"),
-    (r"selection\.class_head", "enc_score_head"),
-    (
-        r"(box_head|box_heads\.\d|position)\.(\d)\.(?=[wb])",
-        lambda m: f"{m[1]}.layers.{int(m[2]) // 2}.",
-    ),
-    (r"selection\.box_head", "enc_bbox_head"),
-    (r"^position", "decoder.query_pos_head"),
-    (r"class_heads", "decoder.class_embed"),
-    (r"box_heads", "decoder.bbox_embed"),
-    (r"label_embedding", "denoising_class_embed"),
-    (r"self_attention\.(.)[a-z]+", r"self_attn.\1_proj"),
-    (r"self_attention_norm", "self_attn_layer_norm"),
-    (r"cross_attention_norm", "encoder_attn_layer_norm"),
-    (r"cross_attention", "encoder_attn"),
-    (r"feedforward_norm", "final_layer_norm"),
-    (r"feedforward\.0", "mlp.fc1"),
-    (r"feedforward\.2", "mlp.fc2"),
-]
+
+def by_our_names(theirs):
+    """Their decoder's own tensors."""
+    tensors = convert(theirs.model.state_dict(keep_vars=True), None, RTDETR_DECODER)
+    return under("decoder.", tensors)
 
 
 @pytest.fixture
@@ -60,10 +43,9 @@ def pair():
         attn_implementation="eager",
     )
     theirs = RTDetrForObjectDetection(config)
-    state = {renamed(name, RENAMES): tensor for name, tensor in ours.state_dict().items()}
-    missing, unexpected = theirs.model.load_state_dict(state, strict=False)
-    assert not unexpected
-    assert all(name.startswith(("backbone", "encoder")) for name in missing)
+    assert by_our_names(theirs).keys() == ours.state_dict().keys()
+    for name, tensor in by_our_names(theirs).items():
+        tensor.data.copy_(ours.state_dict()[name])
     # 56 columns put the outermost anchors inside the masked border.
     maps = [torch.randn(3, 256, 8 // step, 56 // step) for step in (1, 2, 4)]
     return model.config, ours.double(), theirs.double(), [level.double() for level in maps]
@@ -115,5 +97,5 @@ def test_losses_and_gradients_are_the_same(pair):
     sum(losses.values()).backward()
     expected.loss.backward()
     for name, parameter in ours.named_parameters():
-        wanted = theirs.model.get_parameter(renamed(name, RENAMES)).grad
+        wanted = by_our_names(theirs)[name].grad
         assert (parameter.grad - wanted).norm() <= 1e-3 * wanted.norm() + 1e-9, name

@@ -3,28 +3,21 @@ import json
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.errors import DataWarning, DivergenceError, InputError
 from uavkernels.models import Detector, Recipe, Target, create_model, evaluate, train
-from uavkernels.models.tensor_file import read_tensors, write_tensors
-from uavkernels.models.training.loop import Checkpoint
 from uavkernels.models.training.muon import orthogonalise
 from uavkernels.models.training.schedule import Schedule, fit_schedule, learning_rate, trim_schedule
 from uavkernels.models.training.stepper import Stepper, make_optimizers
 
-from ..helpers import TINY_MODEL, TINY_RUN, editing, labels_path, some_targets
+from ..helpers import TINY_MODEL, editing, labels_path, some_targets, train_tiny
 
+ONE_TO_ONE = {"matches_per_object": 1, "dense_matches": 0}
 NO_AUGMENTATION = dict.fromkeys(
     ("mosaic", "zoom", "shift", "flip", "hue", "saturation", "brightness"), 0
 )
-
-
-def train_tiny(dataset, name="run", **options):
-    return train(
-        dataset, "hsf-detr-nano", dataset.parent / name, **{"epochs": 1, **TINY_RUN, **options}
-    )
 
 
 def overfit(folder, model, images, **options):
@@ -141,19 +134,6 @@ def test_minutes_become_a_saved_count_of_steps(dataset):
     assert json.loads(result.weights.with_name("run.json").read_text())["steps"] == result.steps
 
 
-def test_an_earlier_run_is_never_overwritten(dataset, monkeypatch):
-    weights = train_tiny(dataset).weights
-    before = weights.read_bytes()
-    with pytest.raises(InputError, match="earlier run"):
-        train_tiny(dataset, seed=1)
-    assert weights.read_bytes() == before
-    monkeypatch.chdir(dataset.parent)
-    folders = [
-        train(dataset, "hsf-detr-nano", epochs=1, **TINY_RUN).weights.parent for _ in range(2)
-    ]
-    assert [folder.name for folder in folders] == ["hsf-detr-nano", "hsf-detr-nano-2"]
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -195,50 +175,6 @@ def test_a_nan_step_changes_nothing_and_repeated_ones_stop_the_run():
         stepper.step(images * torch.nan, targets, 1e-3)
 
 
-def stop_after(monkeypatch, steps):
-    step, taken = Stepper.step, []
-
-    def counted(*arguments):
-        if len(taken) == steps:
-            raise KeyboardInterrupt
-        taken.append(step(*arguments))
-        return taken[-1]
-
-    monkeypatch.setattr(Stepper, "step", counted)
-
-
-@pytest.mark.parametrize(
-    ("steps", "precision"), [(0, "float32"), (3, "float32"), (7, "float32"), (3, "float16")]
-)
-def test_a_stopped_run_resumes_to_the_same_weights(dataset, monkeypatch, steps, precision):
-    """The last stop falls in the final stage, which has no mosaics."""
-    options = {"epochs": 4, "plain_share": 0.4, "denoising_queries": 8, "precision": precision}
-    unbroken = train_tiny(dataset, "unbroken", **options).weights
-    with monkeypatch.context() as patch:
-        stop_after(patch, steps)
-        with pytest.raises(KeyboardInterrupt):
-            train_tiny(dataset, **options)
-    resumed = train_tiny(dataset, resume=True, **options).weights
-    with pytest.raises(InputError, match="saved with seed 0, not 1"):
-        train_tiny(dataset, resume=True, seed=1, **options)
-    for name in ("best.safetensors", "checkpoint.safetensors"):
-        torch.testing.assert_close(
-            load_file(resumed.with_name(name)), load_file(unbroken.with_name(name)), rtol=0, atol=0
-        )
-    assert len(resumed.with_name("metrics.jsonl").read_text().splitlines()) == 4
-
-
-def test_a_checkpoint_that_names_no_precision_is_float32(dataset):
-    path = train_tiny(dataset).weights.with_name("checkpoint.safetensors")
-    tensors, header = read_tensors(path, Checkpoint)
-    del header.settings["precision"]
-    write_tensors(path, tensors, header)
-    assert b"precision" not in path.read_bytes()
-    assert train_tiny(dataset, resume=True).steps == header.done
-    with pytest.raises(InputError, match="saved with precision float32, not bfloat16"):
-        train_tiny(dataset, resume=True, precision="bfloat16")
-
-
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_a_step_under_autocast_is_close_to_a_float32_one(precision):
     """Also in its gradients' size, so float16's loss scale has been taken out again."""
@@ -255,20 +191,6 @@ def test_a_step_under_autocast_is_close_to_a_float32_one(precision):
         return sum(losses.values()), float(model.decoder.class_heads[-1].bias.grad.norm())
 
     assert step(precision) == pytest.approx(step("float32"), rel=0.3)
-
-
-def test_a_run_that_saved_no_progress_does_not_block_its_folder(dataset, monkeypatch):
-    with monkeypatch.context() as patch:
-        stop_after(patch, 0)
-        with pytest.raises(KeyboardInterrupt):
-            train_tiny(dataset)
-    assert train_tiny(dataset, learning_rate=1e-4).weights.exists()
-
-
-def test_weights_without_their_checkpoint_are_not_resumed_over(dataset):
-    train_tiny(dataset).weights.with_name("checkpoint.safetensors").unlink()
-    with pytest.raises(InputError, match="earlier run"):
-        train_tiny(dataset, resume=True)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
@@ -319,3 +241,33 @@ def test_a_fitted_schedule_ends_on_time_and_validates_last():
 )
 def test_a_slowed_run_is_trimmed_but_never_extended_or_cut_dead(done, pace, seconds_left, steps):
     assert trim_schedule(Schedule(1000, 2), done, pace, 10, seconds_left) == Schedule(steps, 2)
+
+
+def test_accumulated_batches_act_as_one_large_batch():
+    images, targets, gradients = torch.rand(4, 3, 64, 64), some_targets(5, 2, 0, 1), []
+    for accumulate in (1, 2):
+        torch.manual_seed(0)
+        model = create_model("hsf-detr-nano", num_classes=3, **TINY_MODEL | ONE_TO_ONE)
+        stepper = Stepper(model, Recipe(accumulate=accumulate, max_gradient_norm=1e9))
+        model.eval()  # BatchNorm sees each batch alone.
+        assert stepper.step(images, targets, 0)
+        gradients.append([parameter.grad for parameter in model.parameters()])
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
+
+
+def test_tensorboard_gets_the_losses_and_scores(dataset):
+    result = train_tiny(dataset, epochs=2, tensorboard=True)
+    events = EventAccumulator(str(result.weights.with_name("tensorboard"))).Reload()
+    assert [[event.step for event in events.Scalars(tag)] for tag in ("loss/l1", "ap")] == [
+        [2, 4]
+    ] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["hsf-detr-nano", "autouavformer-nano"])
+def test_a_compiled_run_has_the_same_losses(dataset, model):
+    options = {"epochs": 1, "size": 64, "batch_size": 4, "progress": False}
+    runs = [train(dataset, model, dataset / str(on), compile=on, **options) for on in (False, True)]
+    plain, compiled = (json.loads(r.weights.with_name("metrics.jsonl").read_text()) for r in runs)
+    assert compiled["loss_l1"] == pytest.approx(plain["loss_l1"], rel=0.02)
+    assert Detector.load(runs[1].weights).predict(dataset / "val")

@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import re
 import shutil
 import signal
@@ -17,7 +16,7 @@ from uavkernels.errors import DataWarning, InputError
 from uavkernels.models import Detector
 from uavkernels.search import search
 
-from ..helpers import TINY_AUTOUAVFORMER
+from ..helpers import LATER_OPTIONS, ONE_THREAD, TINY_AUTOUAVFORMER, as_assignments, on_two_ranks
 
 OPTIONS = {
     **TINY_AUTOUAVFORMER,
@@ -32,7 +31,6 @@ OPTIONS = {
     "fitness_share": 0.3,
     "calibration_inputs": 4,
 }
-ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def run(data, out, **options):
@@ -40,7 +38,6 @@ def run(data, out, **options):
 
 
 def command(data, out, *extra):
-    assignments = [f"--set={name}={value}" for name, value in OPTIONS.items()]
     return [
         "-m",
         "uavkernels",
@@ -48,7 +45,7 @@ def command(data, out, *extra):
         str(data),
         "--model=autouavformer-nano",
         f"--out={out}",
-        *assignments,
+        *as_assignments(OPTIONS),
         *extra,
     ]
 
@@ -115,15 +112,7 @@ def test_a_search_killed_in_each_stage_resumes_to_the_same_winner(data, unbroken
 
 def test_two_ranks_find_the_same_winner_from_the_same_supernet(data, unbroken, tmp_path):
     shutil.copytree(data.parent / "supernet-only", tmp_path / "two")
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    on_loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    arguments = [
-        sys.executable,
-        *torchrun,
-        *on_loopback,
-        *command(data, tmp_path / "two", "--resume"),
-    ]
-    subprocess.run(arguments, env=ONE_THREAD, check=True, timeout=300)
+    on_two_ranks(*command(data, tmp_path / "two", "--resume"))
     assert_same_outcome(tmp_path / "two", unbroken.folder)
 
 
@@ -135,9 +124,9 @@ def test_a_trained_supernet_can_be_searched_under_another_budget(data, unbroken,
     assert [candidate.parameters <= 260_000 for candidate in result.candidates] == [True] * 3
 
 
-def test_a_search_that_names_no_precision_is_float32(data, unbroken, tmp_path):
+def test_a_search_that_names_no_later_option_has_their_defaults(data, unbroken, tmp_path):
     path = shutil.copytree(unbroken.folder, tmp_path / "copy") / "search.json"
-    path.write_text(text := re.sub(r'"precision": ?"float32",', "", path.read_text()))
+    path.write_text(text := re.sub(rf'"({"|".join(LATER_OPTIONS)})": .*,', "", path.read_text()))
     assert "precision" not in text
     run(data, path.parent, resume=True)
     assert_same_outcome(path.parent, unbroken.folder)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from uavkernels.models.catalog import preset
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.run import configure
 from uavkernels.search import SearchSpace, Supernet, fitness
@@ -18,7 +19,7 @@ SPACE = search_preset("autouavformer-nano")[0]
 
 
 def make(model="autouavformer-nano", space=SPACE, sampling="uniform", **options):
-    config, _ = configure(model, options)
+    config, _ = configure(preset(model), options)
     return randomise(Supernet(config.replace(num_classes=3), space, sampling)).eval()
 
 
@@ -64,14 +65,14 @@ def test_the_sampling_rules(sampling, each_step, distinct):
 @pytest.fixture
 def job(dataset):
     options = {**TINY_AUTOUAVFORMER, "size": 64, "batch_size": 2}
-    return Job.prepare(dataset, *configure("autouavformer-nano", options), "cpu", 0, 0)
+    return Job.prepare(dataset, *configure(preset("autouavformer-nano"), options), "cpu", 0, 0)
 
 
 @pytest.fixture
 def detections_as_scores(monkeypatch):
     """An untrained model's AP is zero whatever it does, which would prove nothing."""
     monkeypatch.setattr(
-        fitness, "score_coco", lambda _, found: [image.scores.tolist() for image in found]
+        fitness, "score", lambda _, found: [image.scores.tolist() for image in found]
     )
 
 

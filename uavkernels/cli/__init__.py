@@ -7,8 +7,8 @@ from typing import Any
 import typer
 
 from uavkernels.allocator import keep_freed_memory
-from uavkernels.cli import demo, detect, info, learn, profile
-from uavkernels.errors import BackendError, DivergenceError, InputError
+from uavkernels.cli import data, demo, detect, info, learn, profile
+from uavkernels.errors import DETECT_ADVICE, BackendError, DivergenceError, DriftError, InputError
 
 app = typer.Typer(
     help="Fast kernels and detectors for small objects in UAV imagery.",
@@ -20,10 +20,12 @@ app = typer.Typer(
 for command in (
     demo.demo,
     info.info,
+    data.check_data,
     learn.train,
     learn.search,
     detect.evaluate,
     detect.predict,
+    detect.export,
     profile.profile,
 ):
     app.command()(command)
@@ -38,7 +40,7 @@ def main() -> None:
     warnings.showwarning = _show_warning
     try:
         app()
-    except (InputError, BackendError, DivergenceError, OSError) as error:
+    except (InputError, BackendError, DivergenceError, DriftError, OSError) as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        sys.exit(" ".join([f"error: {error}.", *getattr(error, "__notes__", [])]))
+        sys.exit(f"error: {error}. {DETECT_ADVICE}")

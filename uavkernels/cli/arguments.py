@@ -9,7 +9,11 @@ from typer import Argument, Option
 
 from uavkernels.errors import InputError
 
-Data = Annotated[Path, Argument(help="A COCO-format data set's folder, or a label file in it.")]
+Data = Annotated[Path, Argument(help="A data set's folder, or its index file.")]
+Format = Annotated[
+    str | None, Option(help="coco, visdrone, voc, yolo, dota or mot, if the data has several.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Out = Annotated[Path | None, Option(help="By default a new folder under runs/.")]
 Minutes = Annotated[float | None, Option(help="Fit the whole run into about this time.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with the run in --out.")]

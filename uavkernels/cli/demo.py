@@ -33,7 +33,7 @@ def demo(
     minutes: Annotated[float, Option(help="The time to train for.")] = 2.5,
 ) -> None:
     """Time the ops, then train, score and run a detector on made-up aerial scenes."""
-    from uavkernels import models  # isort: skip  First, as it says what to install.
+    from uavkernels import models
     from uavkernels.data.synthetic import write_synthetic_set
 
     out = out or unused_folder(Path("runs", "demo"))
@@ -46,4 +46,4 @@ def demo(
     print_scores(result.scores)
 
     say("\n3/3  Drawing its detections")
-    predict(out / "data" / "val", result.weights, out / "pictures")
+    predict(out / "data" / "val", out / "pictures", str(result.weights))

@@ -8,6 +8,7 @@ from uavkernels.cli.arguments import (
     Assignments,
     Data,
     Device,
+    Format,
     Minutes,
     Out,
     Pretrained,
@@ -23,17 +24,25 @@ _AUTOUAVFORMERS = "autouavformer, autouavformer-detfly, autouavformer-swarm or a
 def train(
     data: Data,
     model: Annotated[
-        str, Option(help=f"hsf-detr, hsf-detr-nano, rt-detr-r18, {_AUTOUAVFORMERS}")
-    ] = "hsf-detr",
+        str | None,
+        Option(help=f"hsf-detr (the default), hsf-detr-nano, rt-detr-r18, {_AUTOUAVFORMERS}"),
+    ] = None,
     out: Out = None,
     epochs: Annotated[int | None, Option(help="By default the model's recipe decides.")] = None,
     minutes: Minutes = None,
     assignments: Assignments = None,
     resume: Resume = False,
+    weights: Annotated[
+        str | None,
+        Option(help="Start from a weights file, starter, or transformers' D-FINE or RT-DETR."),
+    ] = None,
     pretrained: Pretrained = False,
+    format: Format = None,
     device: Device = None,
     workers: Workers = None,
     seed: int = 0,
+    compile: Annotated[bool, Option("--compile", help="Use torch.compile.")] = False,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log for TensorBoard.")] = False,
 ) -> None:
     """Train a detector."""
     from uavkernels.models import train as run
@@ -46,14 +55,19 @@ def train(
         epochs=epochs,
         minutes=minutes,
         resume=resume,
+        weights=weights,
         pretrained=pretrained,
+        format=format,
         device=device,
         workers=workers,
         seed=seed,
+        compile=compile,
+        tensorboard=tensorboard,
         **options,
     )
-    print_scores(result.scores)
-    say(f"weights: {result.weights}")
+    if result.rank == 0:
+        print_scores(result.scores)
+        say(f"weights: {result.weights}")
 
 
 def search(
@@ -65,6 +79,7 @@ def search(
     assignments: Assignments = None,
     resume: Resume = False,
     pretrained: Pretrained = False,
+    format: Format = None,
     device: Device = None,
     workers: Workers = None,
     seed: int = 0,
@@ -81,6 +96,7 @@ def search(
         stage=stage,
         resume=resume,
         pretrained=pretrained,
+        format=format,
         device=device,
         workers=workers,
         seed=seed,

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from uavkernels.metrics.coco import Scores
+    from uavkernels.metrics.scores import ClassScores, Scores
 
 # Class names and paths are the user's text, never markup.
 console = Console(markup=False, emoji=False, highlight=False)
@@ -31,17 +31,28 @@ def _score(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
+def _figures(row: "ClassScores | Scores") -> list[str]:
+    return [_score(value) for value in (row.ap, row.ap50, row.precision, row.recall, row.f1)]
+
+
 def print_scores(scores: "Scores") -> None:
-    rows = table("class", "id", "objects", "AP", "AP50")
+    rows = table("class", "id", "objects", "AP", "AP50", "precision", "recall", "F1")
     for row in scores.classes:
-        rows.add_row(row.name, str(row.id), str(row.objects), _score(row.ap), _score(row.ap50))
+        rows.add_row(row.name, str(row.id), str(row.objects), *_figures(row))
     objects = sum(row.objects for row in scores.classes)
-    rows.add_row("all", "", str(objects), _score(scores.ap), _score(scores.ap50), style="bold")
+    rows.add_row("all", "", str(objects), *_figures(scores), style="bold")
     console.print(rows)
-    say(
-        f"{scores.protocol} protocol, split {scores.split}, {scores.images} images, "
-        f"at most {scores.cap} detections for each image and class"
-    )
-    sizes = (scores.ap_small, scores.ap_medium, scores.ap_large)
-    say(f"AP75 {_score(scores.ap75)}; AP small, medium, large {', '.join(map(_score, sizes))}")
-    say(f"best F1 {scores.f1:.3f}, at threshold {scores.threshold:.3f}")
+    each = "image" if scores.protocol == "visdrone" else "image and class"
+    cap = f"at most {scores.cap} detections for each {each}" if scores.cap else "no cap"
+    say(f"{scores.protocol} protocol, split {scores.split}, {scores.images} images, {cap}")
+    more = {"AP75": scores.ap75} | {
+        f"AP {name[3:].replace('_', ' ')}": value
+        for name, value in vars(scores).items()
+        if name.startswith("ap_")
+    }
+    for figures in (more, {f"AR at {cap}": value for cap, value in scores.ar.items()}):
+        if shown := [
+            f"{name} {_score(value)}" for name, value in figures.items() if value is not None
+        ]:
+            say("; ".join(shown))
+    say(f"precision, recall and F1 are at the best threshold, {scores.threshold:.3f}")

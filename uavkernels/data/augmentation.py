@@ -1,10 +1,10 @@
 """Pastes scaled, recoloured pieces of images into one training input."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from uavkernels.data.images import BACKGROUND
 from uavkernels.settings import Settings
@@ -25,6 +25,10 @@ InputSize = Annotated[tuple[_Side, _Side], BeforeValidator(_as_pair)]  # Height 
 class Augmentation(Settings):
     size: InputSize = (640, 640)
     tiled: bool = False  # Crops at the image's own resolution, not the whole image stretched.
+    # Cuts scenes into tiles of this side, each then used as an image. None leaves it to the data.
+    scene_tile: int | None = Field(default=None, ge=0, le=32768)
+    scene_overlap: int = Field(default=200, ge=0)
+    background_share: float = Field(default=0.15, ge=0, le=1)  # Of crops, placed at random.
     mosaic: float = Field(default=1.0, ge=0, le=1)
     zoom: float = Field(default=0.5, ge=0, lt=1)
     shift: float = Field(default=0.1, ge=0, le=0.5)
@@ -32,6 +36,14 @@ class Augmentation(Settings):
     hue: float = Field(default=0.015, ge=0, le=0.5)
     saturation: float = Field(default=0.7, ge=0, le=1)
     brightness: float = Field(default=0.4, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _check_tiles(self) -> Self:
+        if self.scene_tile and self.tiled:
+            raise ValueError("scene_tile replaces the random crops of tiled; also set tiled=false")
+        if self.scene_tile and self.scene_tile < max(*self.size, self.scene_overlap / 0.75):
+            raise ValueError("scene_tile must be at least size, and 4/3 of scene_overlap")
+        return self
 
 
 class Sample(NamedTuple):

@@ -1,8 +1,9 @@
 """Reads images by one rule, for training and prediction alike."""
 
 import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,41 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from uavkernels.errors import InputError
 
 BACKGROUND = 114  # The grey that fills an input where there is no image.
+MOST_PIXELS = 2**30
 SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 # Some other formats that Pillow knows run an outside program on the file.
 _FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "WEBP"]
 _GDAL_NO_DATA = 42113
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 _QUARTER_TURNS = {5, 6, 7, 8}
+_one_large_image = threading.Lock()
+
+
+class _WithoutPillowsLimit:
+    """Its limit is below a DOTA scene and holds for the process, so it is lifted only meanwhile."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers, self._limit = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._readers == 0:
+                self._limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            self._readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if self._readers == 0:
+                Image.MAX_IMAGE_PIXELS = self._limit
+
+
+_without_pillows_limit = _WithoutPillowsLimit()
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """Upright by its EXIF tag, in 8-bit RGB. Deeper images are stretched to their own range."""
+    image.load()
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
@@ -29,7 +55,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray(_stretch(np.where(values == _no_data(image), np.nan, values)))
     elif image.mode == "P":
         image = image.convert("RGBA")
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _no_data(image: Image.Image) -> np.float32:
@@ -52,11 +78,15 @@ def _stretch(values: np.ndarray) -> np.ndarray:
 @contextmanager
 def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with _without_pillows_limit, Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise ValueError(
+                    f"{image.width}x{image.height} is over the limit of {MOST_PIXELS:,} pixels"
+                )
             yield image
     except UnidentifiedImageError:
         raise InputError(f"{path} is not a JPEG, PNG, TIFF, BMP or WebP image") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -77,31 +107,30 @@ def _other_byte_order(arguments: Any) -> Any:
     return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
 
 
+def stated_size(path: Path) -> tuple[int, int]:
+    """The upright (width, height), from the file's header."""
+    with _opened(path) as image:
+        return _upright_size(image)
+
+
 def checked_size(path: Path) -> tuple[int, int]:
     """The upright (width, height), having made sure that the whole file decodes."""
     with _opened(path) as image:
-        if image.format not in ("JPEG", "MPO"):
-            return to_rgb(image).size
-        width, height = image.size
-        image.draft(None, (1, 1))  # An eighth of the size reads the same bytes, faster.
-        image.load()
-        turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-        return (height, width) if turned else (width, height)
+        if image.format in ("JPEG", "MPO"):
+            size = _upright_size(image)
+            image.draft(None, (1, 1))  # An eighth of the size reads the same bytes, faster.
+            image.load()
+            return size
+        # Threads check many images at once, which large scenes leave no room for.
+        with _one_large_image if image.width * image.height > 2**25 else nullcontext():
+            image.load()
+            size = _upright_size(image)
+            image.close()
+            return size
 
 
-def list_images(source: Path) -> list[Path]:
-    """A file itself, or the images in and below a folder, less hidden ones."""
-    if source.is_file():
-        return [source]
-    if not source.is_dir():
-        raise InputError(f"{source}: there is no such file or folder")
-    paths = sorted(
-        path
-        for path in source.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(source).parts)
-    )
-    if not paths:
-        raise InputError(f"{source} holds no image ({', '.join(sorted(SUFFIXES))})")
-    return paths
+def _upright_size(image: ImageFile.ImageFile) -> tuple[int, int]:
+    # Pillow turns a TIFF by itself, and its own method for a PNG would decode the pixels.
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    turned = image.format != "TIFF" and orientation in _QUARTER_TURNS
+    return (image.height, image.width) if turned else image.size

@@ -6,11 +6,8 @@ from torch.utils.data import Dataset
 
 from uavkernels.data.augmentation import Augmentation, Piece, Sample, compose
 from uavkernels.data.dataset import Split
-
-CACHE_BYTES = 2 << 30  # Of decoded images, over all workers.
-BACKGROUND_SHARE = 0.15  # Of crops, placed with no regard to objects.
-MAX_REPEATS = 4
-BYTES_PER_PIXEL = 4  # As Pillow stores RGB.
+from uavkernels.data.images import BACKGROUND
+from uavkernels.data.ordering import BYTES_PER_PIXEL, CACHE_BYTES, ImageOrder, TileOrder
 
 
 def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
@@ -18,6 +15,28 @@ def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
     boxes = split.boxes[~split.crowd]
     long_side = np.quantile((boxes[:, 2:] - boxes[:, :2]).max(1), 0.9)
     return float(min(1.0, min(size) / 2 / long_side))
+
+
+def hide_unlabelled(image: Image.Image, split: Split, index: int) -> None:
+    """Greys out ignored regions and crowds, whose objects would be taught as background."""
+    rows = split.rows(index)
+    hidden = np.vstack([split.regions_of(index), split.boxes[rows][split.crowd[rows]]])
+    if len(hidden) == 0:
+        return
+    mask = Image.new("1", image.size)
+    for boxes, value in ((hidden, 1), (split.objects(index)[0], 0)):
+        for corners in boxes.clip(0, image.size * 2).round().astype(int).tolist():
+            mask.paste(value, corners)
+    image.paste((BACKGROUND,) * 3, mask=mask)
+
+
+def order_of(split: Split, settings: Augmentation, seed: int) -> ImageOrder | TileOrder:
+    if not settings.scene_tile:
+        return ImageOrder(split, seed, balanced=settings.tiled)
+    height, width = (
+        round(side * settings.scene_tile / max(settings.size)) for side in settings.size
+    )
+    return TileOrder(split, seed, (height, width), settings.scene_overlap / settings.scene_tile)
 
 
 class TrainingSamples(Dataset[Sample]):
@@ -30,14 +49,9 @@ class TrainingSamples(Dataset[Sample]):
         self._cache_bytes = CACHE_BYTES // max(1, workers)
         self._cache: dict[int, Image.Image] = {}
         self._cached_bytes = 0
-        self._orders: dict[int, np.ndarray] = {}
+        self._order = order_of(split, augmentation, seed)
         counts = np.bincount(split.labels[~split.crowd], minlength=len(split.classes))
         self._rarity = np.sqrt(counts.max() / counts.clip(1))
-        self._epoch = np.arange(len(split))
-        if augmentation.tiled:
-            self._epoch = np.repeat(self._epoch, self._repeats())
-        fitting = CACHE_BYTES / (BYTES_PER_PIXEL * split.sizes.prod(1).mean())
-        self._pool = int(np.clip(fitting, 1, len(self._epoch)))
 
     def __getitem__(self, index: int) -> Sample:
         random = np.random.default_rng([self.seed, 0, index])
@@ -49,12 +63,11 @@ class TrainingSamples(Dataset[Sample]):
             columns, rows = ((0, x), (x, size[0])), ((0, y), (y, size[1]))
             regions = [np.array([x0, y0, x1, y1]) for y0, y1 in rows for x0, x1 in columns]
 
-        # A mosaic's other images are recent ones, which are still decoded.
-        earlier = np.abs(index - random.integers(1, self._pool + 1, len(regions) - 1))
         pieces = []
-        for position, region in zip(random.permutation([index, *earlier]), regions, strict=True):
-            image_index = self._image_at(int(position))
-            image, (boxes, labels) = self._image(image_index), self.split.objects(image_index)
+        for view, region in zip(
+            self._order.views(index, len(regions), random), regions, strict=True
+        ):
+            image, (boxes, labels) = self._image(view.image), self.split.objects(view.image)
             zoom = 1 + settings.zoom * random.uniform(-1, 1)
             if settings.tiled:
                 scale = np.full(2, self.scale * zoom)
@@ -62,11 +75,17 @@ class TrainingSamples(Dataset[Sample]):
                     scale * image.size, boxes * scale[0], labels, region, random
                 )
             else:
-                scale = zoom * size / image.size
+                scale = zoom * size / view.sides
                 if meeting is None:
                     offset = size * ((1 - zoom) / 2 + settings.shift * random.uniform(-1, 1, 2))
                 else:
                     offset = meeting - zoom * size * (region[:2] < meeting)
+                # Only the view shows, and not the scene around it.
+                shown = np.ceil(offset - 1e-6), np.floor(offset + zoom * size + 1e-6)
+                region, offset = (
+                    region.reshape(2, 2).clip(*shown).ravel(),
+                    offset - view.origin * scale,
+                )
             pieces.append(Piece(image, boxes, labels, scale, offset, region))
         return compose(pieces, settings, random)
 
@@ -80,7 +99,7 @@ class TrainingSamples(Dataset[Sample]):
     ) -> np.ndarray:
         """Mostly puts an object in the region, and keeps the region on the image where it can."""
         room = region[2:] - region[:2]
-        if len(boxes) and random.random() >= BACKGROUND_SHARE:
+        if len(boxes) and random.random() >= self.augmentation.background_share:
             chances = self._rarity[labels]
             box = boxes[random.choice(len(boxes), p=chances / chances.sum())]
             corner = (box[:2] + box[2:]) / 2 - room * random.uniform(0.15, 0.85, 2)
@@ -88,27 +107,11 @@ class TrainingSamples(Dataset[Sample]):
             corner = extent * random.random(2) - room / 2
         return region[:2] - corner.clip(0, np.maximum(0, extent - room))
 
-    def _repeats(self) -> np.ndarray:
-        """How often each image comes up in one shuffle: more often if it holds a rare class."""
-        present = [np.unique(self.split.objects(index)[1]) for index in range(len(self.split))]
-        images_with = np.bincount(np.concatenate(present))
-        wanted = np.sqrt(images_with.max() / images_with.clip(1)).round().clip(1, MAX_REPEATS)
-        return np.array([wanted[labels].max(initial=1) for labels in present], dtype=int)
-
-    def _image_at(self, position: int) -> int:
-        shuffle, place = divmod(position, len(self._epoch))
-        if shuffle not in self._orders:
-            if len(self._orders) > 2:
-                del self._orders[min(self._orders)]
-            self._orders[shuffle] = np.random.default_rng([self.seed, 1, shuffle]).permutation(
-                self._epoch
-            )
-        return int(self._orders[shuffle][place])
-
     def _image(self, index: int) -> Image.Image:
         image = self._cache.pop(index, None)
         if image is None:
             image = self.split.read_image(index)
+            hide_unlabelled(image, self.split, index)
             self._cached_bytes += BYTES_PER_PIXEL * image.width * image.height
         while self._cache and self._cached_bytes > self._cache_bytes:
             oldest = self._cache.pop(next(iter(self._cache)))

@@ -1,1 +1,1 @@
-"""Scoring protocols."""
+"""Scoring protocols, their plots and their result files."""

@@ -49,14 +49,17 @@ class MultiScaleDeformableAttention(nn.Module):
         """Queries (B, Q, width) with boxes (B, Q, 4) as normalised cx, cy, w, h read the tokens
         (B, S, width) of levels with the given (H, W)."""
         value = self.value_proj(tokens).unflatten(-1, (self.heads, -1))
+        sampled = ops.multi_scale_deformable_attention(
+            value, shapes, *self.sampling_points(queries, boxes), self.points
+        )
+        return self.output_proj(sampled)
+
+    def sampling_points(self, queries: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """Locations (B, Q, heads, P, 2), and weights (B, Q, heads, P) that sum to 1 in a head."""
         exact = torch.promote_types(boxes.dtype, torch.float32)
         offsets = self.sampling_offsets(queries).unflatten(-1, (self.heads, -1, 2)).to(exact)
         weights = self.attention_weights(queries).unflatten(-1, (self.heads, -1)).to(exact)
         centres, sides = boxes[:, :, None, None].to(exact).chunk(2, dim=-1)
         spacings = tuple(0.5 / count for count in self.points for _ in range(count))
         spacing = constant(spacings, exact, centres.device)
-        locations = centres + offsets * (sides * spacing[:, None])
-        sampled = ops.multi_scale_deformable_attention(
-            value, shapes, locations, weights.softmax(-1), self.points
-        )
-        return self.output_proj(sampled)
+        return centres + offsets * (sides * spacing[:, None]), weights.softmax(-1)

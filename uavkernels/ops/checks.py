@@ -83,3 +83,8 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     if not least <= value < 2**31:
         raise ValueError(f"{name} must be at least {least} and below 2**31, not {value}")
+
+
+def is_exporting_onnx() -> bool:
+    """The ops then give their formulas, which are made of standard operators."""
+    return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from uavkernels.errors import BackendError, InputError
-from uavkernels.ops import extension
+from uavkernels.ops import checks, extension
 from uavkernels.ops.gpu import availability, choice
 
 BACKEND_VARIABLE = "UAVKERNELS_BACKEND"
@@ -83,6 +83,8 @@ def requested() -> str | None:
 
 def select(main: Tensor, gpu_backends: Sequence[str]) -> str:
     """The back end that runs a call, or ANY_GPU. The op has kernels for `gpu_backends`."""
+    if checks.is_exporting_onnx():
+        return "reference"
     device, name = main.device, requested()
     if name is None:
         name = _default(device.type, main.dtype)

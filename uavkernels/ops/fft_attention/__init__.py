@@ -6,7 +6,7 @@ from torch import Tensor
 
 from uavkernels.ops import checks, dispatch
 from uavkernels.ops.buffers import empty_map
-from uavkernels.ops.fft_attention import gpu, native, reference
+from uavkernels.ops.fft_attention import by_matrices, gpu, native, reference
 from uavkernels.ops.formula import empty_result, run_reference
 from uavkernels.ops.registration import register
 
@@ -47,7 +47,8 @@ def fft_channel_attention(
 
 
 def _formula(*inputs: Any) -> Tensor:
-    return run_reference(reference.fft_channel_attention, *inputs)
+    form = by_matrices if checks.is_exporting_onnx() else reference
+    return run_reference(form.fft_channel_attention, *inputs)
 
 
 def _fake_forward(x: Tensor, *_: Any) -> Tensor:

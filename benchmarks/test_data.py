@@ -1,0 +1,67 @@
+"""Reading and scoring a made-up set of VisDrone's size, and one ten times as large."""
+
+import io
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+
+pytest.importorskip("pycocotools")
+from tests.metrics.scenes import by_pycocotools, found_of, split_of
+from uavkernels.data.splits import DataSet
+from uavkernels.metrics.scores import score
+
+each_scale = pytest.mark.parametrize("times", [1, 10], ids=["visdrone", "tenfold"])
+
+
+def measure(benchmark, call):
+    """Tracing slows the call, so its memory comes from a run of its own."""
+    result = benchmark.pedantic(call, rounds=1)
+    tracemalloc.start()
+    call()
+    benchmark.extra_info["peak_mb"] = round(tracemalloc.get_traced_memory()[1] / 1e6)
+    tracemalloc.stop()
+    benchmark.name += f" ({benchmark.extra_info['peak_mb']} MB)"
+    return result
+
+
+def random_rows(random, count):
+    """Left, top, width, height and class index."""
+    return random.integers([0, 0, 4, 4, 0], [900, 900, 60, 60, 10], (count, 5))
+
+
+@each_scale
+def test_reading_labels(benchmark, tmp_path, times):
+    random, image = np.random.default_rng(0), io.BytesIO()
+    Image.new("1", (1000, 1000)).save(image, "PNG")
+    for folder in ("images", "annotations"):
+        (tmp_path / folder).mkdir()
+    for number in range(6500 * times):
+        rows = random_rows(random, 54).tolist()
+        text = "".join(f"{x},{y},{w},{h},1,{label + 1},0,0\n" for x, y, w, h, label in rows)
+        (tmp_path / "annotations" / f"{number}.txt").write_text(text)
+        (tmp_path / "images" / f"{number}.png").write_bytes(image.getvalue())
+    split = measure(benchmark, lambda: DataSet(tmp_path).for_scoring(None, decode=False))
+    assert len(split.boxes) == 351_000 * times
+
+
+@each_scale
+@pytest.mark.parametrize("protocol", ["coco", "visdrone"])
+def test_scoring(benchmark, protocol, times):
+    random, truth, found = np.random.default_rng(0), [], []
+    for _ in range(1600 * times):
+        rows = np.vstack([random_rows(random, 54)] * 4 + [random_rows(random, 284)]).astype(float)
+        rows[:, 2:4] += rows[:, :2]
+        truth.append(np.column_stack([rows[:54], np.zeros(54)]))
+        rows[:, :4] += random.uniform(-2, 2, (500, 4))
+        found.append(np.column_stack([rows, random.random(500)]))
+    split, found = split_of(truth, protocol), found_of(found)
+    scores = measure(benchmark, lambda: score(split, found))
+    assert 0 < scores.ap < 1
+    if (protocol, times) == ("coco", 1):
+        rival, start = by_pycocotools(split, found), time.perf_counter()
+        precision = rival().eval["precision"]
+        benchmark.name += f" (pycocotools: {time.perf_counter() - start:.1f} s)"
+        assert scores.ap == pytest.approx(precision[..., 0, -1].mean())

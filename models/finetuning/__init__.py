@@ -1,0 +1,56 @@
+"""Opens the weights that a run starts from."""
+
+import os
+import re
+from pathlib import Path
+
+from uavkernels.errors import InputError
+from uavkernels.models.catalog import PRESETS, Preset, preset
+from uavkernels.models.finetuning import transformers_format
+from uavkernels.models.finetuning.start import Start
+from uavkernels.models.onnx_file import is_onnx
+from uavkernels.models.training.folder import WEIGHTS_FILE
+from uavkernels.models.weights import load_weights, locate
+
+
+def open_start(weights: str | os.PathLike[str], model: str | None) -> Start:
+    """With no `model`, the one that suits the weights."""
+    path = locate(weights)
+    if _names_a_hub_model(path):
+        return transformers_format.from_hub(str(path), model)
+    if (path / WEIGHTS_FILE).is_file():
+        return _from_our_file(path / WEIGHTS_FILE, model)
+    if path.is_dir() or (path.name == transformers_format.TENSORS_FILE and _has_config(path)):
+        return transformers_format.from_folder(path if path.is_dir() else path.parent, model)
+    return _from_our_file(path, model)
+
+
+def _has_config(file: Path) -> bool:
+    return file.with_name(transformers_format.CONFIG_FILE).is_file()
+
+
+def _names_a_hub_model(path: Path) -> bool:
+    """A mistyped path on this machine must not be sent anywhere."""
+    is_shaped_so = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(path)) is not None
+    is_a_file = path.suffix.lower() in (".safetensors", ".onnx", ".pt", ".pth", ".bin")
+    return is_shaped_so and not is_a_file and not path.parent.exists()
+
+
+def _from_our_file(path: Path, model: str | None) -> Start:
+    """The file decides the network and its input, and the model's name only the recipe."""
+    if is_onnx(path):
+        raise InputError(f"{path} cannot be trained; give the weights that it was exported from")
+    network, saved = load_weights(path)
+    if saved.fused:
+        raise InputError(f"{path} is fused, and has lost its training parts; give unfused weights")
+    stated = saved.config.model_dump().items()
+    model = model or max(
+        PRESETS, key=lambda name: len(stated & PRESETS[name].config.model_dump().items())
+    )
+    config, recipe = preset(model)
+    if config.family != saved.config.family:
+        raise InputError(f"{path} holds an {saved.config.family}, not an {model}")
+    recipe = recipe.replace(size=saved.inference.size, tiled=saved.inference.tiled)
+    return Start(
+        str(path), model, Preset(saved.config, recipe), network.state_dict(), saved.classes
+    )

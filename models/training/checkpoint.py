@@ -1,0 +1,54 @@
+"""What a run saves beside its tensors, so that it can go on."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator
+
+from uavkernels.errors import InputError
+from uavkernels.metrics.scores import Scores
+from uavkernels.models.tensor_file import Header
+from uavkernels.models.training.record import Row
+from uavkernels.models.training.schedule import Schedule
+
+# What a run of format version 1 had where it names no value.
+_IMPLIED = {
+    "precision": "float32",
+    "scene_tile": 0,
+    "scene_overlap": 200,
+    "background_share": 0.15,
+    "accumulate": 1,
+    "ranks": 1,
+    "zero_pad_stem": False,
+}
+SavedSettings = Annotated[dict[str, Any], AfterValidator(lambda settings: _IMPLIED | settings)]
+
+
+class Checkpoint(Header):
+    KEY: ClassVar[str] = "uavkernels_checkpoint"
+    KIND: ClassVar[str] = "checkpoint"
+    VERSION: ClassVar[int] = 1
+
+    settings: SavedSettings
+    schedule: Schedule
+    done: int
+    best: Scores | None
+    log: list[Row]
+    unlogged: tuple[dict[str, float] | None, ...] = ()  # The losses of the steps since then.
+
+
+def differences(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that were saved with another value."""
+    return {
+        n: value for n, value in json.loads(json.dumps(settings)).items() if saved.get(n) != value
+    }
+
+
+def check_same_settings(path: Path, saved: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    for name, value in differences(saved, settings).items():
+        raise InputError(
+            f"{path} was saved with {name} {saved.get(name)}, not {value}; "
+            "resume with the same settings"
+        )

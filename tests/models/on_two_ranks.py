@@ -1,0 +1,49 @@
+"""What each rank does for test_ranks.py. It saves what it ends with."""
+
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from uavkernels.models import Recipe, create_model, evaluate, train
+from uavkernels.models.ranks import join_ranks
+from uavkernels.models.training.stepper import Stepper
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from helpers import TINY_MODEL, TINY_RUN, some_targets
+
+data, out, ranks = *map(Path, sys.argv[1:]), join_ranks("cpu")
+seen = {}
+
+torch.manual_seed(0)
+model = create_model("hsf-detr-nano", num_classes=3, denoising_queries=8, **TINY_MODEL)
+stepper = Stepper(model, Recipe(optimizer="muon", accumulate=2), ranks)
+torch.manual_seed(ranks.rank)
+images = torch.rand(4, 3, 64, 64)
+targets = some_targets(2, 0, 0, 3) if ranks.leads else some_targets(0, 0, 0, 0)
+for name, batch in {
+    "one rank has no objects": (images, targets),
+    "no rank has objects": (images, some_targets(0, 0, 0, 0)),
+    "one rank has a NaN": (images if ranks.leads else images * torch.nan, targets),
+    "the step after": (images, targets),
+}.items():
+    losses = stepper.step(*batch, 1e-3)
+    floats = {key: value.clone() for key, value in stepper.state().items() if "num_b" not in key}
+    seen[name] = losses, floats
+
+options = {"epochs": 3, "device": "cpu", **TINY_RUN, "batch_size": 1}
+result = train(data, "hsf-detr-nano", out / "unbroken", **options)
+scores = evaluate(data, result.weights, split="train", device="cpu", ranks=ranks, progress=False)
+seen["run"] = result.steps, repr(scores)
+
+step = Stepper.step
+if not ranks.leads:
+    Stepper.step = lambda *call: signal.raise_signal(signal.SIGINT) or step(*call)
+with suppress(KeyboardInterrupt):
+    train(data, "hsf-detr-nano", out / "resumed", **options)
+    sys.exit("the run did not stop")
+Stepper.step = step
+train(data, "hsf-detr-nano", out / "resumed", resume=True, **options)
+torch.save(seen, out / f"rank{ranks.rank}.pt")

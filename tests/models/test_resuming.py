@@ -1,0 +1,198 @@
+import errno
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from uavkernels.errors import InputError
+from uavkernels.models import Detector, train
+from uavkernels.models.tensor_file import read_tensors, write_tensors
+from uavkernels.models.training import loop
+from uavkernels.models.training.checkpoint import Checkpoint
+from uavkernels.models.training.stepper import Stepper
+
+from ..helpers import LATER_OPTIONS, ONE_THREAD, TINY_RUN, as_assignments, train_tiny
+
+
+def assert_same_run(folder, other):
+    for name in ("best.safetensors", "checkpoint.safetensors"):
+        torch.testing.assert_close(
+            load_file(folder / name), load_file(other / name), rtol=0, atol=0
+        )
+    logs = [(place / "metrics.jsonl").read_text().splitlines() for place in (folder, other)]
+    first, second = ([json.loads(line) | {"seconds": 0} for line in log] for log in logs)
+    assert first == second
+
+
+def command(dataset, out, epochs, **options):
+    arguments = ["train", dataset, "--model=hsf-detr-nano", f"--epochs={epochs}", f"--out={out}"]
+    return [sys.executable, "-m", "uavkernels", *arguments, *as_assignments(TINY_RUN | options)]
+
+
+def wait_for(file, process):
+    while process.poll() is None and not file.exists():
+        time.sleep(0.01)
+
+
+def test_an_earlier_run_is_never_overwritten(dataset, monkeypatch):
+    weights = train_tiny(dataset).weights
+    before = weights.read_bytes()
+    with pytest.raises(InputError, match="earlier run"):
+        train_tiny(dataset, seed=1)
+    assert weights.read_bytes() == before
+    monkeypatch.chdir(dataset.parent)
+    folders = [
+        train(dataset, "hsf-detr-nano", epochs=1, **TINY_RUN).weights.parent for _ in range(2)
+    ]
+    assert [folder.name for folder in folders] == ["hsf-detr-nano", "hsf-detr-nano-2"]
+
+
+def stop_after(monkeypatch, steps):
+    step, taken = Stepper.step, []
+
+    def counted(*arguments):
+        if len(taken) == steps:
+            raise KeyboardInterrupt
+        taken.append(step(*arguments))
+        return taken[-1]
+
+    monkeypatch.setattr(Stepper, "step", counted)
+
+
+@pytest.mark.parametrize(
+    ("steps", "precision"), [(0, "float32"), (3, "float32"), (7, "float32"), (3, "float16")]
+)
+def test_a_stopped_run_resumes_to_the_same_weights(dataset, monkeypatch, steps, precision):
+    """The last stop falls in the final stage, which has no mosaics."""
+    options = {"epochs": 4, "plain_share": 0.4, "denoising_queries": 8, "precision": precision}
+    unbroken = train_tiny(dataset, "unbroken", **options).weights
+    with monkeypatch.context() as patch:
+        stop_after(patch, steps)
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(dataset, **options)
+    resumed = train_tiny(dataset, resume=True, **options).weights
+    with pytest.raises(InputError, match="saved with seed 0, not 1"):
+        train_tiny(dataset, resume=True, seed=1, **options)
+    assert_same_run(resumed.parent, unbroken.parent)
+
+
+def test_a_checkpoint_that_names_no_later_option_has_their_defaults(dataset):
+    path = train_tiny(dataset).weights.with_name("checkpoint.safetensors")
+    tensors, header = read_tensors(path, Checkpoint)
+    for name in (*LATER_OPTIONS, "weights"):
+        del header.settings[name]
+    write_tensors(path, tensors, header)
+    assert b'precision\\":\\"' not in path.read_bytes()
+    assert train_tiny(dataset, resume=True).steps == header.done
+    with pytest.raises(InputError, match="saved with precision float32, not bfloat16"):
+        train_tiny(dataset, resume=True, precision="bfloat16")
+
+
+def test_a_run_that_saved_no_progress_does_not_block_its_folder(dataset, monkeypatch):
+    with monkeypatch.context() as patch:
+        stop_after(patch, 0)
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(dataset)
+    assert train_tiny(dataset, learning_rate=1e-4).weights.exists()
+
+
+def test_weights_without_their_checkpoint_are_not_resumed_over(dataset):
+    train_tiny(dataset).weights.with_name("checkpoint.safetensors").unlink()
+    with pytest.raises(InputError, match="earlier run"):
+        train_tiny(dataset, resume=True)
+
+
+def test_a_log_alone_is_kept_from_a_new_run_but_may_be_resumed(dataset):
+    for file in train_tiny(dataset).weights.parent.glob("*.safetensors"):
+        file.unlink()
+    with pytest.raises(InputError, match=r"metrics\.jsonl is from an earlier run"):
+        train_tiny(dataset)
+    assert train_tiny(dataset, resume=True).weights.exists()
+
+
+@pytest.mark.parametrize(
+    ("place", "name", "saved"), [(Stepper, "step", 1), (loop, "find_in_split", 2)]
+)
+def test_ctrl_c_saves_in_a_step_and_in_a_validation(dataset, monkeypatch, place, name, saved):
+    unbroken, usual = train_tiny(dataset, "unbroken", epochs=2).weights.parent, getattr(place, name)
+    with monkeypatch.context() as patch:
+        patch.setattr(place, name, lambda *call: signal.raise_signal(signal.SIGINT) or usual(*call))
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(dataset, epochs=2)
+    assert read_tensors(dataset.parent / "run/checkpoint.safetensors", Checkpoint)[1].done == saved
+    assert_same_run(train_tiny(dataset, epochs=2, resume=True).weights.parent, unbroken)
+
+
+def test_ctrl_c_saves_a_timed_run_that_has_no_step_count_yet(dataset, monkeypatch):
+    step = Stepper.step
+    monkeypatch.setattr(Stepper, "step", lambda *a: signal.raise_signal(signal.SIGINT) or step(*a))
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(dataset, epochs=None, minutes=60)
+    saved = read_tensors(dataset.parent / "run/checkpoint.safetensors", Checkpoint)[1]
+    assert saved.done == 1 < saved.schedule.steps
+
+
+def test_a_running_job_holds_its_folder_and_saves_on_sigterm_to_its_group(dataset):
+    out = dataset.parent / "run"
+    arguments = [*command(dataset, out, 10**5, validations=1), "--workers=1"]
+    with subprocess.Popen(
+        arguments, env=ONE_THREAD, process_group=0, stderr=subprocess.PIPE
+    ) as job:
+        try:
+            wait_for(out / "metrics.jsonl", job)
+            while job.poll() is None and not (out / "metrics.jsonl").stat().st_size:
+                time.sleep(0.01)
+            with pytest.raises(InputError, match="another run is writing"):
+                train_tiny(dataset, resume=True)
+        finally:
+            os.killpg(job.pid, signal.SIGTERM)
+        assert b"saved at step" in job.stderr.read()
+    assert job.returncode == -signal.SIGTERM
+    assert read_tensors(out / "checkpoint.safetensors", Checkpoint)[1].done >= 20
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(dataset, monkeypatch):
+    unbroken, out = train_tiny(dataset, "unbroken", epochs=2).weights.parent, dataset.parent / "run"
+
+    def fill_up(descriptor):
+        if (out / "curves.png").exists() and os.fstat(descriptor).st_size > 10**5:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fill_up)
+        with pytest.raises(OSError, match=r"No space.*checkpoint\.safetensors"):
+            train_tiny(dataset, epochs=2)
+    assert not list(out.glob(".*"))
+    assert_same_run(train_tiny(dataset, epochs=2, resume=True).weights.parent, unbroken)
+
+
+@pytest.mark.slow
+def test_twenty_kills_at_random_moments(dataset):
+    """A validation and its writes follow every second step, so most kills land in or near one."""
+    options = {"validations": 60, "plain_share": 0.7, "denoising_queries": 8}
+    unbroken, out, moments = dataset.parent / "unbroken", dataset.parent / "run", random.Random(0)
+    subprocess.run(command(dataset, unbroken, 60, **options), env=ONE_THREAD, check=True)
+    epoch = json.loads((unbroken / "metrics.jsonl").read_text().splitlines()[-1])["seconds"] / 60
+    arguments = [*command(dataset, out, 60, **options), "--resume"]
+    for _ in range(20):
+        (out / ".lock").unlink(missing_ok=True)
+        with subprocess.Popen(arguments, env=ONE_THREAD) as job:
+            wait_for(out / ".lock", job)
+            time.sleep(moments.uniform(0, 6 * epoch))
+            job.kill()
+        assert job.returncode == -signal.SIGKILL
+        if (out / "checkpoint.safetensors").exists():
+            read_tensors(out / "checkpoint.safetensors", Checkpoint)
+        if (out / "best.safetensors").exists():
+            Detector.load(out / "best.safetensors")
+    assert read_tensors(out / "checkpoint.safetensors", Checkpoint)[1].done > 0
+    subprocess.run(arguments, env=ONE_THREAD, check=True)
+    assert_same_run(out, unbroken)
+    assert not list(out.glob(".*"))

@@ -1,0 +1,119 @@
+"""What `check-data` reports of a data set."""
+
+import hashlib
+import os
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from uavkernels.data.checks import Checked
+from uavkernels.data.dataset import Split
+from uavkernels.data.drawing import draw_boxes
+from uavkernels.data.sampling import hide_unlabelled
+from uavkernels.data.splits import DataSet
+from uavkernels.errors import InputError
+
+SIZE_EDGES = (8, 16, 32, 96)  # Of the square root of a box's area, in pixels.
+SIZE_NAMES = ("under 8", "8-16", "16-32", "32-96", "96 and over")
+SAMPLE_COLUMNS, SAMPLE_ROWS, SAMPLE_SIDE = 3, 2, 640
+
+
+@dataclass(frozen=True)
+class Survey:
+    format: str
+    splits: list[Checked]
+    identical: list[list[str]]  # Groups of equal files that span splits.
+
+    def report(self) -> dict[str, Any]:
+        by_split = {checked.split.name: _count(checked) for checked in self.splits}
+        totals = ("images", "boxes", "dropped", "clipped", "ignored")
+        return {
+            "format": self.format,
+            "protocol": self.splits[0].split.protocol,
+            **{key: sum(counts[key] for counts in by_split.values()) for key in totals},
+            "splits": by_split,
+            "dropped_boxes": [row._asdict() for part in self.splits for row in part.dropped],
+            "clipped_boxes": [row._asdict() for part in self.splits for row in part.clipped],
+            "bad_images": [problem for part in self.splits for problem in part.bad_images],
+            "identical_images": self.identical,
+            "notes": [note for part in self.splits for note in part.notes],
+        }
+
+    def draw_sample(self) -> Image.Image | None:
+        """A few labelled images of each split, as training sees them. None if none can be read."""
+        count, pictures = SAMPLE_COLUMNS * SAMPLE_ROWS, []
+        for checked in self.splits:
+            labelled = np.flatnonzero(np.diff(checked.split.starts))
+            wanted = min(len(labelled), -(-count // len(self.splits)))
+            for index in np.random.default_rng(0).choice(labelled, wanted, replace=False):
+                with suppress(InputError):  # The report lists it.
+                    pictures.append(_draw(checked.split, index))
+        if not (pictures := pictures[:count]):
+            return None
+        columns, height = min(SAMPLE_COLUMNS, len(pictures)), max(p.height for p in pictures)
+        sheet = Image.new("RGB", (columns * SAMPLE_SIDE, -(-len(pictures) // columns) * height))
+        for place, picture in enumerate(pictures):
+            sheet.paste(picture, (place % columns * SAMPLE_SIDE, place // columns * height))
+        return sheet
+
+
+def survey(data: str | os.PathLike[str], format: str | None = None) -> Survey:
+    """Reads every label and every image."""
+    dataset = DataSet(data, format)
+    # Where it is train and val together, it would count everything twice.
+    repeat = dataset.find("train") and dataset.find("val") and dataset.find("trainval")
+    splits = [dataset.check(part) for part in dataset.parts.values() if part is not repeat]
+    return Survey(dataset.format, splits, _identical([checked.split for checked in splits]))
+
+
+def _count(checked: Checked) -> dict[str, Any]:
+    split = checked.split
+    boxes, labels = split.boxes[~split.crowd], split.labels[~split.crowd]
+    sizes = np.digitize(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)), SIZE_EDGES)
+    by_class = np.bincount(labels, minlength=len(split.classes)).tolist()
+    by_size = np.bincount(sizes, minlength=len(SIZE_NAMES)).tolist()
+    return {
+        "images": len(split),
+        "boxes": len(boxes),
+        "dropped": len(checked.dropped),
+        "clipped": len(checked.clipped),
+        "ignored": checked.ignored,
+        "difficult": int(split.difficult.sum()),
+        "empty_images": int((np.diff(split.starts) == 0).sum()),
+        "classes": [
+            {**category._asdict(), "boxes": count}
+            for category, count in zip(split.classes, by_class, strict=True)
+        ],
+        "sizes": dict(zip(SIZE_NAMES, by_size, strict=True)),
+    }
+
+
+def _identical(splits: list[Split]) -> list[list[str]]:
+    files = [(s.name, path) for s in splits for path in s.paths.tolist() if os.path.isfile(path)]
+    for key in (os.path.getsize, _digest):  # Only files of one size are read.
+        groups = defaultdict(list)
+        for name, path in files:
+            groups[key(path)].append((name, path))
+        spanning = [group for group in groups.values() if len({name for name, _ in group}) > 1]
+        files = [file for group in spanning for file in group]
+    return [[path for _, path in group] for group in spanning]
+
+
+def _digest(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _draw(split: Split, index: int) -> Image.Image:
+    image = split.read_image(index)
+    hide_unlabelled(image, split, index)
+    small = ImageOps.contain(image, (SAMPLE_SIDE, SAMPLE_SIDE))
+    boxes, labels = split.objects(index)
+    boxes = boxes.clip(0, image.size * 2) * small.width / image.width
+    return draw_boxes(
+        small, [(box, split.classes[k].name, k) for box, k in zip(boxes, labels, strict=True)]
+    )

@@ -1,0 +1,59 @@
+"""What sets each benchmark's scoring apart."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from uavkernels.errors import InputError
+
+ANY_SIZE = (0.0, 1e10)
+_TEN_THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10))
+
+
+def _mean_at(points: np.ndarray, recall: np.ndarray, precision: np.ndarray) -> float:
+    return float(np.append(precision, 0)[np.searchsorted(recall, points)].mean())
+
+
+def _area(recall: np.ndarray, precision: np.ndarray) -> float:
+    return float(np.diff(recall, prepend=0) @ precision)
+
+
+def _bins(**bounds: tuple[float, float]) -> dict[str, tuple[float, float]]:
+    return {name: (low**2, high**2) for name, (low, high) in bounds.items()}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    # From the recall and the best later precision at each true detection, to AP.
+    average: Callable[[np.ndarray, np.ndarray], float]
+    thresholds: tuple[float, ...] = _TEN_THRESHOLDS
+    caps: tuple[int, ...] = ()  # Recall is given at each, and AP at the last.
+    sizes: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # Areas, ends included.
+
+
+_at_101_points = partial(_mean_at, np.linspace(0, 1, 101))
+COCO = Protocol(
+    "coco",
+    _at_101_points,
+    caps=(1, 10, 100),
+    sizes=_bins(small=(0, 32), medium=(32, 96), large=(96, 1e5)),
+)
+AITOD = Protocol(
+    "aitod",
+    _at_101_points,
+    caps=(1, 100, 1500),
+    sizes=_bins(very_tiny=(0, 8), tiny=(8, 16), small=(16, 32), medium=(32, 1e5)),
+)
+VISDRONE = Protocol("visdrone", _area, caps=(1, 10, 100, 500))
+# An IoU must be strictly above a half.
+DOTA = Protocol("dota", partial(_mean_at, np.arange(0, 1.1, 0.1)), (np.nextafter(0.5, 1),))
+PROTOCOLS = {protocol.name: protocol for protocol in (COCO, VISDRONE, AITOD, DOTA)}
+
+
+def protocol_named(name: str) -> Protocol:
+    if name not in PROTOCOLS:
+        raise InputError(f"protocol must be one of {', '.join(PROTOCOLS)}, not {name!r}")
+    return PROTOCOLS[name]

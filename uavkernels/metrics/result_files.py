@@ -1,0 +1,122 @@
+"""Reads detections from a COCO result list, or from a VisDrone or DOTA submission."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+from uavkernels.data.dataset import Category, Found, Split, pair_classes
+from uavkernels.data.formats import visdrone
+from uavkernels.data.formats.labels import from_corner_and_sides, rows_by_image
+from uavkernels.data.formats.text import read_json, read_rows, to_number, wrong_length
+from uavkernels.data.names import folded
+from uavkernels.errors import DataWarning, InputError
+from uavkernels.files import walk_files
+
+DOTA_PREFIX = "Task2_"
+_DOTA_COLUMNS = ("image", "score", "xmin", "ymin", "xmax", "ymax")
+
+
+@with_config(ConfigDict(allow_inf_nan=False))
+class _Result(TypedDict):
+    image_id: Annotated[int | str, Field(union_mode="left_to_right")]
+    category_id: int
+    bbox: tuple[float, float, float, float]
+    score: float
+
+
+def read_detections(path: Path, split: Split) -> list[Found]:
+    """For each of the split's images, in the order that they were written."""
+    if not path.is_dir():
+        return _read_coco(path, split)
+    files = list(walk_files(path, {".txt"}))
+    if not files:
+        raise InputError(f"{path} holds no .txt files of VisDrone's or DOTA's results")
+    by_class = [file for file in files if folded(file.name).startswith(folded(DOTA_PREFIX))]
+    return _read_dota(by_class, split) if by_class else _read_visdrone(path, files, split)
+
+
+def _image_finder(names: Iterable[str], split: Split) -> Callable[[str, object], int]:
+    """From an image's name, and where that stands, to its index. 7 also names 007."""
+
+    def key(name: str) -> str:
+        return name.lstrip("0") if name.isdecimal() else folded(name)
+
+    index_of: dict[str, int | None] = {}
+    for index, name in enumerate(names):
+        index_of[key(name)] = None if key(name) in index_of else index
+
+    def find(name: str, where: object) -> int:
+        if (index := index_of.get(key(name))) is None:
+            problem = "several images" if key(name) in index_of else "no image"
+            raise InputError(f"{where}: {name!r} names {problem} of the {split.name} split")
+        return index
+
+    return find
+
+
+def _stems(split: Split) -> list[str]:
+    return [Path(path).stem for path in split.paths]
+
+
+def _by_image(images: list[int], found: Found, split: Split) -> list[Found]:
+    return [found.take(rows) for rows in rows_by_image(np.array(images, dtype=int), len(split))]
+
+
+def _read_coco(file: Path, split: Split) -> list[Found]:
+    rows = read_json(file, TypeAdapter(list[_Result]), "a COCO result list")
+    find = _image_finder(split.ids.tolist(), split)
+    image_of = {name: find(str(name), file) for name in dict.fromkeys(r["image_id"] for r in rows)}
+    label_of = {category.id: label for label, category in enumerate(split.classes)}
+    labels = np.array([label_of.get(row["category_id"], -1) for row in rows], dtype=int)
+    for place in np.flatnonzero(labels < 0):
+        known = ", ".join(f"{id} {name}" for id, name in split.classes[:20])
+        raise InputError(
+            f"{file}: result [{place}] has category_id {rows[place]['category_id']}, "
+            f"but the data set's are {known}"
+        )
+    boxes = from_corner_and_sides(np.array([row["bbox"] for row in rows]).reshape(-1, 4))
+    found = Found(boxes, np.array([row["score"] for row in rows]), labels)
+    return _by_image([image_of[row["image_id"]] for row in rows], found, split)
+
+
+def _read_visdrone(folder: Path, files: list[Path], split: Split) -> list[Found]:
+    by_name = pair_classes(visdrone.CLASSES, split.classes)
+    if (by_name < 0).all():
+        raise InputError(f"{folder} holds VisDrone's results, but {split.source} has other classes")
+    label_of, find = np.array([-1, *by_name, -1]), _image_finder(_stems(split), split)
+    found: dict[int, Found] = {}
+    for file in files:
+        if (image := find(file.stem, file)) in found:
+            raise InputError(f"{file}: {folder} holds another file for that image")
+        _, boxes, scores, numbers = visdrone.read_rows(file)
+        found[image] = Found(boxes, scores, label_of[numbers])
+    if absent := len(split) - len(found):
+        message = f"{folder} has no file for {absent} images, which count as having no detections"
+        warnings.warn(message, DataWarning, stacklevel=2)
+    nothing = Found(np.zeros((0, 4)), np.zeros(0), np.zeros(0, dtype=int))
+    return [found.get(image, nothing) for image in range(len(split))]
+
+
+def _read_dota(files: list[Path], split: Split) -> list[Found]:
+    find, names = _image_finder(_stems(split), split), [f.stem[len(DOTA_PREFIX) :] for f in files]
+    file_labels = pair_classes([Category(0, name) for name in names], split.classes)
+    for label in np.setdiff1d(split.labels, file_labels):
+        message = f"there is no {DOTA_PREFIX}{split.classes[label].name}.txt, so its AP is 0"
+        warnings.warn(message, DataWarning, stacklevel=2)
+    images, numbers, labels = [], [], []
+    for file, label in zip(files, file_labels, strict=True):
+        if label >= 0 and (file_labels == label).sum() > 1:
+            raise InputError(f"{file}: the folder holds another file for that class")
+        for line, fields in read_rows(file):
+            if len(fields) != len(_DOTA_COLUMNS):
+                raise wrong_length(file, line, fields, _DOTA_COLUMNS)
+            numbers += [to_number(file, line, field) for field in fields[1:]]
+            images.append(find(fields[0], f"{file}, line {line}"))
+            labels.append(label)
+    table = np.array(numbers).reshape(-1, 5)
+    return _by_image(images, Found(table[:, 1:], table[:, 0], np.array(labels, dtype=int)), split)
