@@ -32,7 +32,7 @@ def draw_heatmap(model: DetectionModel, image: Image.Image, settings: Inference)
     levels = Image.fromarray(
         (255 * np.sqrt(heat / max(heat.max(), FAINTEST_PEAK))).astype(np.uint8)
     )
-    shown = (0, 0, *(side / CELL for side in scene.image.size))
+    shown = 0, 0, scene.image.width / CELL, scene.image.height / CELL
     levels = levels.resize(image.size, Image.Resampling.BILINEAR, shown)
     levels.putpalette(matplotlib.colormaps["turbo"](np.arange(256), bytes=True)[:, :3].tobytes())
     return Image.blend(image, levels.convert("RGB"), OPACITY)

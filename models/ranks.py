@@ -22,7 +22,7 @@ class Ranks:
     rank: int = 0
     count: int = 1
     accelerator: Any = None
-    messages: distributed.ProcessGroup | None = None  # For all but the model's tensors.
+    messages: Any = None  # The process group for all but the model's tensors.
 
     @property
     def leads(self) -> bool:

@@ -39,7 +39,7 @@ _FIXED = {
     "lqe_layers": 2,
 }
 # Each HGNetv2 of timm's, by its stages' input widths.
-_HGNETS = {
+_HGNETS: dict[tuple[int, ...], str] = {
     (16, 64, 256, 512): "hgnetv2_b0",
     (32, 64, 256, 512): "hgnetv2_b1",
     (32, 96, 384, 768): "hgnetv2_b2",

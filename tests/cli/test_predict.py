@@ -129,3 +129,14 @@ def test_with_no_weights_the_starter_predicts(run, tmp_path):
     status, printed = run("predict", tmp_path / "sky.png", "--out", tmp_path / "out")
     assert (status, "found nothing in 1 of 1 images" in printed.out) == (0, True)
     assert Detector.load().class_names == ["drone", "bird"]
+
+
+def test_a_photo_turned_by_its_exif_tag_gives_the_upright_boxes(run, dataset, weights, tmp_path):
+    upright, exif = Image.open(dataset / "val" / "0000.jpg"), Image.Exif()
+    exif[0x0112] = 6
+    upright.save(tmp_path / "a.png")
+    upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "b.png", exif=exif)
+    run("predict", tmp_path / "*.png", "--weights", weights, "--out", tmp_path, "--batch-size", 1)
+    first, second = read_lines(tmp_path)
+    assert first["detections"]
+    assert first | {"source": ""} == second | {"source": ""}

@@ -1,4 +1,8 @@
+import itertools
 import json
+import multiprocessing
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,7 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.errors import DataWarning, DivergenceError, InputError
 from uavkernels.models import Detector, Recipe, Target, create_model, evaluate, train
+from uavkernels.models.catalog import preset
+from uavkernels.models.training.job import Job
 from uavkernels.models.training.muon import orthogonalise
+from uavkernels.models.training.run import configure
 from uavkernels.models.training.schedule import Schedule, fit_schedule, learning_rate, trim_schedule
 from uavkernels.models.training.stepper import Stepper, make_optimizers
 
@@ -271,3 +278,47 @@ def test_a_compiled_run_has_the_same_losses(dataset, model):
     plain, compiled = (json.loads(r.weights.with_name("metrics.jsonl").read_text()) for r in runs)
     assert compiled["loss_l1"] == pytest.approx(plain["loss_l1"], rel=0.02)
     assert Detector.load(runs[1].weights).predict(dataset / "val")
+
+
+@pytest.mark.parametrize("name", ["hsf-detr-nano", "autouavformer-nano"])
+def test_tiny_boxes_keep_their_size_in_bfloat16(name):
+    """One step of bfloat16 at the right edge of this frame is 7.5 pixels."""
+    model, images = create_model(name, num_classes=1), torch.rand(1, 3, 64, 1920)
+    boxes = torch.tensor([[1918.5, 30, 3, 3], [1001, 11, 2, 2]]) / torch.tensor([1920, 64] * 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        losses = [
+            model(
+                images,
+                [Target(torch.tensor([0, 0]), boxes - torch.tensor([pixels / 1920, 0, 0, 0]))],
+            )
+            for pixels in (0, 1)
+        ]
+    assert all(loss.isfinite() and loss.dtype == torch.float32 for loss in losses[0].values())
+    assert losses[0]["l1"] != losses[1]["l1"]
+    centres = model.fuse().bfloat16()(images.bfloat16()).boxes[..., 0]
+    assert (centres != centres.bfloat16()).any()
+
+
+def test_loader_workers_keep_flat_memory_over_ten_epochs_of_200000_boxes(dataset):
+    def private_megabytes():
+        reports = (Path(f"/proc/{worker.pid}/smaps_rollup").read_text() for worker in workers)
+        return sum(int(re.search(r"Private_Dirty: +(\d+)", text)[1]) for text in reports) / 1024
+
+    with editing(dataset, "train") as content:
+        content["images"] = [content["images"][0] | {"id": id} for id in range(100)]
+        content["annotations"] = [
+            {"image_id": i % 100, "category_id": 1, "bbox": [i % 119, i % 89, 4, 4]}
+            for i in range(200_000)
+        ]
+    settings = configure(
+        preset("hsf-detr-nano"), {"size": 64, "batch_size": 10, "num_queries": 2000}
+    )
+    others = set(multiprocessing.active_children())
+    stream = Job.prepare(dataset, *settings, "cpu", 2, 0).batches()
+    used = []
+    for _ in range(10):
+        assert sum(len(images) for images, _ in itertools.islice(stream, 10)) == 100
+        workers = set(multiprocessing.active_children()) - others
+        used.append(private_megabytes())
+    assert len(workers) == 2
+    assert used[-1] - used[2] < 10

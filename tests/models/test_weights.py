@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,3 +90,18 @@ def test_a_bad_file_is_named_with_the_cause(saved, spoil, message):
     spoil(saved)
     with pytest.raises(InputError, match=rf"w\.safetensors.*{message}"):
         Detector.load(saved)
+
+
+def test_a_file_of_format_version_1_gives_what_it_gave_in_the_release_that_wrote_it():
+    detector = Detector.load(Path(__file__).with_name("format-1.safetensors"), "cpu")
+    assert detector.classes == CLASSES
+    assert detector.inference == Inference(
+        size=(64, 96), tiled=True, scale=0.5, duplicate_iou=0.55, threshold=0.005
+    )
+    image = np.tensordot([3, 5, 80], np.indices((100, 150, 3)), 1).astype(np.uint8)
+    found = [(d.category_id, d.score, *d.box) for d in detector.predict(image)[0].detections]
+    expected = [
+        (90, 0.01199, 113.413, 14.554, 137.692, 17.383),
+        (90, 0.0119, 79.502, 14.828, 104.683, 17.643),
+    ]
+    np.testing.assert_allclose(found[:2], expected, rtol=1e-3)

@@ -78,9 +78,8 @@ class TileOrder(_Shuffles):
         """The tile at a position and, for a mosaic, others of its group."""
         shuffle, place = divmod(position, self.views_per_epoch)
         tiles, groups = self._shuffled(shuffle)
-        others = random.integers(
-            *groups.searchsorted([groups[place], groups[place] + 1]), count - 1
-        )
+        first, end = groups.searchsorted([groups[place], groups[place] + 1])
+        others = random.integers(first, end, count - 1)
         return [
             View(int(self._scenes[tile]), self._origins[tile], self._sides)
             for tile in tiles[random.permutation([place, *others])]

@@ -105,7 +105,8 @@ class VideoWriter:
         import av
 
         # The codec needs even sides.
-        pixels = np.pad(image, ((0, image.height % 2), (0, image.width % 2), (0, 0)), "edge")
+        margins = (0, image.height % 2), (0, image.width % 2), (0, 0)
+        pixels = np.pad(np.asarray(image), margins, "edge")
         if self._stream is None:
             file = self._stack.enter_context(self.path.open("wb"))
             container = self._stack.enter_context(av.open(file, "w", "mp4"))

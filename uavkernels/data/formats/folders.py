@@ -84,7 +84,8 @@ def pair_with_images(
     files: Iterable[Path], labels: Path, images: Path
 ) -> tuple[list[tuple[Path, Path, str]], list[Path]]:
     """Each label file with its image and its id, and the images that have none."""
-    index, pairs = FilesByStem(images, SUFFIXES), {}
+    index = FilesByStem(images, SUFFIXES)
+    pairs: dict[Path, tuple[Path, Path, str]] = {}
     for file in files:
         stem = stem_in(labels, file)
         image = index.find(stem) or images / f"{stem}.jpg"  # The checks report it as missing.

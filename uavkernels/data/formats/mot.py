@@ -92,8 +92,11 @@ def _read_sequence(folder: Path, file: Path, met: dict[str, int]) -> list[ImageL
             paths.get(number, frames / f"{number:06}.jpg"),
             f"{folder.resolve().name}/{number}",
             file,
-            *(array[rows] for array in (lines, boxes, labels, kinds)),
-            size=size,
+            lines[rows],
+            boxes[rows],
+            labels[rows],
+            kinds[rows],
+            size,
         )
         for number, rows in zip(numbers, groups, strict=True)
     ]

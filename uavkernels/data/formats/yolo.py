@@ -59,7 +59,9 @@ def find_without_index(data: Path) -> list[Part]:
         splits = {split_name(data, data): [data]}
     lists = (child(folder, CLASSES_FILE) for folder in folders_near(data))
     file = next(filter(None, lists), None) if splits else None
-    classes = file and _numbered(file, dict(enumerate(name for _, name in read_lines(file))))
+    classes = None
+    if file is not None:
+        classes = _numbered(file, dict(enumerate(name for _, name in read_lines(file))))
     return [
         Part(name, places[0], partial(read, places, classes)) for name, places in splits.items()
     ]
