@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.progress import Progress
 
 from uavkernels.data.dataset import Found, Split
-from uavkernels.data.division import Division
+from uavkernels.data.division import DIVISION_FILE, Division
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
@@ -63,16 +63,16 @@ def evaluate(
         raise InputError("give either weights or detections to score")
     if protocol is not None:
         protocol_named(protocol)
-    dataset = DataSet(data, format)
+    dataset, given = DataSet(data, format), detections or weights
+    division = Division.beside(locate(given)) if isinstance(given, (str, os.PathLike)) else None
     if weights is None:
         assert detections is not None
-        labelled = dataset.for_scoring(split, decode=False)
+        labelled = dataset.for_scoring(split, division, decode=False)
         found = read_detections(Path(detections), labelled)
         return _report(Comparison(labelled, found, protocol), out if ranks.leads else None)
 
-    detector, division = weights, None
+    detector = weights
     if not isinstance(detector, Detector):
-        division = Division.beside(locate(detector))
         detector = Detector.load(
             detector, ranks.device(device), precision=precision, batch_size=batch_size
         )
@@ -84,6 +84,8 @@ def evaluate(
     scores = _report(comparison, out if ranks.leads else None)
     if out is not None and ranks.leads:
         write_coco_results(Path(out, RESULTS_FILE), labelled, detector.classes, found)
+        if division is not None and not Path(out, DIVISION_FILE).exists():
+            division.save(Path(out))  # So that those detections are scored on the same images.
         # The protocol alone may have been borrowed, for classes that its benchmark does not know.
         if scores.protocol == labelled.protocol and scores.protocol in SUBMISSIONS:
             images = list(map(Path, labelled.paths))

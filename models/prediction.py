@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from uavkernels.data.images import is_our_picture
 from uavkernels.data.sources import Frame, Sources, is_video, list_sources, read_sources
 from uavkernels.data.video import VideoWriter
 from uavkernels.errors import InputError
@@ -17,13 +18,12 @@ from uavkernels.models.inference import SCORE_FLOOR
 
 DETECTIONS_FILE = "detections.jsonl"
 BOXES, HEATMAP = "boxes", "heatmap"
-_OUTPUT_ENDINGS = tuple(f".{kind}.{form}" for kind in (BOXES, HEATMAP) for form in ("jpg", "mp4"))
 
 
 def list_inputs(source: Path) -> Sources:
     """A source's files, less the pictures that an earlier prediction left among them."""
     paths, root = list_sources(source)
-    paths = [path for path in paths if path == source or not path.name.endswith(_OUTPUT_ENDINGS)]
+    paths = [path for path in paths if path == source or not is_our_picture(path)]
     if not paths:
         raise InputError(f"{source} holds only the pictures of an earlier prediction")
     return Sources(paths, root)

@@ -1,5 +1,6 @@
 """Finding files, and writing that loses nothing to an earlier run, a crash or a full disk."""
 
+import hashlib
 import itertools
 import os
 import uuid
@@ -25,6 +26,11 @@ def walk_files(folder: Path, suffixes: Container[str]) -> Iterator[Path]:
                 yield from walk(folder / entry.name)
 
     return walk(folder) if folder.is_dir() else iter(())
+
+
+def digest(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
 
 
 def unused_folder(stem: Path) -> Path:

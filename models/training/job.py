@@ -30,6 +30,7 @@ from uavkernels.models.training.recipe import Recipe
 
 DUPLICATE_IOU = 0.55
 DOTA_TILE = 1024
+LEAST_OVERLAP = 0.05  # Boxes are joined by what two tiles both see.
 
 Batch = tuple[Tensor, list[Target]]
 
@@ -151,7 +152,7 @@ def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> Inferenc
     )
     if recipe.scene_tile:
         scale, overlap = (n / recipe.scene_tile for n in (max(recipe.size), recipe.scene_overlap))
-        return whole.replace(tiled=True, scale=scale, tile_overlap=overlap)
+        return whole.replace(tiled=True, scale=scale, tile_overlap=max(overlap, LEAST_OVERLAP))
     if recipe.tiled:
         return whole.replace(tiled=True, scale=scale_for_tiles(training, recipe.size))
     return whole

@@ -34,13 +34,14 @@ def test_a_set_is_trained_on_and_scored_as_it_is(run, tmp_path, layout, splits, 
     options = as_assignments(TINY_RUN)
     assert run("train", data, "--model=hsf-detr-nano", "--epochs=1", "--out", out, *options)[0] == 0
     assert (out / "division.json").exists() == (len(splits) == 1)
-    scores = as_json(run, "evaluate", data, "--weights", out / "best.safetensors", "--out", out)
+    weights, out = out / "best.safetensors", tmp_path / "scored"
+    scores = as_json(run, "evaluate", data, "--weights", weights, "--out", out)
     assert (scores["protocol"], scores["images"]) == (protocol, 1 if len(splits) == 1 else 3)
     assert json.loads((out / "scores.json").read_text()) == scores
     for plot in ("precision-recall.png", "confusion.png"):
         assert Image.open(out / plot).width > 400
     again = as_json(run, "evaluate", data, "--detections", out / written, "--protocol", "aitod")
-    assert (again["protocol"], again["images"]) == ("aitod", 3)
+    assert (again["protocol"], again["images"]) == ("aitod", scores["images"])
 
 
 def test_dota_trains_in_the_papers_tiles_and_predicts_at_their_scale(run, tmp_path):

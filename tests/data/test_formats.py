@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
@@ -237,3 +238,98 @@ def test_a_single_split_is_divided_by_seed_and_known_again_after_a_move(tmp_path
     with pytest.warns(DataWarning, match="1 of 3 images that the run held out"):
         assert Path(moved.for_scoring(None, division).paths[0]).name == Path(val.paths[0]).name
     assert len(moved.for_scoring("train", division)) == 3
+
+
+def test_a_division_knows_images_by_content_where_names_and_sizes_repeat(tmp_path):
+    for frame in write_set(tmp_path, "mot", ["train", "test"]).rglob("*.jpg"):
+        Image.open(frame).save(frame, "BMP")
+    with pytest.warns(DataWarning, match="held out"):
+        division = DataSet(tmp_path).for_training(0)[2]
+    scored = DataSet(tmp_path).for_scoring(None, division)
+    assert (scored.name, len(scored)) == ("test", 3)
+
+
+@each_layout
+@pytest.mark.filterwarnings("error")
+def test_what_users_leave_beside_a_set_is_no_part_of_it(tmp_path, layout):
+    for image in [*write_set(tmp_path, layout).rglob("*.jpg"), *tmp_path.rglob("*.png")]:
+        shutil.copy(image, f"{image}.boxes.jpg")
+    save(tmp_path / "args.yaml", "size: !!python/tuple [1, 2]")
+    if layout == "voc":
+        save(tmp_path / "Annotations" / "classes.txt", "bus\ncar")
+    assert [scenes_of(split) for split in DataSet(tmp_path).for_training(0)[:2]] == [SCENES] * 2
+
+
+def coco_in_a_folder_for_each_split(root):
+    for split in ("train", "val", "test"):
+        write_set(root / split, "coco", [split])
+    return root
+
+
+def coco_as_ai_tod_names_it(root):
+    write_set(root, "coco")
+    (root / "train").rename(root / "trainval")
+    for old, new in (("train", "training"), ("val", "validation")):
+        (root / f"annotations/instances_{old}.json").rename(root / f"annotations/a_{new}_v1.json")
+    return root
+
+
+def coco_in_two_versions(root):
+    for file in list((coco_as_ai_tod_names_it(root) / "annotations").iterdir()):
+        save(file.with_name(file.name.replace("v1", "v0")), "{}")
+    return root / "annotations" / "a_training_v1.json"
+
+
+def coco_beside_its_folders(root):
+    for split in ("train", "val"):
+        (write_set(root, "coco", [split]) / f"annotations/instances_{split}.json").rename(
+            root / f"{split}.json"
+        )
+    return root / "train.json"
+
+
+def voc_by_a_list_of_any_name(root):
+    lists = write_set(root, "voc") / "ImageSets" / "Main"
+    (lists / "train.txt").rename(lists / "night.txt")
+    return lists / "night.txt"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "lay_out",
+    [
+        coco_in_a_folder_for_each_split,
+        coco_as_ai_tod_names_it,
+        coco_in_two_versions,
+        coco_beside_its_folders,
+        voc_by_a_list_of_any_name,
+        lambda root: write_set(root, "coco", ["train2019", "val2019"]),
+        lambda root: write_set(root, "dut", ["train_set", "val_set"]),
+    ],
+)
+def test_train_and_val_are_found_under_other_names(tmp_path, lay_out):
+    train, val, division = DataSet(lay_out(tmp_path)).for_training(0)
+    assert (scenes_of(train), scenes_of(val), division) == (SCENES, SCENES, None)
+    assert [Path(split.paths[0]).name[:3] for split in (train, val)] == ["tra", "val"]
+
+
+@pytest.mark.parametrize(("folder", "name"), [("DOTA-v1.5", "car"), ("set", "container-crane")])
+def test_dotas_version_holds_for_all_its_splits(tmp_path, folder, name):
+    data = write_set(tmp_path / folder, "dota")
+    append(data / FIRST_FILES["dota"], f"1 1 9 1 9 9 1 9 {name} 0\n")
+    append(data / "val/labelTxt/valé1.txt", "1 1 9 1 9 9 1 9 car 1\n")
+    assert not DataSet(data).read("val").difficult.any()
+
+
+def test_a_stale_yolo_path_never_stands_for_all_the_splits(tmp_path):
+    file = write_set(tmp_path, "yolo") / "data.yaml"
+    save(file, file.read_text().replace("images/val", "/content/holdout/images"))
+    with pytest.warns(DataWarning, match="the val images are not at"):
+        assert list(DataSet(tmp_path).parts) == ["train"]
+
+
+def test_yolo_images_of_one_name_get_ids_of_their_own(tmp_path):
+    for kind in ("images", "labels"):
+        write_set(tmp_path, "yolo")
+        shutil.copytree(tmp_path / kind / "val", tmp_path / kind / "val" / "night")
+    assert len(set(DataSet(tmp_path).read("val").ids)) == 6

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from uavkernels.data.images import checked_size, read_image, stated_size
+from uavkernels.data.images import checked_size, read_image, stated_size, to_rgb
 from uavkernels.data.sources import list_sources
 from uavkernels.errors import InputError
 
@@ -76,7 +76,7 @@ def png_of_16_bit_colour(values):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
     height, width, channels = values.shape
-    header = struct.pack(">IIBBBBB", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
     return (
         b"\x89PNG\r\n\x1a\n"
@@ -100,3 +100,18 @@ def test_a_no_data_border_does_not_flatten_a_map(tmp_path, empty, tags):
     kelvin = np.vstack([280 + RAMP / 8, np.full((4, 256), empty)]).astype(np.float32)
     Image.fromarray(kelvin).save(tmp_path / "a.tif", tiffinfo=tags)
     assert np.array_equal(np.asarray(read_image(tmp_path / "a.tif"))[:8, :, 0], RAMP)
+
+
+def test_deep_grey_with_alpha_keeps_its_contrast(tmp_path):
+    (tmp_path / "a.png").write_bytes(
+        png_of_16_bit_colour(7000 + np.dstack([RAMP, 0 * RAMP]).astype(int))
+    )
+    assert np.array_equal(read_image(tmp_path / "a.png"), np.dstack([RAMP] * 3))
+
+
+def test_a_tag_of_the_wrong_type_does_not_stop_a_photo_from_being_turned_once(tmp_path):
+    orientation, resolution_as_text = (0x112, 3, 1, b"\6"), (0x11A, 2, 3, b"72")
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in (orientation, resolution_as_text))
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+    Image.fromarray(RAMP).save(tmp_path / "a.jpg", exif=exif)
+    assert to_rgb(read_image(tmp_path / "a.jpg")).size == (8, 256)

@@ -50,3 +50,23 @@ def test_a_written_video_keeps_uneven_times_and_takes_odd_sides(tmp_path):
         frames = list(container.decode())
     assert [frame.time for frame in frames] == pytest.approx(times)
     assert frames[-1].to_image().getpixel((32, 20)) == pytest.approx((255, 0, 0), abs=4)
+
+
+def test_a_title_in_another_encoding_does_not_matter(tmp_path):
+    path = write_clip(tmp_path / "a.avi", 3)
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    assert len(list(read_frames(path))) == 3
+
+
+def test_a_lossless_trim_is_not_taken_for_a_cut(tmp_path):
+    path = tmp_path / "a.mp4"
+    with av.open(path, "w") as container:
+        stream = container.add_stream("h264", 25, {"g": "5", "bf": "0"}, width=32, height=32)
+        for _ in range(50):
+            container.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (32, 32)))))
+        container.mux(stream.encode())
+    content = path.read_bytes()
+    duration = content.index(b"elst") + 12  # Of the edit list's one entry, in milliseconds.
+    path.write_bytes(content[:duration] + (800).to_bytes(4) + content[duration + 4 :])
+    assert len(list(read_frames(path))) == 20

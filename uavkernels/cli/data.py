@@ -11,7 +11,7 @@ from uavkernels.cli.arguments import AsJson, Data, Format
 from uavkernels.cli.printing import console, say, table
 from uavkernels.files import unused_folder
 
-SAMPLE_FILE = "sample.boxes.jpg"  # Named as our pictures are, and no image of a data set is.
+SAMPLE_FILE = "sample.boxes.jpg"  # Named so that it is never taken for an image of a data set.
 MOST_LISTED = 10
 _COUNTS = ("images", "empty_images", "boxes", "difficult", "ignored", "dropped", "clipped")
 

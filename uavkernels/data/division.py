@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,7 +14,7 @@ from uavkernels.data.dataset import Split
 from uavkernels.data.formats.text import read_json
 from uavkernels.data.names import natural_order
 from uavkernels.errors import DataWarning, InputError
-from uavkernels.files import write_atomically
+from uavkernels.files import digest, write_atomically
 from uavkernels.settings import Settings
 
 DIVISION_FILE = "division.json"
@@ -41,30 +42,31 @@ def divide(split: Split, share: float, seed: int, name: str) -> tuple[Split, Spl
     return None
 
 
+def _digests(split: Split) -> list[str]:
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(digest, split.paths))
+
+
 class Division(Settings):
-    """Each side's images, with their sizes in bytes, by which they are known after a move."""
+    """Each side's images, with digests of their files, by which they are known after a move."""
 
     format_version: Literal[1] = 1
     seed: int
-    train: dict[str, int]
-    val: dict[str, int]
+    train: dict[str, str]
+    val: dict[str, str]
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / DIVISION_FILE, self.model_dump_json(indent=1).encode())
 
     @classmethod
-    def beside(cls, weights: Path) -> Self | None:
-        file = weights.with_name(DIVISION_FILE)
+    def beside(cls, result: Path) -> Self | None:
+        file = result.absolute().with_name(DIVISION_FILE)
         return read_json(file, TypeAdapter(cls), "a run's division") if file.exists() else None
 
     def unseen(self, split: Split) -> Split:
         """The images of a split that the run did not train on."""
-        trained, held = (
-            {(Path(name).name, size) for name, size in side.items()}
-            for side in (self.train, self.val)
-        )
-        trained -= held
-        is_new = [(Path(path).name, os.path.getsize(path)) not in trained for path in split.paths]
+        trained = set(self.train.values()) - set(self.val.values())
+        is_new = [content not in trained for content in _digests(split)]
         if all(is_new):
             return split
         part = split.subset(np.flatnonzero(is_new), "held-out")
@@ -100,7 +102,7 @@ def divide_for_training(split: Split, seed: int) -> tuple[Split, Split, Division
     )
     root = os.path.commonpath([os.path.abspath(path) for path in split.paths])
     train, val = (
-        {os.path.relpath(path, root): os.path.getsize(path) for path in part.paths}
+        dict(zip((os.path.relpath(p, root) for p in part.paths), _digests(part), strict=True))
         for part in parts
     )
     return *parts, Division(seed=seed, train=train, val=val)

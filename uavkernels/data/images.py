@@ -1,6 +1,7 @@
 """Reads images by one rule, for training and prediction alike."""
 
 import re
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from uavkernels.errors import InputError
 
@@ -19,7 +20,18 @@ SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "WEBP"]
 _GDAL_NO_DATA = 42113
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
+_DEEP_GREY_WITH_ALPHA = "LA;16B"
 _QUARTER_TURNS = {5, 6, 7, 8}
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_MOST_VALUES_FOR_A_RANGE = 2**25
 _one_large_image = threading.Lock()
 
 
@@ -45,14 +57,22 @@ class _WithoutPillowsLimit:
 _without_pillows_limit = _WithoutPillowsLimit()
 
 
+def is_our_picture(path: Path) -> bool:
+    """One that `predict` or `check-data` drew, and so no input."""
+    return path.name.endswith((".boxes.jpg", ".boxes.mp4", ".heatmap.jpg", ".heatmap.mp4"))
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
     """Upright by its EXIF tag, in 8-bit RGB. Deeper images are stretched to their own range."""
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
+    # Not Pillow's exif_transpose, which writes the tags again and fails on a camera's odd ones.
+    if (turn := _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
+        image.info = {}
     if image.mode.startswith(("I", "F")):
-        values = np.asarray(image, dtype=np.float32)
-        image = Image.fromarray(_stretch(np.where(values == _no_data(image), np.nan, values)))
+        values = np.array(image, dtype=np.float32)
+        values[values == _no_data(image)] = np.nan
+        image = _stretch(values)
     elif image.mode == "P":
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -63,16 +83,20 @@ def _no_data(image: Image.Image) -> np.float32:
     return np.float32(str(image.getexif().get(_GDAL_NO_DATA, -9999)).strip("\0"))
 
 
-def _stretch(values: np.ndarray) -> np.ndarray:
-    finite = values[np.isfinite(values)]
+def _stretch(values: np.ndarray) -> Image.Image:
+    """Overwrites `values`, as a large scene leaves no room for copies."""
+    rows = values[:: 1 + values.size // _MOST_VALUES_FOR_A_RANGE]
+    finite = rows[np.isfinite(rows)]
     if finite.size == 0:
-        return np.zeros(values.shape, dtype=np.uint8)
+        return Image.fromarray(np.zeros(values.shape, dtype=np.uint8))
     # Not the very extremes, or one dead pixel of a thermal sensor would flatten the rest.
-    low, high = np.quantile(finite, [1e-4, 1 - 1e-4])
+    low, high = np.quantile(finite, [1e-4, 1 - 1e-4], overwrite_input=True)
     if high == low:
         low, high = finite.min(), finite.max()
-    scaled = (np.nan_to_num(values, nan=low).clip(low, high) - low) * (255 / ((high - low) or 1))
-    return scaled.round().astype(np.uint8)
+    np.fmin(np.fmax(values, low, out=values), high, out=values)
+    values -= low
+    values *= 255 / ((high - low) or 1)
+    return Image.fromarray(values.round(out=values).astype(np.uint8))
 
 
 @contextmanager
@@ -86,19 +110,22 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
             yield image
     except UnidentifiedImageError:
         raise InputError(f"{path} is not a JPEG, PNG, TIFF, BMP or WebP image") from None
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, TypeError, struct.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def read_image(path: Path) -> Image.Image:
     with _opened(path) as image:
+        if image.tile and image.tile[0].args == _DEEP_GREY_WITH_ALPHA:
+            image.tile = [image.tile[0]._replace(args="RGBA")]  # Gives its four bytes as they are.
+            return to_rgb(_stretch(np.asarray(to_rgb(image)) @ np.array([256, 1, 0], np.float32)))
         if not _DEEP_COLOUR.search(str(image.tile[:1])):
             return to_rgb(image)
         high = np.asarray(to_rgb(image), dtype=np.float32)
     # Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it gives the low.
     with _opened(path) as image:
         image.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in image.tile]
-        return Image.fromarray(_stretch(256 * high + np.asarray(to_rgb(image))))
+        return _stretch(256 * high + np.asarray(to_rgb(image)))
 
 
 def _other_byte_order(arguments: Any) -> Any:

@@ -13,15 +13,10 @@ from uavkernels.data.checks import Checked, check_labels
 from uavkernels.data.dataset import Category, Split
 from uavkernels.data.division import Division, divide_for_training
 from uavkernels.data.formats import recognise
+from uavkernels.data.formats.folders import SPLIT_WORD, split_kind
 from uavkernels.data.formats.labels import Labels, Part
 from uavkernels.data.names import folded, natural_order
 from uavkernels.errors import DataWarning, InputError
-
-_ALIASES = {
-    "train": ("train", "train2017", "train2014", "training"),
-    "val": ("val", "valid", "val2017", "val2014", "validation"),
-    "test": ("test", "test-dev", "testing"),
-}
 
 
 class DataSet:
@@ -42,8 +37,12 @@ class DataSet:
         self._labels: dict[str, Labels] = {}
 
     def find(self, name: str) -> Part | None:
-        aliases = (name.lower(), *next((a for a in _ALIASES.values() if name.lower() in a), ()))
-        return next((self.parts[alias] for alias in aliases if alias in self.parts), None)
+        """By its name or, as `val` also finds `valid` and `val2017`, by its kind."""
+        if (name := name.lower()) in self.parts or not _is_plain(name):
+            return self.parts.get(name)
+        alike = [own for own in self.parts if split_kind(own) == split_kind(name)]
+        chosen = list(filter(_is_plain, alike)) or alike[: len(alike) == 1]
+        return self.parts[max(chosen)] if chosen else None
 
     def check(self, part: Part, decode: bool = True) -> Checked:
         labels = self._read(part)
@@ -107,6 +106,10 @@ class DataSet:
         numbers = {int(name) for name in names if name.isdecimal() and len(name) < 10}
         ids = map(int, names) if len(numbers) == len(names) else range(1, len(names) + 1)
         return tuple(map(Category, ids, names))
+
+
+def _is_plain(name: str) -> bool:
+    return SPLIT_WORD.fullmatch(name.rstrip("0123456789")) is not None
 
 
 def _with_shared_classes(labels: Labels, classes: tuple[Category, ...]) -> Labels:

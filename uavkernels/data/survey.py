@@ -1,6 +1,5 @@
 """What `check-data` reports of a data set."""
 
-import hashlib
 import os
 from collections import defaultdict
 from contextlib import suppress
@@ -16,6 +15,7 @@ from uavkernels.data.drawing import draw_boxes
 from uavkernels.data.sampling import hide_unlabelled
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import InputError
+from uavkernels.files import digest
 
 SIZE_EDGES = (8, 16, 32, 96)  # Of the square root of a box's area, in pixels.
 SIZE_NAMES = ("under 8", "8-16", "16-32", "32-96", "96 and over")
@@ -94,18 +94,13 @@ def _count(checked: Checked) -> dict[str, Any]:
 
 def _identical(splits: list[Split]) -> list[list[str]]:
     files = [(s.name, path) for s in splits for path in s.paths.tolist() if os.path.isfile(path)]
-    for key in (os.path.getsize, _digest):  # Only files of one size are read.
+    for key in (os.path.getsize, digest):  # Only files of one size are read.
         groups = defaultdict(list)
         for name, path in files:
             groups[key(path)].append((name, path))
         spanning = [group for group in groups.values() if len({name for name, _ in group}) > 1]
         files = [file for group in spanning for file in group]
     return [[path for _, path in group] for group in spanning]
-
-
-def _digest(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _draw(split: Split, index: int) -> Image.Image:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 SUFFIXES = {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts"}
 SUFFIXES |= {".webm", ".wmv"}
 # FFmpeg also knows playlists, which would open the files and addresses that they name.
-_CONTAINERS = "asf,avi,matroska,mov,mpeg,mpegts"
+_OPTIONS = {"format_whitelist": "asf,avi,matroska,mov,mpeg,mpegts"}
 _TICK = Fraction(1, 90_000)
 _USUAL_RATE = 25
 
@@ -35,13 +35,13 @@ def read_frames(path: Path) -> Iterator[tuple[Image.Image, float]]:
     try:
         with (
             path.open("rb") as file,
-            av.open(file, "r", options={"format_whitelist": _CONTAINERS}) as container,
+            av.open(file, "r", options=_OPTIONS, metadata_errors="replace") as container,
         ):
             if not container.streams.video:
                 raise InputError(f"{path} holds no video")
             stream = container.streams.video[0]
             step = 1 / float(stream.guessed_rate or _USUAL_RATE)
-            first, packets, damaged = None, 0, False
+            first, packets, end, damaged = None, 0, 0.0, False
             for packet in container.demux(stream):
                 packets += packet.size > 0
                 damaged |= packet.is_corrupt
@@ -55,8 +55,9 @@ def read_frames(path: Path) -> Iterator[tuple[Image.Image, float]]:
                     first = time if first is None else first
                     damaged |= frame.is_corrupt
                     count, seconds = count + 1, time - first
+                    end = time + (float(frame.duration * frame.time_base) or step)
                     yield _to_image(frame), seconds
-            is_cut = _ends_early(container, stream, packets, (first or 0) + seconds + step)
+            is_cut = _ends_early(container, stream, packets, end)
     except (av.FFmpegError, OSError) as error:
         if count == 0:
             raise InputError(f"{path} cannot be read as a video: {error.strerror}") from None
@@ -70,8 +71,11 @@ def read_frames(path: Path) -> Iterator[tuple[Image.Image, float]]:
 def _ends_early(container: Any, stream: Any, packets: int, seconds: float) -> bool:
     """By its stated count of frames or length. An AVI counts frames that it does not store."""
     if stream.frames and container.format.name != "avi":
-        return packets < stream.frames
-    if stream.frames:
+        if packets >= stream.frames or stream.duration is None:
+            return packets < stream.frames
+        # A lossless trim also counts the frames that it hides.
+        stated = float(stream.duration * stream.time_base)
+    elif stream.frames:
         stated = float(stream.frames * stream.time_base)
     elif "DURATION" in stream.metadata:
         hours, minutes, rest = map(float, stream.metadata["DURATION"].split(":"))

@@ -3,14 +3,13 @@
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
-from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from uavkernels.data.dataset import Category, Found, Split, pair_classes
-from uavkernels.data.formats import visdrone
+from uavkernels.data.formats import coco, visdrone
 from uavkernels.data.formats.labels import from_corner_and_sides, rows_by_image
 from uavkernels.data.formats.text import read_json, read_rows, to_number, wrong_length
 from uavkernels.data.names import folded
@@ -23,7 +22,7 @@ _DOTA_COLUMNS = ("image", "score", "xmin", "ymin", "xmax", "ymax")
 
 @with_config(ConfigDict(allow_inf_nan=False))
 class _Result(TypedDict):
-    image_id: Annotated[int | str, Field(union_mode="left_to_right")]
+    image_id: coco.Id
     category_id: int
     bbox: tuple[float, float, float, float]
     score: float

@@ -10,12 +10,20 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from uavkernels.data.dataset import Category
-from uavkernels.data.formats.folders import SPLIT_WORD, WHOLE_SET, child, entries, folders_near
+from uavkernels.data.formats.folders import (
+    SPLIT_WORD,
+    WHOLE_SET,
+    child,
+    entries,
+    folders_near,
+    split_kind,
+)
 from uavkernels.data.formats.labels import (
     ImageLabels,
     Kind,
     Labels,
     Part,
+    distinct,
     from_corner_and_sides,
     rows_by_image,
 )
@@ -30,11 +38,11 @@ AITOD_CLASSES = {
 }
 
 _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
-_Id = Annotated[int | str, Field(union_mode="left_to_right")]  # So that 1, 1.0 and "1" are one id.
+Id = Annotated[int | str, Field(union_mode="left_to_right")]  # So that 1, 1.0 and "1" are one id.
 
 
 class _Image(TypedDict):
-    id: _Id
+    id: Id
     file_name: str
     width: NotRequired[int | None]
     height: NotRequired[int | None]
@@ -42,8 +50,8 @@ class _Image(TypedDict):
 
 @with_config(ConfigDict(allow_inf_nan=False))
 class _Annotation(TypedDict):
-    id: NotRequired[_Id | None]
-    image_id: _Id
+    id: NotRequired[Id | None]
+    image_id: Id
     category_id: int
     bbox: tuple[float, float, float, float]
     area: NotRequired[float | None]
@@ -67,13 +75,20 @@ _FILE = TypeAdapter(_File)
 
 def find(data: Path) -> list[Part]:
     if data.is_dir():
-        files = _label_files(data) or next(filter(None, map(_label_files, entries(data))), [])
+        files = _label_files(data) or [file for f in entries(data) for file in _label_files(f)]
     elif data.suffix.lower() == ".json":
-        others = _label_files(_root(data))
-        files = [data, *(file for file in others if _split_name(file) != _split_name(data))]
+        # Where a folder holds several versions, the file's kin differ from it only in the split.
+        kin = [file for file in entries(data.parent) if _less_split(file) == _less_split(data)]
+        others = [*kin, *_label_files(_root(data))]
+        by_name = {_split_name(file): file for file in reversed([data, *others])}
+        files = list(reversed(by_name.values()))
     else:
         return []
     return [Part(_split_name(file), file, partial(read, file)) for file in files]
+
+
+def _less_split(file: Path) -> str:
+    return SPLIT_WORD.sub("*", file.name.lower())
 
 
 def _label_files(root: Path) -> list[Path]:
@@ -81,13 +96,13 @@ def _label_files(root: Path) -> list[Path]:
         return []
     listed = [f for f in entries(child(root, "annotations")) if f.suffix.lower() == ".json"]
     instances = [file for file in listed if file.name.lower().startswith("instances_")]
-    beside = [folder / ROBOFLOW_NAME for folder in folders_near(root, 1)]
+    beside = filter(None, (child(folder, ROBOFLOW_NAME) for folder in folders_near(root, 1)))
     named = [file for file in listed if SPLIT_WORD.search(file.stem.lower())]
-    return [*instances, *filter(Path.is_file, beside)] or named or listed[: len(listed) == 1]
+    return [*instances, *beside] or named or listed[: len(listed) == 1]
 
 
 def _split_name(file: Path) -> str:
-    if file.name == ROBOFLOW_NAME:
+    if file.name.lower() == ROBOFLOW_NAME:
         return file.resolve().parent.name
     if file.stem.lower().startswith("instances_"):
         return file.stem.partition("_")[2]
@@ -97,7 +112,7 @@ def _split_name(file: Path) -> str:
 
 def _root(file: Path) -> Path:
     folder = file.absolute().parent
-    is_below = file.name == ROBOFLOW_NAME or folder.name.lower() == "annotations"
+    is_below = file.name.lower() == ROBOFLOW_NAME or folder.name.lower() == "annotations"
     return folder.parent if is_below else folder
 
 
@@ -149,10 +164,7 @@ def _classes(file: Path, content: _File) -> tuple[Category, ...]:
         for category in categories
         if category["id"] in used or category["name"] not in parents
     )
-    for name, count in Counter(category.name for category in classes).most_common(1):
-        if count > 1:
-            raise InputError(f"{file}: {count} categories are named {name!r}; rename or join them")
-    return classes
+    return distinct(file, classes)
 
 
 def _indices(
@@ -173,6 +185,11 @@ def _image_folder(file: Path, names: list[str]) -> Path:
     root, split = _root(file), _split_name(file)
     own, shared = child(root, split), child(root, "images")
     folders = [own, child(shared, split), child(own, "images"), shared, root]
+    # AI-TOD keeps the images of `training` in `train`, or in `trainval`.
+    kinds = {split_kind(split), "trainval"} - {None}
+    folders += [
+        path for path in (*entries(root), *entries(shared)) if split_kind(path.name) in kinds
+    ]
     return max(
         filter(None, folders),
         key=lambda folder: sum((folder / name).is_file() for name in names[:50]),

@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
-from uavkernels.data.images import SUFFIXES
+from uavkernels.data.images import SUFFIXES, is_our_picture
 from uavkernels.data.names import folded
 from uavkernels.errors import InputError
 from uavkernels.files import walk_files
@@ -14,6 +14,14 @@ WHOLE_SET = "all"
 SPLIT_WORD = re.compile(
     r"(?<![a-z])(trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing|-dev|-challenge)?)(?![a-z])"
 )
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val"}
+_SPELLINGS |= {"testing": "test", "test-dev": "test"}
+
+
+def split_kind(name: str) -> str | None:
+    """Train for `training`, `train2017` or `train_set`, and so on."""
+    word = SPLIT_WORD.search(name.lower())
+    return _SPELLINGS.get(word[0], word[0]) if word else None
 
 
 def entries(folder: Path | None) -> list[Path]:
@@ -32,6 +40,11 @@ def child(folder: Path | None, *names: str) -> Path | None:
             return folder / name
     held = {folded(path.name): path for path in entries(folder)}
     return next((held[folded(name)] for name in names if folded(name) in held), None)
+
+
+def files_in(folder: Path, suffixes: Container[str]) -> Iterator[Path]:
+    """At any depth, less the pictures that we drew there."""
+    return (path for path in walk_files(folder, suffixes) if not is_our_picture(path))
 
 
 def holds(folder: Path | None, suffix: str) -> bool:
@@ -63,7 +76,7 @@ class FilesByStem:
     """The files in and below a folder, found by their path or bare name, less the suffix."""
 
     def __init__(self, folder: Path, suffixes: Iterable[str]) -> None:
-        self.folder, self.paths = folder, list(walk_files(folder, set(suffixes)))
+        self.folder, self.paths = folder, list(files_in(folder, set(suffixes)))
         self._exact, self._loose, self._bare = (defaultdict[str, list[Path]](list) for _ in "123")
         for path in self.paths:
             stem = stem_in(folder, path)

@@ -1,5 +1,6 @@
 """What every reader gives: labels as the files state them, not yet checked against the images."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uavkernels.data.dataset import Category
+from uavkernels.errors import InputError
 
 
 class Kind(IntEnum):
@@ -48,6 +50,13 @@ class Part(NamedTuple):
     name: str
     source: Path
     read: Callable[[], Labels]
+
+
+def distinct(file: Path, classes: tuple[Category, ...]) -> tuple[Category, ...]:
+    for name, count in Counter(category.name for category in classes).most_common(1):
+        if count > 1:
+            raise InputError(f"{file}: {count} categories are named {name!r}; rename or join them")
+    return classes
 
 
 def from_corner_and_sides(boxes: np.ndarray) -> np.ndarray:

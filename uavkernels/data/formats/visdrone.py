@@ -29,7 +29,9 @@ def find(data: Path) -> list[Part]:
     return [
         Part(split_name(folder, data), labels, partial(read, labels, folder))
         for folder in folders_near(data)
-        if (labels := child(folder, "annotations")) and holds(labels, ".txt")
+        if (labels := child(folder, "annotations"))
+        and holds(labels, ".txt")
+        and not holds(labels, ".xml")  # Then the text is VOC's list of classes.
     ]
 
 

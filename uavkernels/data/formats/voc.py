@@ -27,10 +27,11 @@ from uavkernels.errors import InputError
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
-def find(data: Path) -> list[Part]:
+def find(data: Path, given: Path | None = None) -> list[Part]:
+    """A list that is `given` is a split, whatever its name."""
     if data.is_file():
         is_list = data.absolute().parent.name.lower() == "main"
-        return find(data.absolute().parents[2]) if is_list else []
+        return find(data.absolute().parents[2], data.absolute()) if is_list else []
     parts = []
     for folder in folders_near(data):
         labels, images = child(folder, "Annotations", "xml"), child(folder, "JPEGImages", "img")
@@ -40,7 +41,8 @@ def find(data: Path) -> list[Part]:
             parts += [
                 Part(file.stem, file, partial(read, labels, images, file))
                 for file in lists
-                if SPLIT_WORD.fullmatch(file.stem.lower()) and any(read_lines(file))
+                if file == given
+                or (SPLIT_WORD.fullmatch(file.stem.lower()) and any(read_lines(file)))
             ] or [Part(split_name(folder, data), labels, partial(read, labels, images))]
     return parts
 

@@ -1,6 +1,7 @@
 """YOLO: a text file of normalised boxes for each image, in a twin of the images' folder."""
 
-from collections import Counter
+import os
+from contextlib import nullcontext, suppress
 from functools import cache, partial, reduce
 from pathlib import Path
 
@@ -12,11 +13,12 @@ from uavkernels.data.formats.folders import (
     FilesByStem,
     child,
     entries,
+    files_in,
     folders_near,
     holds,
     split_name,
 )
-from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, Part, number_names
+from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, Part, distinct, number_names
 from uavkernels.data.formats.text import (
     bad_line,
     read_lines,
@@ -28,7 +30,6 @@ from uavkernels.data.formats.text import (
 from uavkernels.data.formats.yolo_index import Index, locate, locate_splits, read_index
 from uavkernels.data.images import SUFFIXES
 from uavkernels.errors import InputError
-from uavkernels.files import walk_files
 
 COLUMNS = ("class", "centre x", "centre y", "width", "height")
 CLASSES_FILE = "classes.txt"
@@ -40,12 +41,19 @@ def find(data: Path) -> list[Part]:
     files = [data] if data.is_file() else entries(data)
     files = [file for file in files if file.suffix.lower() in (".yaml", ".yml")]
     usual = [file for file in files if file.stem.lower() == "data"]
-    indices = {file: index for file in usual or files if (index := read_index(file))}
+    indices = {}
+    for file in usual or files:
+        # Other programs' settings may lie beside a set of any format.
+        with nullcontext() if usual or file == data else suppress(InputError):
+            if index := read_index(file):
+                indices[file] = index
     if len(indices) > 1:
         raise InputError(f"{data} holds {' and '.join(f.name for f in indices)}; give one of them")
     for file, index in indices.items():
         classes, has_points = _declared(file, index), index.kpt_shape is not None
         splits = locate_splits(file, index) or _twin_folders(file.parent)
+        if "test" in splits and not any(map(_list_images, splits["test"])):
+            del splits["test"]
         return [
             Part(name, file, partial(read, places, classes, has_points))
             for name, places in splits.items()
@@ -85,10 +93,7 @@ def _declared(file: Path, index: Index) -> Classes:
 
 
 def _numbered(file: Path, names: dict[int, str]) -> tuple[Category, ...]:
-    for name, count in Counter(names.values()).most_common(1):
-        if count > 1:
-            raise InputError(f"{file}: {count} classes are named {name!r}; rename or join them")
-    return tuple(Category(*pair) for pair in sorted(names.items()))
+    return distinct(file, tuple(Category(*pair) for pair in sorted(names.items())))
 
 
 def read(places: list[Path], classes: Classes, has_points: bool = False) -> Labels:
@@ -97,6 +102,9 @@ def read(places: list[Path], classes: Classes, has_points: bool = False) -> Labe
         return FilesByStem(_label_folder(folder), {".txt"})
 
     paths = list(dict.fromkeys(path for place in places for path in _list_images(place)))
+    # Results name an image by its stem, and by its folder too where stems repeat.
+    repeats = len({path.stem for path in paths}) < len(paths)
+    root = os.path.commonpath(map(os.path.abspath, paths)) if repeats else None
     names: dict[str, int] = {}
     index_of = {category.id: index for index, category in enumerate(classes or ())}
     images = []
@@ -110,7 +118,8 @@ def read(places: list[Path], classes: Classes, has_points: bool = False) -> Labe
         for row in np.flatnonzero(labels < 0):
             raise bad_line(file or path, lines[row], f"class {numbers[row]} has no name")
         kinds = np.full(len(lines), Kind.OBJECT)
-        images.append(ImageLabels(path, path.stem, file or path, lines, boxes, labels, kinds))
+        name = os.path.relpath(path, root) if root else path.stem
+        images.append(ImageLabels(path, name, file or path, lines, boxes, labels, kinds))
 
     # A missing label file means background, so one that is misnamed must not go unseen.
     folders = {path.parent for path in paths} if all(map(Path.is_dir, places)) else set()
@@ -122,7 +131,7 @@ def read(places: list[Path], classes: Classes, has_points: bool = False) -> Labe
 
 def _list_images(place: Path) -> list[Path]:
     if place.is_dir():
-        return list(walk_files(child(place, "images") or place, SUFFIXES))
+        return list(files_in(child(place, "images") or place, SUFFIXES))
     return [locate(place.parent, entry) or place.parent / entry for _, entry in read_lines(place)]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from uavkernels.data.formats.folders import child
+from uavkernels.data.formats.folders import SPLIT_WORD, child, entries
 from uavkernels.data.formats.text import bad_line, checked_file
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.settings import first_problem
@@ -53,10 +53,10 @@ def locate_splits(file: Path, index: Index) -> dict[str, list[Path]]:
     """Each split's folders or lists of images. One that repeats another is left out."""
     splits: dict[str, list[Path]] = {}
     for name, listed in index.splits.items():
-        entries = [listed] if isinstance(listed, str) else listed
-        found = [locate(file.parent, entry, index.path) for entry in entries]
+        stated = [listed] if isinstance(listed, str) else listed
+        found = [locate(file.parent, entry, index.path) for entry in stated]
         if None in found:
-            problem = f"{file}: the {name} images are not at {entries[found.index(None)]}"
+            problem = f"{file}: the {name} images are not at {stated[found.index(None)]}"
             if name == "train" or any(found):
                 raise InputError(f"{problem}, nor at the end of that path below this file")
             warnings.warn(f"{problem}, so that split is left out", DataWarning, stacklevel=2)
@@ -81,4 +81,6 @@ def _candidates(folder: Path, entry: str, base: str) -> Iterator[Path | None]:
     # A bare "images" would be every split's.
     is_vague = len(names) > 1 and any(name.lower() in SPLIT_KEYS for name in names[-2:-1])
     for start in range(len(names) - is_vague):
-        yield below(names[start:])
+        place = below(names[start:])
+        holds_splits = any(SPLIT_WORD.fullmatch(path.name.lower()) for path in entries(place))
+        yield None if start and holds_splits else place
