@@ -19,9 +19,9 @@ from scipy.stats import bootstrap, kendalltau
 
 from uavkernels.allocator import keep_freed_memory
 from uavkernels.models.catalog import preset
+from uavkernels.models.training.arguments import configure
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop
-from uavkernels.models.training.run import configure
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import Candidate, propose, ranked

@@ -21,10 +21,10 @@ from uavkernels.models.base import DetectionModel
 from uavkernels.models.devices import choose_device, choose_dtype
 from uavkernels.models.heatmap import draw_heatmap
 from uavkernels.models.inference import Inference, find_objects
-from uavkernels.models.onnx_file import OnnxNetwork, is_onnx
+from uavkernels.models.onnx_file import OnnxDescription, OnnxNetwork, is_onnx
 from uavkernels.models.replay import Replayed
 from uavkernels.models.structures import Predictions
-from uavkernels.models.weights import STARTER, load_weights, locate, save_weights
+from uavkernels.models.weights import STARTER, Description, load_weights, locate, save_weights
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Result:
 
 
 class Detector:
+    trained_on: tuple[str, ...] = ()  # Images that `evaluate` leaves out; see data.division.
+
     def __init__(
         self,
         model: DetectionModel | OnnxNetwork,
@@ -97,24 +99,23 @@ class Detector:
         """From a weights file or an exported ONNX file. By default, the bundled drone spotter."""
         file = locate(path)
         model: DetectionModel | OnnxNetwork
+        saved: Description | OnnxDescription
         if is_onnx(file):
             model = OnnxNetwork(file, device)
-            classes, inference = model.description.classes, model.description.inference
+            saved = model.description
         else:
             model, saved = load_weights(file)
-            model, classes, inference = (
-                model.to(choose_device(device)),
-                saved.classes,
-                saved.inference,
-            )
-        return cls(
+            model.to(choose_device(device))
+        detector = cls(
             model,
-            classes,
-            inference,
+            saved.classes,
+            saved.inference,
             precision=precision,
             cuda_graph=cuda_graph,
             batch_size=batch_size,
         )
+        detector.trained_on = saved.trained_on
+        return detector
 
     def pytorch_model(self, purpose: str) -> DetectionModel:
         if isinstance(self.model, OnnxNetwork):
@@ -124,7 +125,9 @@ class Detector:
         return self.model
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        save_weights(Path(path), self.pytorch_model("saving"), self.classes, self.inference)
+        save_weights(
+            Path(path), self.pytorch_model("saving"), self.classes, self.inference, self.trained_on
+        )
 
     def predict(
         self, source: Source | Sequence[Source], threshold: float | None = None

@@ -23,8 +23,8 @@ from uavkernels.metrics.scores import Scores, summarise
 from uavkernels.metrics.submissions import SUBMISSIONS, write_coco_results
 from uavkernels.models.detector import Detector
 from uavkernels.models.inference import SCORE_FLOOR
+from uavkernels.models.onnx_file import is_onnx
 from uavkernels.models.ranks import ALONE, Ranks
-from uavkernels.models.weights import locate
 from uavkernels.progress import progress_bars
 
 SCORES_FILE, RESULTS_FILE = "scores.json", "coco-results.json"
@@ -63,19 +63,18 @@ def evaluate(
         raise InputError("give either weights or detections to score")
     if protocol is not None:
         protocol_named(protocol)
-    dataset, given = DataSet(data, format), detections or weights
-    division = Division.beside(locate(given)) if isinstance(given, (str, os.PathLike)) else None
+    dataset = DataSet(data, format)
     if weights is None:
         assert detections is not None
-        labelled = dataset.for_scoring(split, division, decode=False)
+        labelled = dataset.for_scoring(split, Division.beside(Path(detections)), decode=False)
         found = read_detections(Path(detections), labelled)
         return _report(Comparison(labelled, found, protocol), out if ranks.leads else None)
 
     detector = weights
     if not isinstance(detector, Detector):
-        detector = Detector.load(
-            detector, ranks.device(device), precision=precision, batch_size=batch_size
-        )
+        own = device if is_onnx(Path(detector)) else ranks.device(device)
+        detector = Detector.load(detector, own, precision=precision, batch_size=batch_size)
+    division = Division(trained_on=detector.trained_on) if detector.trained_on else None
     labelled = dataset.for_scoring(split, division)
     relabelled = labelled.with_classes(detector.classes)
     with progress_bars(progress and ranks.leads) as bars:

@@ -56,7 +56,7 @@ def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[st
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
-    program.model.metadata_props.update(_metadata(detector))
+    program.model.metadata_props.update(_metadata(source))
     content = program.model_proto.SerializeToString()
 
     network = OnnxNetwork(path, content=content)
@@ -92,7 +92,11 @@ def _metadata(detector: Detector) -> dict[str, str]:
         if inference.tiled
         else f"stretched to {width}x{height}"
     )
-    return to_metadata(OnnxDescription(classes=detector.classes, inference=inference)) | {
+    return to_metadata(
+        OnnxDescription(
+            classes=detector.classes, inference=inference, trained_on=detector.trained_on
+        )
+    ) | {
         "class_names": json.dumps(detector.class_names),
         "preprocessing": f"upright RGB, {fitted}, over 255, as float32 (batch, 3, height, width)",
         "postprocessing": "score = sigmoid(logits); boxes are cx, cy, w, h as shares of the input",

@@ -22,6 +22,7 @@ class OnnxDescription(Header):
 
     classes: tuple[Category, ...]
     inference: Inference
+    trained_on: tuple[str, ...] = ()
 
 
 def is_onnx(path: Path) -> bool:
@@ -37,7 +38,7 @@ class OnnxNetwork:
 
         if content is None and not path.is_file():
             raise InputError(f"{path}: there is no such ONNX file")
-        if str(device or "cpu") != "cpu":
+        if str(device or "cpu").partition(":")[0] != "cpu":
             raise InputError(f"{path} runs on the CPU; for {device}, give the weights file")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -68,7 +69,9 @@ class Ranks:
             device != self.accelerator.device
         ):
             raise InputError(f"under torchrun each rank takes its own GPU, so not all {device}")
-        return self.accelerator.prepare_model(model, device_placement=False)
+        with warnings.catch_warnings():  # Accelerate has no other way to leave the buffers alone.
+            warnings.filterwarnings("ignore", ".*broadcast_buffers")
+            return self.accelerator.prepare_model(model, device_placement=False)
 
 
 ALONE = Ranks()

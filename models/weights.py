@@ -34,6 +34,7 @@ class Description(Header):
     fused: bool
     classes: tuple[Category, ...]
     inference: Inference
+    trained_on: tuple[str, ...] = ()  # As in data.division, where the set was divided.
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -43,11 +44,19 @@ class Description(Header):
 
 
 def save_weights(
-    path: Path, model: DetectionModel, classes: tuple[Category, ...], inference: Inference
+    path: Path,
+    model: DetectionModel,
+    classes: tuple[Category, ...],
+    inference: Inference,
+    trained_on: tuple[str, ...],
 ) -> None:
     model = model.deployable()
     header = Description(
-        config=model.config, fused=model.fused, classes=classes, inference=inference
+        config=model.config,
+        fused=model.fused,
+        classes=classes,
+        inference=inference,
+        trained_on=trained_on,
     )
     write_tensors(path, model.state_dict(), header)
 

@@ -13,10 +13,10 @@ from uavkernels.errors import InputError
 from uavkernels.models.catalog import preset
 from uavkernels.models.config import AutoUAVFormerConfig
 from uavkernels.models.ranks import join_ranks
+from uavkernels.models.training.arguments import check_length, configure
 from uavkernels.models.training.folder import locked, run_folder
-from uavkernels.models.training.job import Job, check_length
+from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingResult
-from uavkernels.models.training.run import configure
 from uavkernels.models.training.schedule import TimeLimit
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import Candidate, ranked
@@ -70,6 +70,7 @@ def search(
     resume = resume or stage in STAGES[1:]
     ranks = join_ranks(device)
     folder = ranks.from_leader(lambda: _checked_folder(out, model, stage, resume))
+    # The leader trains alone, so the job knows of no ranks.
     job = Job.prepare(Path(data), config, recipe, ranks.device(device), workers, seed, format)
     held = hold_out(job, settings.fitness_share)
     assert isinstance(job.config, AutoUAVFormerConfig)
@@ -87,8 +88,6 @@ def search(
 
     with locked(folder) if ranks.leads else nullcontext():
         state = ranks.from_leader(lambda: open_state(folder, asked, make_plan))
-        if job.division is not None and ranks.leads:
-            job.division.save(folder)
         stages = Stages(
             supernet, job, held, settings, state, folder, ranks, progress and ranks.leads
         )

@@ -64,7 +64,7 @@ class Stages:
         path = self.folder / SUPERNET_FOLDER / CHECKPOINT_FILE
         if path.exists():
             tensors, checkpoint = read_tensors(path, Checkpoint)
-            if checkpoint.done == checkpoint.schedule.steps:
+            if checkpoint.schedule and checkpoint.done == checkpoint.schedule.steps:
                 return under("average.", tensors)
         raise InputError(f"{self.folder} holds no trained supernet; run the supernet stage first")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 LAYERS = {"ops": 0, "nn": 1, "data": 1, "metrics": 2, "models": 3, "search": 4, "cli": 5}
 DETECT_EXTRA = ["PIL", "accelerate", "av", "matplotlib", "onnx", "onnxruntime", "onnxscript"]
-DETECT_EXTRA += ["pydantic", "safetensors", "scipy", "tensorboard", "timm", "yaml"]
+DETECT_EXTRA += ["safetensors", "scipy", "tensorboard", "timm", "yaml"]
 
 
 def imported_parts(file):

@@ -30,7 +30,7 @@ def walk_files(folder: Path, suffixes: Container[str]) -> Iterator[Path]:
 
 def digest(path: str | Path) -> str:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def unused_folder(stem: Path) -> Path:

@@ -3,11 +3,13 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from uavkernels.errors import InputError
 from uavkernels.models.catalog import PRESETS, Preset, preset
 from uavkernels.models.finetuning import transformers_format
 from uavkernels.models.finetuning.start import Start
+from uavkernels.models.inference import Inference
 from uavkernels.models.onnx_file import is_onnx
 from uavkernels.models.training.folder import WEIGHTS_FILE
 from uavkernels.models.weights import load_weights, locate
@@ -30,10 +32,10 @@ def _has_config(file: Path) -> bool:
 
 
 def _names_a_hub_model(path: Path) -> bool:
-    """A mistyped path on this machine must not be sent anywhere."""
+    """Only owner/name does, and not where that looks like a mistyped path on this machine."""
     is_shaped_so = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(path)) is not None
     is_a_file = path.suffix.lower() in (".safetensors", ".onnx", ".pt", ".pth", ".bin")
-    return is_shaped_so and not is_a_file and not path.parent.exists()
+    return is_shaped_so and not (is_a_file or path.parent.exists() or path.parts[0] == "runs")
 
 
 def _from_our_file(path: Path, model: str | None) -> Start:
@@ -50,7 +52,16 @@ def _from_our_file(path: Path, model: str | None) -> Start:
     config, recipe = preset(model)
     if config.family != saved.config.family:
         raise InputError(f"{path} holds an {saved.config.family}, not an {model}")
-    recipe = recipe.replace(size=saved.inference.size, tiled=saved.inference.tiled)
+    recipe = recipe.replace(**_input_options(saved.inference))
     return Start(
         str(path), model, Preset(saved.config, recipe), network.state_dict(), saved.classes
     )
+
+
+def _input_options(inference: Inference) -> dict[str, Any]:
+    """Those that it came from. Only a grid of scene tiles sets an overlap of its own."""
+    if not inference.tiled or inference.tile_overlap == Inference().tile_overlap:
+        return {"size": inference.size, "tiled": inference.tiled}
+    tile = round(max(inference.size) / inference.scale)
+    grid = {"scene_tile": tile, "scene_overlap": round(inference.tile_overlap * tile)}
+    return {"size": inference.size, "tiled": False, **grid}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import safetensors.torch
+import torch
 from pydantic import BaseModel, TypeAdapter
 from safetensors import SafetensorError
 
@@ -57,6 +58,7 @@ class _Backbone(BaseModel):
     depths: tuple[int, ...] = ()
     hidden_sizes: tuple[int, ...] = ()
     layer_type: str = ""
+    use_learnable_affine_block: bool = False
 
 
 class _Config(BaseModel, extra="allow"):
@@ -95,7 +97,12 @@ def from_folder(folder: Path, model: str | None, source: str | None = None) -> S
 
     backbone, for_backbone = _backbone(theirs.backbone_config or _Backbone(), config)
     decoder = names.DFINE_DECODER if is_dfine else names.RTDETR_DECODER
-    stated = theirs.model_extra or {}
+    saved = _read_tensors(folder / TENSORS_FILE)
+    # D-FINE computes with these two tensors, whatever its config says.
+    scales = {key: saved.get(f"model.decoder.{key}") for key in ("reg_scale", "up")}
+    stated = (theirs.model_extra or {}) | {
+        k: t.sum().item() for k, t in scales.items() if t is not None
+    }
     unlike = [
         f"{key} is {stated[key]}" for key, ours in _FIXED.items() if stated.get(key, ours) != ours
     ]
@@ -107,13 +114,12 @@ def from_folder(folder: Path, model: str | None, source: str | None = None) -> S
         warnings.warn(f"{source}: {problem}, so that is left out", DataWarning, stacklevel=4)
     try:
         config = config.replace(**for_backbone | ({} if unlike else _decoder(theirs)))
-        saved = safetensors.torch.load_file(folder / TENSORS_FILE)
-    except SafetensorError as error:
-        raise InputError(f"{source}: {TENSORS_FILE} is cut off or damaged ({error})") from None
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
     tensors = names.convert(saved, backbone, None if unlike else decoder)
     check_finite(folder / TENSORS_FILE, tensors)
+    if backbone is names.HGNET:  # It has learned on unscaled inputs.
+        tensors |= {"backbone.mean": torch.zeros(3), "backbone.std": torch.ones(3)}
     if getattr(config, "pacst", False):  # It halves the width of the last map.
         tensors = {n: t for n, t in tensors.items() if not n.startswith("decoder.projections.2.")}
     if not config.denoising_queries:
@@ -122,13 +128,23 @@ def from_folder(folder: Path, model: str | None, source: str | None = None) -> S
     return Start(source, model, Preset(config, recipe), tensors, classes, is_foreign=True)
 
 
+def _read_tensors(file: Path) -> dict[str, torch.Tensor]:
+    try:
+        return safetensors.torch.load_file(file)
+    except SafetensorError as error:
+        raise InputError(f"{file} is cut off, or is not a safetensors file ({error})") from None
+
+
 def _backbone(theirs: _Backbone, ours: ModelConfig) -> tuple[names.Rules | None, dict[str, Any]]:
     """The rules for its names if the model can take it, and the options that it needs."""
     if theirs.hidden_act != "relu":
         return None, {}
     if isinstance(ours, AutoUAVFormerConfig):
         name = theirs.model_type == "hgnet_v2" and _HGNETS.get(theirs.stage_in_channels)
-        return (names.HGNET, {"backbone": name, "zero_pad_stem": True}) if name else (None, {})
+        # From B4 on, timm's have no affine blocks.
+        if not name or (theirs.use_learnable_affine_block and name >= "hgnetv2_b4"):
+            return None, {}
+        return names.HGNET, {"backbone": name, "zero_pad_stem": True}
     outline = theirs.model_type, theirs.layer_type, theirs.depths, theirs.hidden_sizes
     is_r18 = outline == ("rt_detr_resnet", "basic", (2, 2, 2, 2), (64, 128, 256, 512))
     return (names.RESNET, {"norm_eps": 1e-5}) if is_r18 and not ours.hpfnet else (None, {})

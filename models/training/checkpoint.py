@@ -32,7 +32,7 @@ class Checkpoint(Header):
     VERSION: ClassVar[int] = 1
 
     settings: SavedSettings
-    schedule: Schedule
+    schedule: Schedule | None  # None while a time limit's steps are still being timed.
     done: int
     best: Scores | None
     log: list[Row]

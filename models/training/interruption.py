@@ -1,5 +1,7 @@
 """Holds Ctrl-C and SIGTERM back until a step is whole and saved."""
 
+import multiprocessing
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -36,3 +38,19 @@ class Interruption:
         if number == self.received == signal.SIGINT:
             raise KeyboardInterrupt
         self.received = number
+
+
+def follow_only_the_parent(_: int) -> None:
+    """A loader's worker must outlive a signal to the whole job, but never its parent."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+    def watch() -> None:
+        while parent.is_alive():
+            received = signal.sigtimedwait(_SIGNALS, 0.5)
+            if received and (received.si_signo, received.si_pid) == (signal.SIGTERM, parent.pid):
+                break
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()

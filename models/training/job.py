@@ -26,6 +26,7 @@ from uavkernels.models.devices import choose_device
 from uavkernels.models.inference import Inference
 from uavkernels.models.ranks import ALONE, Ranks
 from uavkernels.models.structures import Target
+from uavkernels.models.training.interruption import follow_only_the_parent
 from uavkernels.models.training.recipe import Recipe
 
 DUPLICATE_IOU = 0.55
@@ -33,13 +34,6 @@ DOTA_TILE = 1024
 LEAST_OVERLAP = 0.05  # Boxes are joined by what two tiles both see.
 
 Batch = tuple[Tensor, list[Target]]
-
-
-def check_length(epochs: int | None, minutes: float | None) -> None:
-    if epochs is not None and minutes is not None:
-        raise InputError("give epochs or minutes, not both")
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise InputError(f"minutes must be above 0, not {minutes}")
 
 
 @dataclass(frozen=True)
@@ -127,7 +121,7 @@ class Job:
             batch_sampler=(list(range(start, start + own)) for start in starts),
             num_workers=self.workers,
             collate_fn=list,
-            worker_init_fn=_leave_process_group,
+            worker_init_fn=follow_only_the_parent,
         ):
             pixels = torch.from_numpy(np.stack([sample.pixels for sample in batch])).to(self.device)
             targets = [
@@ -138,11 +132,6 @@ class Job:
                 for sample in batch
             ]
             yield pixels.permute(0, 3, 1, 2) / 255, targets
-
-
-def _leave_process_group(_: int) -> None:
-    """Ctrl-C goes to the whole group, and a worker must outlive it until the run is saved."""
-    os.setsid()
 
 
 def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> Inference:

@@ -68,6 +68,8 @@ class TrainingLoop:
         # A checkpoint is saved before each validation, so the run may have stopped in that.
         self._is_scored = not log or log[-1]["step"] != self.done or "ap" in log[-1]
         self._record = RunRecord(folder, log, tensorboard) if self.ranks.leads else None
+        if job.division is not None and self.ranks.leads:
+            job.division.save(folder)
         self._start = time.monotonic() - (log[-1]["seconds"] if log else 0)
         self._saved_at, self._rate = time.monotonic(), 0.0
         self._interruption = Interruption()
@@ -78,7 +80,8 @@ class TrainingLoop:
         if self.schedule is None and isinstance(length, Schedule):
             self._fix_schedule(length)
         elif self.schedule is None and isinstance(length, TimeLimit) and self.ranks.leads:
-            pacer = Pacer(length, self.job.recipe, self._time_scoring)
+            left = TimeLimit(length.start, length.seconds - (time.monotonic() - self._start))
+            pacer = Pacer(left, self.job.recipe, self._time_scoring)
         stream = self._batches()
         try:
             with progress_bars(show and self.ranks.leads) as bars:
@@ -122,7 +125,7 @@ class TrainingLoop:
         """Returns whether any rank was told to stop."""
         stops = any(self.ranks.gather(self._interruption.received))
         schedule = self.ranks.from_leader(
-            lambda: pacer.after_step(seconds, self.schedule, stops) if pacer else self.schedule
+            lambda: pacer.after_step(self.done, seconds, self.schedule) if pacer else self.schedule
         )
         is_changed = schedule != self.schedule
         if schedule is not None and is_changed:
@@ -137,7 +140,8 @@ class TrainingLoop:
             self._save_checkpoint()
         if stops:
             bars.console.print(
-                f"saved at step {self.done}; to go on, add --out {self.folder} --resume",
+                f"saved at step {self.done}, as {self.folder / CHECKPOINT_FILE}; to go on, "
+                "add --resume, and the run's folder as --out",
                 soft_wrap=True,
             )
             self.ranks.gather(None)  # Once a rank ends, torchrun ends the others.
@@ -182,13 +186,17 @@ class TrainingLoop:
         split = self.job.validation
         found = find_in_split(self._detector(), split, bars, self.ranks)
         scores = self.ranks.from_leader(lambda: score(split, found))
-        if is_best := (self.best is None or scores.ap >= self.best.ap):
+        earlier = self.best.ap if self.best and self.best.protocol == scores.protocol else 0
+        if is_best := scores.ap >= earlier:
             self.best = scores
         self._is_scored = True
         if self._record is not None:
             if is_best:
                 tuned = self.job.inference.replace(threshold=round(scores.threshold, 3))
-                save_weights(self.folder / WEIGHTS_FILE, self.stepper.average, split.classes, tuned)
+                seen = self.job.division.trained_on if self.job.division else ()
+                save_weights(
+                    self.folder / WEIGHTS_FILE, self.stepper.average, split.classes, tuned, seen
+                )
             bars.console.print(f"step {self.done}: AP {scores.ap:.3f}, AP50 {scores.ap50:.3f}")
             self._record.amend({"ap": scores.ap, "ap50": scores.ap50})
             self._record.plot()
@@ -204,7 +212,7 @@ class TrainingLoop:
         return tensors, saved
 
     def _save_checkpoint(self) -> None:
-        if self.schedule is not None and self._record is not None:
+        if self._record is not None:
             header = Checkpoint(
                 settings=self.settings,
                 schedule=self.schedule,

@@ -1,5 +1,6 @@
 """What a run leaves for people to read: its settings, metrics log and curves."""
 
+import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -70,4 +71,5 @@ class RunRecord:
             axes.set(title=title, xlabel="step", ylim=(0, None if curves is losses else 1))
             axes.grid(alpha=0.3)
             axes.legend()
-        figure.savefig(self.folder / CURVES_FILE, dpi=110)
+        figure.savefig(picture := io.BytesIO(), dpi=110, format="png")
+        write_atomically(self.folder / CURVES_FILE, picture.getvalue())

@@ -9,24 +9,17 @@ from typing import Any
 import torch
 
 from uavkernels.errors import InputError
-from uavkernels.models.catalog import Preset, build_model, preset
+from uavkernels.models.catalog import build_model, preset
 from uavkernels.models.finetuning import open_start
 from uavkernels.models.ranks import join_ranks
+from uavkernels.models.training.arguments import check_length, configure
 from uavkernels.models.training.folder import locked, run_folder
-from uavkernels.models.training.job import Job, check_length
+from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop, TrainingResult
 from uavkernels.models.training.schedule import Schedule, TimeLimit
 from uavkernels.progress import notices
-from uavkernels.settings import Settings, apply_options
 
 DEFAULT_MODEL = "hsf-detr"
-
-
-def configure(base: Preset, options: dict[str, Any], *more: Settings) -> list[Any]:
-    """A config and recipe, and any more settings, changed by a user's options."""
-    if "num_classes" in options:
-        raise InputError("num_classes comes from the data set, and cannot be set for training")
-    return apply_options(options, *base, *more)
 
 
 def train(
@@ -95,8 +88,6 @@ def train(
     folder = ranks.from_leader(lambda: run_folder(out, name, resume))
     with locked(folder) if ranks.leads else nullcontext():
         loop = TrainingLoop(network, job, folder, settings, tensorboard)
-        if job.division is not None and ranks.leads:
-            job.division.save(folder)
         if compile:
             loop.stepper.compile()
         loop.run(by_epochs if minutes is None else TimeLimit(began, 60 * minutes), progress)

@@ -43,15 +43,16 @@ class Pacer:
         self._step_seconds: list[float] = []
         self._scoring_seconds = 0.0
 
-    def after_step(self, seconds: float, schedule: Schedule | None, hurry: bool) -> Schedule | None:
-        """The schedule from now on. In a `hurry`, it is fixed however few steps were timed."""
+    def after_step(self, done: int, seconds: float, schedule: Schedule | None) -> Schedule | None:
+        """The schedule from now on."""
         self._step_seconds.append(seconds)
-        done = len(self._step_seconds)
-        if schedule is None and (hurry or (done >= 2 and self.limit.is_calibrated())):
+        timed = len(self._step_seconds)
+        if schedule is None and timed >= 2 and self.limit.is_calibrated():
             self._scoring_seconds = self._time_scoring()
-            return fit_schedule(
+            fitted = fit_schedule(
                 self._step_seconds, self._scoring_seconds, self.limit.left(), self.recipe
             )
+            return Schedule(done - timed + fitted.steps, fitted.validations)
         if schedule is None or done % PACE_STEPS:
             return schedule
         pace = statistics.fmean(self._step_seconds[-2 * PACE_STEPS :])

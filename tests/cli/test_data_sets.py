@@ -34,7 +34,7 @@ def test_a_set_is_trained_on_and_scored_as_it_is(run, tmp_path, layout, splits, 
     options = as_assignments(TINY_RUN)
     assert run("train", data, "--model=hsf-detr-nano", "--epochs=1", "--out", out, *options)[0] == 0
     assert (out / "division.json").exists() == (len(splits) == 1)
-    weights, out = out / "best.safetensors", tmp_path / "scored"
+    weights, out = shutil.copy(out / "best.safetensors", tmp_path), tmp_path / "scored"
     scores = as_json(run, "evaluate", data, "--weights", weights, "--out", out)
     assert (scores["protocol"], scores["images"]) == (protocol, 1 if len(splits) == 1 else 3)
     assert json.loads((out / "scores.json").read_text()) == scores

@@ -36,6 +36,7 @@ def make_detector(name, size, **options):
 )
 def test_an_export_is_standard_and_predicts_as_pytorch_does(dataset, tmp_path, name, size):
     detector = make_detector(name, size, **TINY.get(name, {}))
+    detector.trained_on = ("0123456789abcdef",)
     path = export(detector, tmp_path / "new" / "model.onnx").path
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
@@ -50,6 +51,7 @@ def test_an_export_is_standard_and_predicts_as_pytorch_does(dataset, tmp_path, n
     for batch in (1, 3):
         exported = Detector.load(path, batch_size=batch)
         assert (exported.classes, exported.inference) == (detector.classes, detector.inference)
+        assert exported.trained_on == detector.trained_on
         assert evaluate(dataset, exported).ap == pytest.approx(scores.ap, abs=0.002)
         found = exported.predict([dataset / "val"] * 2)[2]
         rows = ([(d.score, *d.box) for d in r.detections[:5]] for r in (found, expected))

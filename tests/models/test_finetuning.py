@@ -13,7 +13,7 @@ from uavkernels.models.catalog import build_model
 from uavkernels.models.finetuning import open_start
 from uavkernels.models.inference import Inference
 
-from ..helpers import TINY_MODEL, randomise
+from ..helpers import TINY_MODEL, randomise, train_tiny
 
 SMALL = {
     "d_model": 32,
@@ -128,7 +128,9 @@ def test_a_hub_name_is_fetched_and_what_does_not_suit_is_reported(dataset, tmp_p
         open_start(folder, None)
 
 
-@pytest.mark.parametrize("name", ["set/absent", "runs/best.safetensors", "a/b/c", "absent"])
+@pytest.mark.parametrize(
+    "name", ["set/absent", "old/best.safetensors", "runs/hsf-detr", "a/b/c", "absent"]
+)
 def test_a_mistyped_path_is_not_looked_for_on_the_hub(dataset, monkeypatch, name):
     monkeypatch.chdir(dataset.parent)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
@@ -173,3 +175,21 @@ def test_weights_that_cannot_be_trained_are_refused(own_file):
     detector.save(own_file)
     with pytest.raises(InputError, match="is fused"):
         open_start(own_file, None)
+
+
+def test_a_scale_that_only_the_tensors_state_is_not_missed(tmp_path):
+    theirs = d_fine()
+    theirs.model.decoder.reg_scale.data.fill_(8)
+    theirs.save_pretrained(tmp_path)
+    with pytest.warns(DataWarning, match="decoder is not ours, as reg_scale is 8"):
+        assert all(name.startswith("backbone") for name in open_start(tmp_path, None).tensors)
+
+
+@pytest.mark.parametrize(
+    "view", [{}, {"tiled": False}, {"tiled": False, "scene_tile": 128, "scene_overlap": 16}]
+)
+def test_fine_tuning_sees_images_as_the_first_run_did(dataset, view):
+    first = train_tiny(dataset, **view).weights
+    second = train(dataset, out=dataset / "tuned", weights=first, epochs=1, progress=False).weights
+    before, after = (Detector.load(file).inference.replace(threshold=0) for file in (first, second))
+    assert after == before

@@ -7,8 +7,8 @@ from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.models import evaluate
 from uavkernels.models.catalog import preset
 from uavkernels.models.ranks import Ranks
+from uavkernels.models.training.arguments import configure
 from uavkernels.models.training.job import Job
-from uavkernels.models.training.run import configure
 
 from ..helpers import on_two_ranks
 from .test_resuming import assert_same_run

@@ -130,18 +130,22 @@ def test_ctrl_c_saves_in_a_step_and_in_a_validation(dataset, monkeypatch, place,
     assert_same_run(train_tiny(dataset, epochs=2, resume=True).weights.parent, unbroken)
 
 
-def test_ctrl_c_saves_a_timed_run_that_has_no_step_count_yet(dataset, monkeypatch):
-    step = Stepper.step
-    monkeypatch.setattr(Stepper, "step", lambda *a: signal.raise_signal(signal.SIGINT) or step(*a))
-    with pytest.raises(KeyboardInterrupt):
-        train_tiny(dataset, epochs=None, minutes=60)
+def test_a_timed_run_stopped_before_it_has_a_step_count_is_saved_and_timed_anew(
+    dataset, monkeypatch
+):
+    step, options = Stepper.step, {"epochs": None, "minutes": 0.02}
+    with monkeypatch.context() as patch:
+        patch.setattr(Stepper, "step", lambda *a: signal.raise_signal(signal.SIGINT) or step(*a))
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(dataset, **options)
     saved = read_tensors(dataset.parent / "run/checkpoint.safetensors", Checkpoint)[1]
-    assert saved.done == 1 < saved.schedule.steps
+    assert (saved.done, saved.schedule) == (1, None)
+    assert train_tiny(dataset, resume=True, **options).steps >= 4
 
 
-def test_a_running_job_holds_its_folder_and_saves_on_sigterm_to_its_group(dataset):
+def test_a_job_holds_its_folder_saves_on_sigterm_to_all_and_leaves_no_worker(dataset):
     out = dataset.parent / "run"
-    arguments = [*command(dataset, out, 10**5, validations=1), "--workers=1"]
+    arguments = [*command(dataset, out, 10**5, validations=1), "--workers=2"]
     with subprocess.Popen(
         arguments, env=ONE_THREAD, process_group=0, stderr=subprocess.PIPE
     ) as job:
@@ -153,7 +157,8 @@ def test_a_running_job_holds_its_folder_and_saves_on_sigterm_to_its_group(datase
                 train_tiny(dataset, resume=True)
         finally:
             os.killpg(job.pid, signal.SIGTERM)
-        assert b"saved at step" in job.stderr.read()
+        # The pipe stays open for as long as any worker lives.
+        assert b"saved at step" in job.communicate(timeout=120)[1]
     assert job.returncode == -signal.SIGTERM
     assert read_tensors(out / "checkpoint.safetensors", Checkpoint)[1].done >= 20
 

@@ -13,9 +13,9 @@ from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.errors import DataWarning, DivergenceError, InputError
 from uavkernels.models import Detector, Recipe, Target, create_model, evaluate, train
 from uavkernels.models.catalog import preset
+from uavkernels.models.training.arguments import configure
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.muon import orthogonalise
-from uavkernels.models.training.run import configure
 from uavkernels.models.training.schedule import Schedule, fit_schedule, learning_rate, trim_schedule
 from uavkernels.models.training.stepper import Stepper, make_optimizers
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from uavkernels.models.catalog import preset
+from uavkernels.models.training.arguments import configure
 from uavkernels.models.training.job import Job
-from uavkernels.models.training.run import configure
 from uavkernels.search import SearchSpace, Supernet, fitness
 from uavkernels.search.fitness import Scorer, hold_out, thinned
 from uavkernels.search.settings import search_preset
@@ -111,12 +111,16 @@ def test_fitness_images_are_neither_trained_on_nor_reported(job):
     } != set(held.validation.paths)
 
 
+PER_BOX = ("boxes", "labels", "areas", "crowd", "difficult")
+
+
 def mostly_empty(job, count):
     """Frames with unpadded numbers, of which only two in the middle hold an object."""
     starts = (np.arange(count + 1) - count // 2).clip(0, 2)
     paths = np.array([f"frame{index}.jpg" for index in range(count)])
-    rows = {name: getattr(job.training, name)[:2] for name in ("boxes", "labels", "areas", "crowd")}
-    return replace(job.training, paths=paths, sizes=np.ones((count, 2)), starts=starts, **rows)
+    rows = {name: getattr(job.training, name)[:2] for name in PER_BOX}
+    per_image = {"paths": paths, "ids": paths, "sizes": np.ones((count, 2))}
+    return replace(job.training, starts=starts, **per_image, **rows)
 
 
 def test_thinning_keeps_the_few_images_that_hold_objects(job):
@@ -127,9 +131,7 @@ def test_thinning_keeps_the_few_images_that_hold_objects(job):
 
 def test_fitness_images_are_runs_of_neighbouring_frames(job):
     split = mostly_empty(job, 160)
-    rows = {
-        name: getattr(split, name).repeat(80, 0) for name in ("boxes", "labels", "areas", "crowd")
-    }
+    rows = {name: getattr(split, name).repeat(80, 0) for name in PER_BOX}
     held = hold_out(replace(job, training=replace(split, starts=np.arange(161), **rows)), 0.5)
     frames = np.array([int(path[5:-4]) for path in held.validation.paths])
     assert set(np.bincount(frames // 10)) == {0, 10}

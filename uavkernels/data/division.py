@@ -48,12 +48,11 @@ def _digests(split: Split) -> list[str]:
 
 
 class Division(Settings):
-    """Each side's images, with digests of their files, by which they are known after a move."""
-
     format_version: Literal[1] = 1
-    seed: int
-    train: dict[str, str]
-    val: dict[str, str]
+    seed: int | None = None
+    train: tuple[str, ...] = ()
+    val: tuple[str, ...] = ()
+    trained_on: tuple[str, ...]  # Digests, by which those files are known wherever they lie.
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / DIVISION_FILE, self.model_dump_json(indent=1).encode())
@@ -65,7 +64,7 @@ class Division(Settings):
 
     def unseen(self, split: Split) -> Split:
         """The images of a split that the run did not train on."""
-        trained = set(self.train.values()) - set(self.val.values())
+        trained = set(self.trained_on)
         is_new = [content not in trained for content in _digests(split)]
         if all(is_new):
             return split
@@ -101,8 +100,6 @@ def divide_for_training(split: Split, seed: int) -> tuple[Split, Split, Division
         stacklevel=2,
     )
     root = os.path.commonpath([os.path.abspath(path) for path in split.paths])
-    train, val = (
-        dict(zip((os.path.relpath(p, root) for p in part.paths), _digests(part), strict=True))
-        for part in parts
-    )
-    return *parts, Division(seed=seed, train=train, val=val)
+    train, val = (tuple(os.path.relpath(path, root) for path in part.paths) for part in parts)
+    trained_on = tuple(sorted(set(_digests(parts[0])) - set(_digests(parts[1]))))
+    return *parts, Division(seed=seed, train=train, val=val, trained_on=trained_on)

@@ -55,7 +55,7 @@ def read_frames(path: Path) -> Iterator[tuple[Image.Image, float]]:
                     first = time if first is None else first
                     damaged |= frame.is_corrupt
                     count, seconds = count + 1, time - first
-                    end = time + (float(frame.duration * frame.time_base) or step)
+                    end = time + (float(frame.duration * (frame.time_base or 0)) or step)
                     yield _to_image(frame), seconds
             is_cut = _ends_early(container, stream, packets, end)
     except (av.FFmpegError, OSError) as error:

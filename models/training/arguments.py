@@ -1,0 +1,22 @@
+"""Checks of the arguments that training and search share."""
+
+import math
+from typing import Any
+
+from uavkernels.errors import InputError
+from uavkernels.models.catalog import Preset
+from uavkernels.settings import Settings, apply_options
+
+
+def check_length(epochs: int | None, minutes: float | None) -> None:
+    if epochs is not None and minutes is not None:
+        raise InputError("give epochs or minutes, not both")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise InputError(f"minutes must be above 0, not {minutes}")
+
+
+def configure(base: Preset, options: dict[str, Any], *more: Settings) -> list[Any]:
+    """A config and recipe, and any more settings, changed by a user's options."""
+    if "num_classes" in options:
+        raise InputError("num_classes comes from the data set, and cannot be set for training")
+    return apply_options(options, *base, *more)
