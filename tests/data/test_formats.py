@@ -105,6 +105,8 @@ def test_suffixes_in_upper_case(tmp_path, layout):
         ("visdrone", "1,2,3,4,1,4", "line 3: .* has 6 fields"),
         ("visdrone", "1,2,3,4,1,12,0,0", "line 3: the class is 12"),
         ("visdrone", "1,2,nan,4,1,4,0,0", "line 3: 'nan' is not a usable number"),
+        ("visdrone", "#REF!,2,3,4,1,4,0,0", "line 3: '#REF!' is not a usable number"),
+        ("visdrone", "1.054;2;3;4;1;4;0;0", "line 3: the point in 1.054 may mark thousands"),
         ("yolo", "0 0,5 0,5 0,1 0,1", "line 3: '0,5'.*decimal point"),
         ("yolo", "0 80 40 10 10", "line 3: 80 is no share"),
         ("yolo", "7 0.5 0.5 0.1 0.1", "line 3: class 7 has no name"),

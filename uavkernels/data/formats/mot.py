@@ -51,7 +51,9 @@ def _read_info(folder: Path) -> tuple[str, int, tuple[int, int]]:
     file = child(folder, "seqinfo.ini")
     try:
         parser.read_string("\n".join(map(str.strip, read_text(file).split("\n"))) if file else "")
-        info = {key: value for section in parser.values() for key, value in section.items()}
+        info = {
+            key: value.strip("'\"") for section in parser.values() for key, value in section.items()
+        }
         count, width, height = (int(info.get(k, 0)) for k in ("seqlength", "imwidth", "imheight"))
     except InputError:
         raise

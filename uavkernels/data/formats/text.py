@@ -1,6 +1,7 @@
 """Label files as text, rows and numbers. Every error names the file, and the line if it has one."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +15,9 @@ from uavkernels.settings import first_problem
 MEGABYTE_LIMITS = {".json": 2048, ".xml": 64, ".yaml": 1, ".yml": 1, ".ini": 1}
 TEXT_MEGABYTE_LIMIT = 256
 LARGEST_NUMBER = 1e12
+# Not a spreadsheet's #REF! or #N/A, whose row must not go missing unseen.
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|NV|#)")
+_MAY_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 Content = TypeVar("Content")
 
@@ -70,7 +74,11 @@ def split_fields(line: str) -> list[str]:
 
 def read_rows(file: Path) -> Iterator[tuple[int, list[str]]]:
     for number, line in read_lines(file):
-        if not line.startswith("#") and (fields := split_fields(line)):
+        if not _COMMENT.match(line) and (fields := split_fields(line)):
+            # Spreadsheets that part fields by semicolons also group digits by points.
+            for field in filter(_MAY_BE_THOUSANDS.fullmatch, fields) if ";" in line else ():
+                problem = f"the point in {field} may mark thousands; part the fields by commas"
+                raise bad_line(file, number, problem)
             yield number, fields
 
 
