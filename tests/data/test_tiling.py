@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,3 +49,16 @@ def test_classes_are_never_merged():
         Found(box - [x, 0, x, 0], np.ones(1), np.array([label])) for label, x in enumerate((0, 50))
     ]
     assert sorted(grid.merge(per_tile).labels) == [0, 1]
+
+
+@pytest.mark.parametrize("tile", [96, 128, 200])
+@pytest.mark.parametrize("seed", range(4))
+def test_ships_moored_at_a_slant_whose_boxes_overlap_each_come_back_once(seed, tile):
+    random = np.random.default_rng(seed)
+    corners = np.vstack(
+        [start + 6 * np.arange(25)[:, None] for start in random.integers(0, 200, (4, 2))]
+    )
+    boxes = np.hstack([corners, corners + random.integers(36, 44, corners.shape)]).tolist()
+    found = np.array(through_tiles(boxes, (400, 400), (tile, tile)))
+    assert len(found) == len(boxes)
+    assert np.abs(found[:, None] - boxes).max(-1).min(0).max() < 3

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -34,21 +35,23 @@ class TileGrid:
 
         Only neighbouring tiles are compared, so the time grows with the scene's area.
         """
-        placed = [self._place(index, found) for index, found in enumerate(per_tile)]
-        tiles = [found for found, _ in placed]
+        tiles, cuts, keeps = zip(*map(self._place, range(len(per_tile)), per_tile), strict=True)
         firsts = np.cumsum([0] + [len(found.scores) for found in tiles])
-        links = [np.zeros((2, 0), dtype=int)]
+        pairs = [np.zeros((2, 0), dtype=int)]
+        # Needless boxes are paired too, or their partners would pair with a close neighbour.
         for a, b in self._neighbours():
             low = np.maximum(self.origins[a], self.origins[b])
             high = np.minimum(self.origins[a], self.origins[b]) + self._tile
-            links.append(_same_objects(tiles[a], tiles[b], low, high) + firsts[[a, b], None])
-        found = Found(*map(np.concatenate, zip(*tiles, strict=True)))
-        return _join(found, np.concatenate([cut for _, cut in placed]), np.hstack(links))
+            pairs.append(_same_objects(tiles[a], tiles[b], low, high) + firsts[[a, b], None])
+        links, keep = np.hstack(pairs), np.concatenate(keeps)
+        found = Found(*map(np.concatenate, zip(*tiles, strict=True))).take(keep)
+        kept_links = (keep.cumsum() - 1)[links[:, keep[links].all(0)]]
+        return _join(found, np.concatenate(cuts)[keep], kept_links)
 
-    def _place(self, index: int, found: Found) -> tuple[Found, np.ndarray]:
-        """A tile's boxes in the scene, and which of their sides a seam cuts.
+    def _place(self, index: int, found: Found) -> tuple[Found, np.ndarray, np.ndarray]:
+        """A tile's boxes in the scene, which of their sides a seam cuts, and which are needed.
 
-        A cut box is left out if the tile across the seam sees all of it, and so more of its object.
+        A cut box is needless if the tile across the seam sees all of it, and so more of its object.
         """
         origin, margin = self.origins[index], EDGE_SHARE * self._tile
         boxes = np.minimum(found.boxes + np.tile(origin, 2), np.tile(self._scene, 2))
@@ -63,7 +66,7 @@ class TileGrid:
             if place + 1 < len(starts):
                 cut[:, axis + 2] = high > starts[place] + side - near
                 keep &= ~(cut[:, axis + 2] & (low > starts[place + 1] + 2 * near))
-        return found._replace(boxes=boxes).take(keep), cut[keep]
+        return found._replace(boxes=boxes), cut, keep
 
     def _neighbours(self) -> Iterator[tuple[int, int]]:
         """Each pair of tiles that overlap, once."""
@@ -92,9 +95,8 @@ def _same_objects(a: Found, b: Found, low: np.ndarray, high: np.ndarray) -> np.n
     overlap = shared / (first_area[rows, None] + second_area[columns] - shared)
     plausible = (overlap > SAME_OBJECT_IOU) & (a.labels[rows, None] == b.labels[columns])
     fit = plausible * overlap * a.scores[rows, None] * b.scores[columns]
-    best = fit.argmax(1)
-    mutual = (fit.argmax(0)[best] == np.arange(len(rows))) & (fit.max(1) > 0)
-    return np.array([rows[mutual], columns[best[mutual]]])
+    left, right = linear_sum_assignment(fit, maximize=True)
+    return np.array([rows[left], columns[right]])[:, fit[left, right] > 0]
 
 
 def _join(found: Found, cut: np.ndarray, links: np.ndarray) -> Found:
