@@ -4,13 +4,14 @@ import signal
 import statistics
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from rich.progress import Progress
+from rich.progress import Progress, TaskID
 from torch import Tensor
 
 from uavkernels.metrics.scores import Scores, score
@@ -83,24 +84,17 @@ class TrainingLoop:
             left = TimeLimit(length.start, length.seconds - (time.monotonic() - self._start))
             pacer = Pacer(left, self.job.recipe, self._time_scoring)
         stream = self._batches()
-        try:
-            with progress_bars(show and self.ranks.leads) as bars:
-                task = bars.add_task(title, total=None, note="")
-                while not self._is_last() or self._owes_validation():
-                    # A validation may be cut short, as a checkpoint comes just before it.
-                    with self._interruption.held_back():
-                        stops = False
-                        while not (stops or self._is_last() or self._owes_validation()):
-                            start = time.monotonic()
-                            note = self._step(next(stream))
-                            stops = self._after_step(time.monotonic() - start, pacer, bars)
-                            total = self.schedule.steps if self.schedule else None
-                            bars.update(task, completed=self.done, total=total, note=note)
-                    if self._owes_validation():
-                        self._validate(bars)
-        finally:
+        with ExitStack() as stack:
             if self._record is not None:
-                self._record.close()
+                stack.callback(self._record.close)
+            bars = stack.enter_context(progress_bars(show and self.ranks.leads))
+            task = bars.add_task(title, total=None, note="")
+            while not self._is_last() or self._owes_validation():
+                # A validation may be cut short, as a checkpoint comes just before it.
+                with self._interruption.held_back():
+                    self._step_until_due(stream, pacer, bars, task)
+                if self._owes_validation():
+                    self._validate(bars)
 
     def result(self) -> TrainingResult:
         assert self.best is not None
@@ -113,13 +107,21 @@ class TrainingLoop:
         del stream  # Ends its workers.
         yield from self.job.batches(self.done, plain=True)
 
-    def _step(self, batch: Batch) -> str:
-        self._rate = learning_rate(self.done, self.schedule, self.job.recipe)
-        random = np.random.default_rng([self.job.seed, self.done, self.ranks.rank])
-        torch.manual_seed(int(random.integers(2**32)))
-        self._unlogged.append(losses := self.stepper.step(*batch, self._rate))
-        self.done, self._is_scored = self.done + 1, False
-        return "skipped" if losses is None else f"loss {sum(losses.values()):.2f}"
+    def _step_until_due(
+        self, stream: Iterator[Batch], pacer: Pacer | None, bars: Progress, task: TaskID
+    ) -> None:
+        stops = False
+        while not (stops or self._is_last() or self._owes_validation()):
+            start, batch = time.monotonic(), next(stream)
+            self._rate = learning_rate(self.done, self.schedule, self.job.recipe)
+            random = np.random.default_rng([self.job.seed, self.done, self.ranks.rank])
+            torch.manual_seed(int(random.integers(2**32)))
+            self._unlogged.append(losses := self.stepper.step(*batch, self._rate))
+            self.done, self._is_scored = self.done + 1, False
+            stops = self._after_step(time.monotonic() - start, pacer, bars)
+            note = "skipped" if losses is None else f"loss {sum(losses.values()):.2f}"
+            total = self.schedule.steps if self.schedule else None
+            bars.update(task, completed=self.done, total=total, note=note)
 
     def _after_step(self, seconds: float, pacer: Pacer | None, bars: Progress) -> bool:
         """Returns whether any rank was told to stop."""

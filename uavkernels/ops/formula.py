@@ -48,6 +48,7 @@ def sample_bilinear(maps: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _power_of_two(least: int) -> int:
+    """By a loop, as a traced size has no bit_length."""
     size = 1
     while size < least:
         size *= 2
