@@ -61,9 +61,9 @@ def compare_models(benchmark, name, task, bench, calls):
     """By the wall clock. Each call ends by reading a result, which waits for a GPU."""
     is_cpu = bench.device.type == "cpu"
     for call in calls.values():
-        for _ in range(1 if is_cpu else 3):
+        for _ in range(3):
             call()
     timers = {way: partial(wall_seconds, call) for way, call in calls.items()}
-    seconds = time_in_turn(benchmark, timers.pop("ours"), timers, least_rounds=5)
+    seconds = time_in_turn(benchmark, timers.pop("ours"), timers, least_rounds=11)
     benchmark.group, benchmark.name = f"{bench.device.type}, {task}", name
     benchmark.extra_info |= {"model": name, "task": task, "is_cpu": is_cpu, "seconds": seconds}

@@ -13,6 +13,8 @@ from uavkernels.models.decoders.queries import QueryDecoder
 from uavkernels.models.layers.conv import fold_all
 from uavkernels.models.losses.criterion import Losses, detection_losses
 from uavkernels.models.structures import Predictions, Target
+from uavkernels.nn import SlicedLinear
+from uavkernels.nn.convolution import FusedLinear
 from uavkernels.ops.constants import constant
 
 STRIDE = 32
@@ -97,6 +99,9 @@ class DetectionModel(nn.Module):
         """Folds BatchNorm and parallel branches and drops training-only parts, in place."""
         if not self.fused:
             fold_all(self)
+            for layer in self.modules():
+                if type(layer) in (nn.Linear, SlicedLinear):
+                    layer.__class__ = FusedLinear
             self.fused = True
         return self.eval()
 

@@ -52,6 +52,28 @@ def _create(name: str, pretrained: bool) -> Any:
         raise InputError(f"the pretrained weights of {name} could not be had: {error}") from error
 
 
+class _SlidingMaximum(nn.MaxPool2d):
+    """HGNetv2's 2x2 pool of stride 1, without the indices that torch's CPU kernel also writes."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return super().forward(x)
+        rows = torch.maximum(x[:, :, :-1], x[:, :, 1:])
+        return torch.maximum(rows[..., :-1], rows[..., 1:])
+
+
+class _AffineInPlace(nn.Module):
+    """HGNetv2's scale and shift of a map that nothing else holds."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.scale, self.bias = block.scale, block.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        scaled = x * self.scale if torch.is_grad_enabled() else x.mul_(self.scale)
+        return scaled.add_(self.bias)
+
+
 class TimmBackbone(Foldable):
     mean: Tensor
     std: Tensor
@@ -81,9 +103,15 @@ class TimmBackbone(Foldable):
 
     def fold(self) -> None:
         """Only HGNet's blocks are known to feed each convolution straight into its BatchNorm."""
-        from timm.models.hgnet import ConvBNAct
+        from timm.models.hgnet import ConvBNAct, LearnableAffineBlock, StemV2
 
         blocks: list[Any] = [m for m in self.network.modules() if type(m) is ConvBNAct]
         for block in blocks:
             block.conv.weight, block.conv.bias = fold_norm(block.bn, block.conv.weight)
             block.bn, block.act = nn.Identity(), fuse_activation(block.conv, block.act)
+            if type(block.lab) is LearnableAffineBlock:
+                block.lab = _AffineInPlace(block.lab)
+        for stem in self.network.children():
+            for pool in stem.modules() if type(stem) is StemV2 else ():
+                if type(pool) is nn.MaxPool2d and (pool.kernel_size, pool.stride) == (2, 1):
+                    pool.__class__ = _SlidingMaximum

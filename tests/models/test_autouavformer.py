@@ -67,6 +67,19 @@ def test_fuse_changes_no_output(options):
     assert model.sr is None
 
 
+@pytest.mark.parametrize("zero_pad_stem", [False, True])
+@pytest.mark.parametrize("tracked", [False, True])
+def test_fuse_changes_no_map_of_a_backbone_with_affine_blocks(zero_pad_stem, tracked):
+    model = tiny(backbone="hgnetv2_b0", zero_pad_stem=zero_pad_stem).double().eval()
+    model.backbone.network.stem.stem1.lab.bias.data.fill_(-1)  # So that the padding matters.
+    images = torch.rand(2, 3, 96, 64, dtype=torch.float64)
+    before = model.backbone(images)
+    with torch.set_grad_enabled(tracked):
+        after = model.fuse().backbone(images)
+    torch.testing.assert_close(after, before, rtol=0, atol=1e-9)
+    assert not tracked or torch.autograd.grad(after[-1].sum(), list(model.backbone.parameters()))
+
+
 def test_the_full_model_takes_a_step_and_predicts():
     stepper = Stepper(create_model("autouavformer", num_classes=3), Recipe())
     assert stepper.step(torch.rand(2, 3, 160, 192), some_targets(2, 1), 1e-4)

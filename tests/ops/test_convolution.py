@@ -8,6 +8,7 @@ from torch import nn
 from uavkernels import ops
 from uavkernels.nn.convolution import FusedConv2d, fuse_activation
 from uavkernels.ops import extension
+from uavkernels.ops.convolution import linear_by_convolution
 
 from .conftest import ISAS
 from .harness import LAYOUTS
@@ -132,3 +133,17 @@ def test_fusing_a_module_keeps_its_result(activation, options):
     expected, left = activation(conv(x)), fuse_activation(conv, activation)
     torch.testing.assert_close(left(conv(x)), expected)
     assert isinstance(conv, FusedConv2d) == (not options)
+
+
+@pytest.mark.parametrize("biased", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "calls"), [((2, 301, 130), 1), ((3, 40, 9, 130), 1), ((5, 130), 0)]
+)
+def test_a_large_linear_map_runs_on_the_kernel(isa, shape, calls, biased):
+    x, weight = torch.randn(shape).transpose(0, -2), torch.randn(133, 130)
+    bias = torch.randn(133) if biased else None
+    with Recorder() as recorder:
+        found = linear_by_convolution(x, weight, bias)
+    assert len(recorder.calls) == calls
+    torch.testing.assert_close(found, F.linear(x, weight, bias), rtol=1e-5, atol=1e-4)
+    assert linear_by_convolution(x.requires_grad_(), weight, bias).requires_grad

@@ -1,6 +1,7 @@
 from torch import Tensor, nn
 
 from uavkernels import ops
+from uavkernels.ops.convolution import linear_by_convolution
 
 _NAMES: dict[type, str | None] = {nn.Identity: None, nn.ReLU: "relu", nn.SiLU: "silu"}
 
@@ -18,6 +19,14 @@ class FusedConv2d(nn.Conv2d):
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, activation={self.activation}"
+
+
+class FusedLinear(nn.Linear):
+    """Stands in for a plain or a sliced layer that runs at its full size, as a 1x1 convolution."""
+
+    def forward(self, x: Tensor, out_features: int | None = None) -> Tensor:
+        assert out_features in (None, self.out_features)
+        return linear_by_convolution(x, self.weight, self.bias)
 
 
 def fuse_activation(conv: nn.Conv2d, activation: nn.Module) -> nn.Module:

@@ -15,6 +15,7 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
 }
+LEAST_PRODUCTS = 10**7  # Below that, a linear map gains less than the call costs.
 
 
 def fused_conv2d(
@@ -42,6 +43,15 @@ def fused_conv2d(
     if _suits_the_kernel(x, weight, bias, padding):
         return _op(x, weight, bias, stride, padding, list(ACTIVATIONS).index(activation))
     return ACTIVATIONS[activation](F.conv2d(x, weight, bias, stride, padding))
+
+
+def linear_by_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`, on our kernel if that suits: BLAS runs at half its speed on AMD's processors."""
+    if x.is_cpu and not torch.compiler.is_compiling() and x.numel() * len(weight) >= LEAST_PRODUCTS:
+        pixels, kernel = x.reshape(1, 1, -1, x.shape[-1]).movedim(3, 1), weight[..., None, None]
+        if x.shape[-1] == weight.shape[1] and _suits_the_kernel(pixels, kernel, bias, 0):
+            return _op(pixels, kernel, bias, 1, 0, 0).movedim(1, 3).view(*x.shape[:-1], -1)
+    return F.linear(x, weight, bias)
 
 
 def _suits_the_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, padding: int) -> bool:
