@@ -43,10 +43,10 @@ def main():
     results = [case["extra_info"] for run in runs for case in run["benchmarks"]]
     for page, is_cpu in (("benchmarks.md", True), ("gpu.md", False)):
         ours = [result for result in results if result.get("is_cpu") is is_cpu]
-        patched = [result for result in ours if result.get("task", "").startswith("patched")]
         replace_block(DOCS / page, "ops", op_tables(ours, areas=["papers"]))
-        replace_block(DOCS / page, "models", model_tables([r for r in ours if r not in patched]))
-        replace_block(DOCS / "patch.md", "patched", model_tables(patched))
+        for task, place in (("prediction", page), ("training", page), ("patched", "patch.md")):
+            of_task = [result for result in ours if result.get("task", "").startswith(task)]
+            replace_block(DOCS / place, task, model_tables(of_task))
     if on_cpu := [result for result in results if result.get("backend") == "cpu"]:
         draw_chart(on_cpu, DOCS / "speed.png")
 

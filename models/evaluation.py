@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import warnings
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,9 +12,9 @@ from pathlib import Path
 from rich.progress import Progress
 
 from uavkernels.data.dataset import Found, Split
-from uavkernels.data.division import DIVISION_FILE, Division
+from uavkernels.data.division import DIVISION_FILE, HELD_OUT, Division
 from uavkernels.data.splits import DataSet
-from uavkernels.errors import InputError
+from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import write_atomically
 from uavkernels.metrics.comparison import Comparison
 from uavkernels.metrics.plots import save_plots
@@ -83,16 +84,32 @@ def evaluate(
     scores = _report(comparison, out if ranks.leads else None)
     if out is not None and ranks.leads:
         write_coco_results(Path(out, RESULTS_FILE), labelled, detector.classes, found)
-        if division is not None and not Path(out, DIVISION_FILE).exists():
-            division.save(Path(out))  # So that those detections are scored on the same images.
+        _record_division(Path(out), division if labelled.name == HELD_OUT else None)
         # The protocol alone may have been borrowed, for classes that its benchmark does not know.
         if scores.protocol == labelled.protocol and scores.protocol in SUBMISSIONS:
-            images = list(map(Path, labelled.paths))
-            submission = SUBMISSIONS[scores.protocol](Path(out), detector.classes, images)
-            submission.start()
-            for pair in zip(images, found, strict=True):
-                submission.add(*pair)
+            _write_submission(Path(out), relabelled, found)
     return scores
+
+
+def _record_division(out: Path, division: Division | None) -> None:
+    """So that the detections there are scored on the same images. A run's own file stays."""
+    earlier = Division.beside(out / RESULTS_FILE)
+    if earlier is None or earlier.seed is None:
+        (out / DIVISION_FILE).unlink(missing_ok=True)
+        if division is not None:
+            division.save(out)
+
+
+def _write_submission(out: Path, split: Split, found: list[Found]) -> None:
+    images = list(map(Path, split.paths))
+    try:
+        submission = SUBMISSIONS[split.protocol](out, split.classes, images)
+    except InputError as error:
+        warnings.warn(f"no submission was written: {error}", DataWarning, stacklevel=3)
+        return
+    submission.start()
+    for pair in zip(images, found, strict=True):
+        submission.add(*pair)
 
 
 def _report(comparison: Comparison, out: str | os.PathLike[str] | None) -> Scores:

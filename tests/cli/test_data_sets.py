@@ -42,6 +42,8 @@ def test_a_set_is_trained_on_and_scored_as_it_is(run, tmp_path, layout, splits, 
         assert Image.open(out / plot).width > 400
     again = as_json(run, "evaluate", data, "--detections", out / written, "--protocol", "aitod")
     assert (again["protocol"], again["images"]) == ("aitod", scores["images"])
+    run("evaluate", data, "--weights", weights, "--out", out, "--split", "val")
+    assert as_json(run, "evaluate", data, "--detections", out / written)["images"] == 3
 
 
 def test_dota_trains_in_the_papers_tiles_and_predicts_at_their_scale(run, tmp_path):

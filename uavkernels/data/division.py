@@ -18,6 +18,7 @@ from uavkernels.files import digest, write_atomically
 from uavkernels.settings import Settings
 
 DIVISION_FILE = "division.json"
+HELD_OUT = "held-out"  # The name of such a split.
 HELD_OUT_RUNS = 8
 VAL_SHARE = 0.2
 
@@ -68,7 +69,7 @@ class Division(Settings):
         is_new = [content not in trained for content in _digests(split)]
         if all(is_new):
             return split
-        part = split.subset(np.flatnonzero(is_new), "held-out")
+        part = split.subset(np.flatnonzero(is_new), HELD_OUT)
         if part.crowd.all():
             raise InputError(
                 f"the model was trained on every labelled image of {split.source}; "
@@ -84,7 +85,7 @@ class Division(Settings):
 
 
 def divide_for_training(split: Split, seed: int) -> tuple[Split, Split, Division | None]:
-    parts = divide(split, VAL_SHARE, seed, "held-out")
+    parts = divide(split, VAL_SHARE, seed, HELD_OUT)
     if parts is None:
         warnings.warn(
             f"{split.source} has no val split, and too few labelled images to hold any out; "
