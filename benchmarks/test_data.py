@@ -1,18 +1,22 @@
 """Reading and scoring a made-up set of VisDrone's size, and one ten times as large."""
 
 import io
+import runpy
 import time
 import tracemalloc
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 pytest.importorskip("pycocotools")
-from tests.metrics.scenes import by_pycocotools, found_of, split_of
 from uavkernels.data.splits import DataSet
 from uavkernels.metrics.scores import score
 
+# The tests are not on the path, which would put the unbuilt sources there too.
+scenes = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "tests/metrics/scenes.py"))
 each_scale = pytest.mark.parametrize("times", [1, 10], ids=["visdrone", "tenfold"])
 
 
@@ -57,11 +61,11 @@ def test_scoring(benchmark, protocol, times):
         truth.append(np.column_stack([rows[:54], np.zeros(54)]))
         rows[:, :4] += random.uniform(-2, 2, (500, 4))
         found.append(np.column_stack([rows, random.random(500)]))
-    split, found = split_of(truth, protocol), found_of(found)
+    split, found = scenes.split_of(truth, protocol), scenes.found_of(found)
     scores = measure(benchmark, lambda: score(split, found))
     assert 0 < scores.ap < 1
     if (protocol, times) == ("coco", 1):
-        rival, start = by_pycocotools(split, found), time.perf_counter()
+        rival, start = scenes.by_pycocotools(split, found), time.perf_counter()
         precision = rival().eval["precision"]
         benchmark.name += f" (pycocotools: {time.perf_counter() - start:.1f} s)"
         assert scores.ap == pytest.approx(precision[..., 0, -1].mean())
