@@ -15,3 +15,6 @@ def _keep_the_result(benchmark):
 def pytest_terminal_summary(terminalreporter):
     for tables in filter(None, (op_tables(_results), model_tables(_results))):
         terminalreporter.write_line(f"\n{tables}\n")
+    for result in _results:
+        if "note" in result:
+            terminalreporter.write_line(result["note"])

@@ -1,9 +1,11 @@
 """Reading and scoring a made-up set of VisDrone's size, and one ten times as large."""
 
+import ctypes
+import gc
 import io
+import re
 import runpy
 import time
-import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,14 +22,17 @@ scenes = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "tests/met
 each_scale = pytest.mark.parametrize("times", [1, 10], ids=["visdrone", "tenfold"])
 
 
+def megabytes(name):
+    return int(re.search(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) // 1000
+
+
 def measure(benchmark, call):
-    """Tracing slows the call, so its memory comes from a run of its own."""
-    result = benchmark.pedantic(call, rounds=1)
-    tracemalloc.start()
-    call()
-    benchmark.extra_info["peak_mb"] = round(tracemalloc.get_traced_memory()[1] / 1e6)
-    tracemalloc.stop()
-    benchmark.name += f" ({benchmark.extra_info['peak_mb']} MB)"
+    """Notes the resident memory that the call adds at its peak."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+    before, result = megabytes("VmRSS"), benchmark.pedantic(call, rounds=1)
+    benchmark.extra_info["note"] = f"{benchmark.name}: {megabytes('VmHWM') - before} MB"
     return result
 
 
@@ -67,5 +72,5 @@ def test_scoring(benchmark, protocol, times):
     if (protocol, times) == ("coco", 1):
         rival, start = scenes.by_pycocotools(split, found), time.perf_counter()
         precision = rival().eval["precision"]
-        benchmark.name += f" (pycocotools: {time.perf_counter() - start:.1f} s)"
+        benchmark.extra_info["note"] += f"; pycocotools takes {time.perf_counter() - start:.1f} s"
         assert scores.ap == pytest.approx(precision[..., 0, -1].mean())

@@ -70,8 +70,9 @@ def test_worked_cases_on_which_visdrone_and_coco_differ(truth, found, visdrone, 
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("name", ["coco", "aitod"])
-def test_scores_equal_pycocotools(name, seed):
+def test_scores_equal_pycocotools(name, seed, monkeypatch):
     """One seed in four has more detections than coco's cap."""
+    monkeypatch.setattr("uavkernels.metrics.comparison.IMAGES_AT_ONCE", 1 + seed % 6)
     truth, found = random_scenes(np.random.default_rng(seed), detections=40 if seed % 4 else 500)
     split, found, protocol = split_of(truth), found_of(found), PROTOCOLS[name]
     sizes = [[0, 1e10], *map(list, protocol.sizes.values())]

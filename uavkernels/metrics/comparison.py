@@ -1,6 +1,7 @@
 """A split's objects beside a detector's output, under one protocol's rules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from uavkernels.metrics.matching import (
 from uavkernels.metrics.protocols import ANY_SIZE, DOTA, VISDRONE, protocol_named
 
 FALSE, TRUE, UNCOUNTED = 0, 1, 2
+IMAGES_AT_ONCE = 128  # So that matching stays in the cache, however large the set.
 
 
 class Comparison:
@@ -45,7 +47,10 @@ class Comparison:
         else:
             self._places = places_in_groups(self.labels * len(split) + images[order])
         pairs = self._find_pairs(found)
-        self._pairs = pairs._replace(detections=np.argsort(order)[pairs.detections])
+        place_of = np.empty_like(order)
+        place_of[order] = np.arange(len(order))
+        self._pairs = pairs._replace(detections=place_of[pairs.detections])
+        self._blocks = list(self._candidates())
 
     def counted(self, sizes: tuple[float, float] = ANY_SIZE) -> np.ndarray:
         """The objects that there are to find."""
@@ -55,22 +60,22 @@ class Comparison:
     def outcomes(self, cap: int | None = None, sizes: tuple[float, float] = ANY_SIZE) -> np.ndarray:
         """(thresholds, detections) of FALSE, TRUE and UNCOUNTED. By default at the usual cap."""
         within_cap = self._within(cap)
-        detections, objects, _ = pairs = self._pairs
-        pairs = pairs.take(
-            within_cap[detections] & (self.labels[detections] == self.split.labels[objects])
+        thresholds, ignored = (
+            np.array(self.protocol.thresholds),
+            self.excuses | ~self.counted(sizes),
         )
-        if self.protocol is DOTA:  # A detection has one object, whether or not that is free.
-            order = np.lexsort((pairs.objects, -pairs.overlaps, pairs.detections))
-            pairs = pairs.take(order[run_starts(pairs.detections[order])])
-        thresholds = np.array(self.protocol.thresholds)
-        ignored = self.excuses | ~self.counted(sizes)
-        detections, matched = match(pairs, thresholds, ignored, self.excuses)
-
         counts = within_cap & (self._areas >= sizes[0]) & (self._areas <= sizes[1])
-        outcomes = np.tile(np.where(counts, FALSE, UNCOUNTED).astype(np.int8), (len(thresholds), 1))
-        by_object = np.where(ignored, UNCOUNTED, TRUE).astype(np.int8)
-        outcomes[:, detections] = np.where(matched < 0, outcomes[:, detections], by_object[matched])
-        return outcomes
+        outcomes = (
+            np.where(counts, FALSE, UNCOUNTED).astype(np.int8)[:, None].repeat(len(thresholds), 1)
+        )
+        for rows, pairs in self._blocks:
+            pairs = pairs.take(within_cap[pairs.detections])
+            detections, matched = match(pairs, thresholds, ignored[rows], self.excuses[rows])
+            by_object = np.where(ignored[rows], UNCOUNTED, TRUE).astype(np.int8)
+            outcomes[detections] = np.where(
+                matched.T < 0, outcomes[detections], by_object[matched.T]
+            )
+        return np.ascontiguousarray(outcomes.T)
 
     def confusion(self, threshold: float) -> np.ndarray:
         """Counts by true and detected class at IoU 0.5. The last of each stands for none."""
@@ -94,6 +99,19 @@ class Comparison:
         np.add.at(matrix, (true[counts], self.labels[kept][counts]), 1)
         np.add.at(matrix, (self.split.labels[missed], -1), 1)
         return matrix
+
+    def _candidates(self) -> Iterator[tuple[slice, Pairs]]:
+        """For each block of images, its objects and the pairs that may match, numbered from them."""
+        firsts = np.append(self.split.starts[:-1:IMAGES_AT_ONCE], len(self.split.boxes))
+        block_of = self.object_images[self._pairs.objects] // IMAGES_AT_ONCE
+        bounds = np.searchsorted(block_of, np.arange(len(firsts)))
+        for (first, end), own in zip(pairwise(firsts), pairwise(bounds), strict=True):
+            pairs = self._pairs.take(np.arange(*own))
+            pairs = pairs.take(self.labels[pairs.detections] == self.split.labels[pairs.objects])
+            if self.protocol is DOTA:  # A detection has one object, whether or not that is free.
+                order = np.lexsort((pairs.objects, -pairs.overlaps, pairs.detections))
+                pairs = pairs.take(order[run_starts(pairs.detections[order])])
+            yield slice(first, end), pairs._replace(objects=pairs.objects - first)
 
     def _within(self, cap: int | None) -> np.ndarray:
         return self._places < (cap or max(self.protocol.caps, default=np.inf))
