@@ -101,7 +101,7 @@ class Comparison:
         return matrix
 
     def _candidates(self) -> Iterator[tuple[slice, Pairs]]:
-        """For each block of images, its objects and the pairs that may match, numbered from them."""
+        """Each block of images' objects, and the pairs that may match, numbered from its first."""
         firsts = np.append(self.split.starts[:-1:IMAGES_AT_ONCE], len(self.split.boxes))
         block_of = self.object_images[self._pairs.objects] // IMAGES_AT_ONCE
         bounds = np.searchsorted(block_of, np.arange(len(firsts)))
