@@ -1,5 +1,6 @@
 """The attention core and the sliced ops."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -42,7 +43,14 @@ def test_batch_times_heads_over_65535(backend):
 
 
 @pytest.mark.parametrize("scale", [0.0, -1.0, 30.0])
-def test_flat_and_very_sharp_scores(backend, scale):
+def test_flat_and_very_sharp_scores(backend, scale, monkeypatch):
+    """A GPU sums a product in one order, however it is tiled. The interpreter's BLAS may not."""
+
+    def in_order(a, b, dtype):
+        terms = a[..., None].astype(dtype) * b[..., None, :, :].astype(dtype)
+        return terms.cumsum(-2)[..., -1, :]
+
+    monkeypatch.setattr(np, "matmul", in_order)
     assert_matches_reference(attention(scale=scale))
 
 

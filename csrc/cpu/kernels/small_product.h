@@ -8,7 +8,8 @@ namespace uavkernels::UAVKERNELS_ISA {
 
 constexpr int kProductColumns = kRegisters == 32 ? 4 : 2;
 // Short sums round less, and keep their part of the right factor in the first-level cache.
-constexpr Index kDepth = 64;
+// The narrowest vectors may have no FMA, and then round twice for each term.
+constexpr Index kDepth = kLanes == 4 ? 32 : 64;
 
 template <typename T>
 struct Matrix {
