@@ -12,7 +12,7 @@ from .rounds import compare_models, on_our_clock
 
 pytest.importorskip("pydantic")
 from uavkernels.models import Detector, Recipe, Target, create_model, export
-from uavkernels.models.replay import Replayed
+from uavkernels.models.deploy.replay import Replayed
 from uavkernels.models.training.stepper import Stepper
 
 each_model = pytest.mark.parametrize("name", ["hsf-detr", "autouavformer"])

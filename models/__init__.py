@@ -4,11 +4,11 @@ from uavkernels.errors import DETECT_ADVICE
 
 try:
     from uavkernels.models.catalog import create_model
-    from uavkernels.models.config import AutoUAVFormerConfig, HSFDETRConfig
-    from uavkernels.models.detector import Detection, Detector, Result
-    from uavkernels.models.evaluation import evaluate
-    from uavkernels.models.exporting import export
-    from uavkernels.models.structures import Target
+    from uavkernels.models.deploy.detector import Detection, Detector, Result
+    from uavkernels.models.deploy.exporting import export
+    from uavkernels.models.networks.config import AutoUAVFormerConfig, HSFDETRConfig
+    from uavkernels.models.networks.structures import Target
+    from uavkernels.models.training.evaluation import evaluate
     from uavkernels.models.training.recipe import Recipe
     from uavkernels.models.training.run import train
 except ModuleNotFoundError as error:

@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 from uavkernels.errors import InputError
-from uavkernels.models.autouavformer import AutoUAVFormer
-from uavkernels.models.base import DetectionModel
-from uavkernels.models.config import AutoUAVFormerConfig, HSFDETRConfig, ModelConfig
-from uavkernels.models.hsf_detr import HSFDETR
+from uavkernels.models.networks.autouavformer import AutoUAVFormer
+from uavkernels.models.networks.base import DetectionModel
+from uavkernels.models.networks.config import AutoUAVFormerConfig, HSFDETRConfig, ModelConfig
+from uavkernels.models.networks.hsf_detr import HSFDETR
 from uavkernels.models.training.recipe import Recipe
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
-from uavkernels.models.base import DetectionModel
 from uavkernels.models.catalog import build_model
-from uavkernels.models.config import ModelConfig
-from uavkernels.models.inference import Inference
+from uavkernels.models.deploy.inference import InferenceSettings
+from uavkernels.models.networks.base import DetectionModel
+from uavkernels.models.networks.config import ModelConfig
 from uavkernels.models.tensor_file import Header, read_tensors, write_tensors
 
 STARTER = "starter"
@@ -33,7 +33,7 @@ class Description(Header):
     config: ModelConfig = Field(discriminator="family")
     fused: bool
     classes: tuple[Category, ...]
-    inference: Inference
+    inference: InferenceSettings
     trained_on: tuple[str, ...] = ()  # As in data.division, where the set was divided.
 
     @model_validator(mode="after")
@@ -47,7 +47,7 @@ def save_weights(
     path: Path,
     model: DetectionModel,
     classes: tuple[Category, ...],
-    inference: Inference,
+    inference: InferenceSettings,
     trained_on: tuple[str, ...],
 ) -> None:
     model = model.deployable()

@@ -7,7 +7,7 @@ from random import Random
 import torch
 
 from uavkernels.errors import InputError
-from uavkernels.models.architecture import Architecture
+from uavkernels.models.networks.architecture import Architecture
 from uavkernels.search.evolution import propose
 from uavkernels.search.settings import SearchSettings
 from uavkernels.search.supernet import Supernet

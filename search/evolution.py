@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from random import Random
 
-from uavkernels.models.architecture import Architecture, ArchitectureText
+from uavkernels.models.networks.architecture import Architecture, ArchitectureText
 from uavkernels.search.space import SearchSpace, crossover
 from uavkernels.settings import Settings
 

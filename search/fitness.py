@@ -13,11 +13,11 @@ from uavkernels.data.dataset import Split
 from uavkernels.data.division import divide
 from uavkernels.errors import InputError
 from uavkernels.metrics.scores import Scores, score
-from uavkernels.models.architecture import Architecture
-from uavkernels.models.base import pad
-from uavkernels.models.inference import SCORE_FLOOR, find_objects
-from uavkernels.models.layers.conv import fold_all
-from uavkernels.models.structures import Predictions
+from uavkernels.models.deploy.inference import SCORE_FLOOR, find_objects
+from uavkernels.models.networks.architecture import Architecture
+from uavkernels.models.networks.base import pad
+from uavkernels.models.networks.layers.conv import fold_all
+from uavkernels.models.networks.structures import Predictions
 from uavkernels.models.training.job import Job
 from uavkernels.search.supernet import Supernet
 

@@ -10,9 +10,9 @@ from itertools import pairwise
 from random import Random
 
 from uavkernels.errors import DataWarning
-from uavkernels.models.architecture import Architecture
-from uavkernels.models.detector import Detector
-from uavkernels.models.evaluation import estimate_scoring_seconds
+from uavkernels.models.deploy.detector import Detector
+from uavkernels.models.networks.architecture import Architecture
+from uavkernels.models.training.evaluation import estimate_scoring_seconds
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.schedule import TimeLimit
 from uavkernels.models.training.stepper import Stepper

@@ -11,12 +11,12 @@ import torch
 
 from uavkernels.errors import InputError
 from uavkernels.models.catalog import preset
-from uavkernels.models.config import AutoUAVFormerConfig
-from uavkernels.models.ranks import join_ranks
+from uavkernels.models.networks.config import AutoUAVFormerConfig
 from uavkernels.models.training.arguments import check_length, configure
 from uavkernels.models.training.folder import locked, run_folder
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingResult
+from uavkernels.models.training.ranks import join_ranks
 from uavkernels.models.training.schedule import TimeLimit
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import Candidate, ranked

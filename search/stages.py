@@ -10,13 +10,13 @@ from torch import Tensor
 
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.metrics.scores import Scores
-from uavkernels.models.architecture import Architecture
-from uavkernels.models.ranks import Ranks
+from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.tensor_file import read_tensors, under
 from uavkernels.models.training.checkpoint import Checkpoint
 from uavkernels.models.training.folder import CHECKPOINT_FILE
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop, TrainingResult
+from uavkernels.models.training.ranks import Ranks
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.progress import progress_bars
 from uavkernels.search.budget import NOTHING_FITS, Budget

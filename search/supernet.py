@@ -6,10 +6,10 @@ from typing import NoReturn
 import torch
 from torch import nn
 
-from uavkernels.models.architecture import Architecture
-from uavkernels.models.autouavformer import AutoUAVFormer
-from uavkernels.models.config import AutoUAVFormerConfig
-from uavkernels.models.necks.mkcd import MKCDFPN
+from uavkernels.models.networks.architecture import Architecture
+from uavkernels.models.networks.autouavformer import AutoUAVFormer
+from uavkernels.models.networks.config import AutoUAVFormerConfig
+from uavkernels.models.networks.necks.mkcd import MKCDFPN
 from uavkernels.search.settings import Sampling
 from uavkernels.search.space import SearchSpace
 

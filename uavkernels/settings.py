@@ -1,14 +1,22 @@
 """The base of every typed, frozen group of settings."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from uavkernels.errors import InputError
 
 # For a tuple that may be given as its one item.
 OneOrMore = BeforeValidator(lambda items: items if isinstance(items, (tuple, list)) else (items,))
+
+
+def _as_pair(size: object) -> object:
+    return size if isinstance(size, (tuple, list)) else (size, size)
+
+
+_Side = Annotated[int, Field(ge=64, le=8192)]
+InputSize = Annotated[tuple[_Side, _Side], BeforeValidator(_as_pair)]  # Height and width.
 
 
 def first_problem(error: ValidationError) -> str:

@@ -17,17 +17,17 @@ from torch.utils.data import DataLoader
 
 from uavkernels.data.dataset import Split
 from uavkernels.data.division import Division
-from uavkernels.data.sampling import TrainingSamples, order_of, scale_for_tiles
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
-from uavkernels.models.boxes import to_centres
-from uavkernels.models.config import ModelConfig
-from uavkernels.models.devices import choose_device
-from uavkernels.models.inference import Inference
-from uavkernels.models.ranks import ALONE, Ranks
-from uavkernels.models.structures import Target
+from uavkernels.models.deploy.devices import choose_device
+from uavkernels.models.deploy.inference import InferenceSettings
+from uavkernels.models.networks.boxes import to_centres
+from uavkernels.models.networks.config import ModelConfig
+from uavkernels.models.networks.structures import Target
 from uavkernels.models.training.interruption import follow_only_the_parent
+from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
+from uavkernels.models.training.sampling import TrainingSamples, order_of, scale_for_tiles
 
 DUPLICATE_IOU = 0.55
 DOTA_TILE = 1024
@@ -40,7 +40,7 @@ Batch = tuple[Tensor, list[Target]]
 class Job:
     config: ModelConfig
     recipe: Recipe
-    inference: Inference
+    inference: InferenceSettings
     training: Split
     validation: Split
     device: torch.device
@@ -134,9 +134,9 @@ class Job:
             yield pixels.permute(0, 3, 1, 2) / 255, targets
 
 
-def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> Inference:
+def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> InferenceSettings:
     """Prediction sees objects at the size that training did."""
-    whole = Inference(
+    whole = InferenceSettings(
         size=recipe.size, duplicate_iou=DUPLICATE_IOU if config.matches_per_object > 1 else None
     )
     if recipe.scene_tile:
@@ -147,7 +147,7 @@ def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> Inferenc
     return whole
 
 
-def _warn_of_crowds(split: Split, inference: Inference, queries: int) -> None:
+def _warn_of_crowds(split: Split, inference: InferenceSettings, queries: int) -> None:
     def most_in_one_input(index: int) -> int:
         boxes, _ = split.objects(index)
         if not inference.tiled or len(boxes) <= queries:

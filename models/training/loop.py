@@ -15,11 +15,11 @@ from rich.progress import Progress, TaskID
 from torch import Tensor
 
 from uavkernels.metrics.scores import Scores, score
-from uavkernels.models.base import DetectionModel
-from uavkernels.models.detector import Detector
-from uavkernels.models.evaluation import estimate_scoring_seconds, find_in_split
+from uavkernels.models.deploy.detector import Detector
+from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.tensor_file import read_tensors, write_tensors
 from uavkernels.models.training.checkpoint import Checkpoint, check_same_settings
+from uavkernels.models.training.evaluation import estimate_scoring_seconds, find_in_split
 from uavkernels.models.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE
 from uavkernels.models.training.interruption import Interruption
 from uavkernels.models.training.job import Batch, Job

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from uavkernels.data.augmentation import Augmentation
-from uavkernels.models.devices import Precision
+from uavkernels.models.deploy.devices import Precision
+from uavkernels.models.training.augmentation import Augmentation
 
 
 class Recipe(Augmentation):

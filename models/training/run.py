@@ -10,12 +10,12 @@ import torch
 
 from uavkernels.errors import InputError
 from uavkernels.models.catalog import build_model, preset
-from uavkernels.models.finetuning import open_start
-from uavkernels.models.ranks import join_ranks
 from uavkernels.models.training.arguments import check_length, configure
+from uavkernels.models.training.finetuning import open_initial_weights
 from uavkernels.models.training.folder import locked, run_folder
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop, TrainingResult
+from uavkernels.models.training.ranks import join_ranks
 from uavkernels.models.training.schedule import Schedule, TimeLimit
 from uavkernels.progress import notices
 
@@ -66,7 +66,7 @@ def train(
     check_length(epochs, minutes)
     if pretrained and weights is not None:
         raise InputError("give weights or pretrained, not both")
-    start = None if weights is None else open_start(weights, model)
+    start = None if weights is None else open_initial_weights(weights, model)
     name = start.model if start else model or DEFAULT_MODEL
     config, recipe = configure(
         start.preset if start else preset(name),

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from uavkernels.errors import DivergenceError
-from uavkernels.models.base import DetectionModel
-from uavkernels.models.devices import choose_dtype
-from uavkernels.models.losses.criterion import PER_OBJECT, Losses, add_up
-from uavkernels.models.ranks import ALONE, Ranks
-from uavkernels.models.structures import Target
+from uavkernels.models.deploy.devices import choose_dtype
+from uavkernels.models.networks.base import DetectionModel
+from uavkernels.models.networks.losses.criterion import PER_OBJECT, Losses, add_up
+from uavkernels.models.networks.structures import Target
 from uavkernels.models.tensor_file import under
 from uavkernels.models.training.muon import Muon
+from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
 
 MAX_SKIPPED_IN_A_ROW = 10

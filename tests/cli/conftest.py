@@ -5,7 +5,7 @@ import pytest
 
 from uavkernels import cli
 from uavkernels.models import Detector, create_model
-from uavkernels.models.inference import Inference
+from uavkernels.models.deploy.inference import InferenceSettings
 
 from ..helpers import TINY_MODEL
 
@@ -26,6 +26,6 @@ def run(monkeypatch, capsys):
 @pytest.fixture
 def weights(tmp_path):
     model = create_model("hsf-detr-nano", num_classes=3, **TINY_MODEL)
-    detector = Detector(model, ["car", "truck", "person"], Inference(size=64, threshold=0))
+    detector = Detector(model, ["car", "truck", "person"], InferenceSettings(size=64, threshold=0))
     detector.save(tmp_path / "w.safetensors")
     return tmp_path / "w.safetensors"

@@ -5,7 +5,7 @@ import pytest
 
 from uavkernels import cli
 from uavkernels.models import Detector, create_model
-from uavkernels.models.inference import Inference
+from uavkernels.models.deploy.inference import InferenceSettings
 from uavkernels.ops import extension
 from uavkernels.workloads import workloads
 
@@ -95,7 +95,7 @@ def test_profile_lists_modules_and_ops_and_saves_a_trace(run, tmp_path):
 
 def test_profile_takes_a_weights_file(run, tmp_path):
     model = create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL)
-    Detector(model, ["car"], Inference(size=(64, 96))).save(tmp_path / "a.safetensors")
+    Detector(model, ["car"], InferenceSettings(size=(64, 96))).save(tmp_path / "a.safetensors")
     assert "1x3x64x96" in run("profile", tmp_path / "a.safetensors")[1].out
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from uavkernels.data.dataset import Found
+from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.splits import DataSet
 from uavkernels.data.tiling import TileGrid
 from uavkernels.metrics.scores import score
@@ -64,7 +64,8 @@ def test_the_truth_scores_one_through_tiling_and_merging(tmp_path):
     for boxes, labels in map(split.objects, range(len(split))):
         views = [(boxes - np.tile(origin, 2)).clip(0, 40) for origin in grid.origins]
         tiles = [
-            Found(v, np.ones(len(v)), labels).take((v[:, 2:] > v[:, :2]).all(1)) for v in views
+            DetectionArrays(v, np.ones(len(v)), labels).take((v[:, 2:] > v[:, :2]).all(1))
+            for v in views
         ]
         merged.append(grid.merge(tiles))
     assert score(split, merged).ap == pytest.approx(1)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from uavkernels.data.dataset import Found
+from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.tiling import TileGrid
 
 
@@ -14,7 +14,7 @@ def through_tiles(boxes, scene, tile, overlap=0.25):
     for origin in grid.origins:
         seen = (boxes - np.tile(origin, 2)).clip(0, np.tile(tile[::-1], 2))
         seen = seen[(seen[:, 2:] > seen[:, :2]).all(1)]
-        per_tile.append(Found(seen, np.full(len(seen), 0.9), np.zeros(len(seen), int)))
+        per_tile.append(DetectionArrays(seen, np.full(len(seen), 0.9), np.zeros(len(seen), int)))
     return sorted(grid.merge(per_tile).boxes.round(6).tolist())
 
 
@@ -46,7 +46,8 @@ def test_classes_are_never_merged():
     grid = TileGrid((100, 150), (100, 100), 0.25)
     box = np.array([[60.0, 10, 80, 30]])
     per_tile = [
-        Found(box - [x, 0, x, 0], np.ones(1), np.array([label])) for label, x in enumerate((0, 50))
+        DetectionArrays(box - [x, 0, x, 0], np.ones(1), np.array([label]))
+        for label, x in enumerate((0, 50))
     ]
     assert sorted(grid.merge(per_tile).labels) == [0, 1]
 

@@ -10,8 +10,8 @@ pytest.importorskip("pydantic")
 
 import uavkernels
 from uavkernels.models import Detector, Recipe, Target, create_model
-from uavkernels.models.inference import Inference
-from uavkernels.models.replay import Replayed
+from uavkernels.models.deploy.inference import InferenceSettings
+from uavkernels.models.deploy.replay import Replayed
 from uavkernels.models.training.stepper import Stepper
 
 from ..helpers import randomise, some_targets
@@ -78,7 +78,7 @@ def test_a_models_hooks_are_called_every_time():
 
 def test_a_detector_finds_the_same_with_and_without_a_graph():
     model = randomise(create_model("hsf-detr-nano", num_classes=1)).to(DEVICE)
-    settings = Inference(size=(128, 128))
+    settings = InferenceSettings(size=(128, 128))
     images = list(np.random.default_rng(0).integers(256, size=(4, 90, 120, 3), dtype=np.uint8))
     expected = Detector(model, ["car"], settings).predict(images, 0)
     assert expected[0].detections

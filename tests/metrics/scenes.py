@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from uavkernels.data.checks import check_labels
-from uavkernels.data.dataset import Found
+from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.formats.labels import ImageLabels, Labels, Part
 from uavkernels.data.formats.visdrone import CLASSES
 
@@ -32,7 +32,7 @@ def split_of(images, protocol="coco", side=1000):
 def found_of(images):
     """Each image is rows of x0, y0, x1, y1, class index and score."""
     tables = [np.array(rows, dtype=float).reshape(-1, 6) for rows in images]
-    return [Found(table[:, :4], table[:, 5], table[:, 4].astype(int)) for table in tables]
+    return [DetectionArrays(table[:, :4], table[:, 5], table[:, 4].astype(int)) for table in tables]
 
 
 def random_scenes(random, images=5, objects=12, detections=40, kinds=(0, 0, 0, 0, 2)):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from uavkernels.data.dataset import Found
+from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.formats.labels import Kind
 from uavkernels.data.splits import DataSet
 from uavkernels.metrics.comparison import Comparison
@@ -23,7 +23,7 @@ def at(place, label=CAR, last=Kind.OBJECT):
 
 def truth_as_found(split, confidence=0.8):
     return [
-        Found(boxes, np.full(len(boxes), confidence), labels)
+        DetectionArrays(boxes, np.full(len(boxes), confidence), labels)
         for boxes, labels in map(split.objects, range(len(split)))
     ]
 
@@ -47,7 +47,9 @@ def test_no_detections_score_zero(dataset):
 def test_the_threshold_falls_between_true_and_false_detections(dataset):
     split = DataSet(dataset).read("train")
     found = [
-        Found(np.vstack([boxes, [0, 0, 1, 1]]), np.append(scores, 0.6), np.append(labels, 0))
+        DetectionArrays(
+            np.vstack([boxes, [0, 0, 1, 1]]), np.append(scores, 0.6), np.append(labels, 0)
+        )
         for boxes, scores, labels in truth_as_found(split)
     ]
     assert score(split, found).threshold == pytest.approx(0.7)

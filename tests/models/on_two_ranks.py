@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from uavkernels.models import Recipe, create_model, evaluate, train
-from uavkernels.models.ranks import join_ranks
+from uavkernels.models.training.ranks import join_ranks
 from uavkernels.models.training.stepper import Stepper
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

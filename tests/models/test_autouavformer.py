@@ -6,8 +6,8 @@ from safetensors.torch import load_file
 
 from uavkernels.errors import InputError
 from uavkernels.models import Detector, Recipe, Target, create_model, train
-from uavkernels.models.architecture import Architecture
-from uavkernels.models.inference import Inference
+from uavkernels.models.deploy.inference import InferenceSettings
+from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.training.stepper import Stepper, make_optimizers
 
 from ..helpers import TINY_AUTOUAVFORMER, count, randomise, some_targets
@@ -118,7 +118,7 @@ def test_the_sr_branch_teaches_the_backbone_alone_by_its_weight():
 @pytest.mark.parametrize("fused", [False, True])
 def test_saved_weights_hold_no_sr_tensor_and_predict_the_same(tmp_path, fused):
     model = tiny().fuse() if fused else tiny()
-    detector = Detector(model, ["a", "b", "c"], Inference(size=64, threshold=0))
+    detector = Detector(model, ["a", "b", "c"], InferenceSettings(size=64, threshold=0))
     detector.save(tmp_path / "w.safetensors")
     assert not any(name.startswith("sr") for name in load_file(tmp_path / "w.safetensors"))
     assert (model.sr is None) == fused

@@ -5,11 +5,12 @@ from PIL import Image
 from scipy import ndimage
 
 from uavkernels.errors import InputError
-from uavkernels.models import Detector, create_model, inference
-from uavkernels.models.base import pad
-from uavkernels.models.boxes import to_centres
-from uavkernels.models.inference import Inference, select_detections
-from uavkernels.models.structures import Predictions
+from uavkernels.models import Detector, create_model
+from uavkernels.models.deploy import inference
+from uavkernels.models.deploy.inference import InferenceSettings, select_detections
+from uavkernels.models.networks.base import pad
+from uavkernels.models.networks.boxes import to_centres
+from uavkernels.models.networks.structures import Predictions
 from uavkernels.nn import MultiScaleDeformableAttention
 
 from ..helpers import TINY_MODEL
@@ -36,7 +37,7 @@ def perfect_detector(**settings):
     detector = Detector(
         create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL),
         ["patch"],
-        Inference(**settings),
+        InferenceSettings(**settings),
     )
     detector._network = FindsWhite()
     return detector
@@ -115,7 +116,7 @@ def test_batches_that_span_images_keep_each_images_boxes(monkeypatch):
 def test_half_precision_changes_the_copy_that_predicts_and_not_the_model(precision):
     model, types = create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL), []
     model.lateral4.register_forward_hook(lambda *call: types.append(call[2].dtype))
-    detector = Detector(model, ["car"], Inference(size=64), precision=precision)
+    detector = Detector(model, ["car"], InferenceSettings(size=64), precision=precision)
     assert detector.predict(np.zeros((64, 64), np.uint8), 0)[0].detections
     assert types == [getattr(torch, precision)]
     assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}

@@ -7,12 +7,12 @@ from transformers.loss.loss_d_fine import DFineLoss
 from transformers.modeling_outputs import BaseModelOutput
 
 from uavkernels.models import AutoUAVFormerConfig
-from uavkernels.models.boxes import iou, to_corners
-from uavkernels.models.decoders.denoising import make_denoising
-from uavkernels.models.decoders.dfine import DFINEDecoder, edge_shifts
-from uavkernels.models.finetuning.transformers_names import DFINE_DECODER, convert
-from uavkernels.models.losses.distributions import distillation_loss, fine_grained_loss
+from uavkernels.models.networks.boxes import iou, to_corners
+from uavkernels.models.networks.decoders.denoising import make_denoising
+from uavkernels.models.networks.decoders.dfine import DFINEDecoder, edge_shifts
+from uavkernels.models.networks.losses.distributions import distillation_loss, fine_grained_loss
 from uavkernels.models.tensor_file import under
+from uavkernels.models.training.finetuning.transformers_names import DFINE_DECODER, convert
 
 from ..helpers import randomise, some_targets
 

@@ -8,8 +8,8 @@ import torch
 from uavkernels import ops
 from uavkernels.errors import DriftError, InputError
 from uavkernels.models import Detector, create_model, evaluate, export
-from uavkernels.models.inference import Inference
-from uavkernels.models.onnx_file import OnnxNetwork
+from uavkernels.models.deploy.inference import InferenceSettings
+from uavkernels.models.deploy.onnx_file import OnnxNetwork
 from uavkernels.ops.fft_attention import by_matrices
 
 from ..helpers import TINY_AUTOUAVFORMER, TINY_MODEL, randomise
@@ -20,7 +20,7 @@ TINY = {"hsf-detr-nano": TINY_MODEL, "autouavformer-nano": TINY_AUTOUAVFORMER}
 
 def make_detector(name, size, **options):
     model = randomise(create_model(name, num_classes=3, **options))
-    return Detector(model, CLASSES, Inference(size=size, threshold=0))
+    return Detector(model, CLASSES, InferenceSettings(size=size, threshold=0))
 
 
 @pytest.mark.parametrize(

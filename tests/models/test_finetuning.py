@@ -10,8 +10,8 @@ from uavkernels.data.dataset import Category
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.models import Detector, create_model, train
 from uavkernels.models.catalog import build_model
-from uavkernels.models.finetuning import open_start
-from uavkernels.models.inference import Inference
+from uavkernels.models.deploy.inference import InferenceSettings
+from uavkernels.models.training.finetuning import open_initial_weights
 
 from ..helpers import TINY_MODEL, randomise, train_tiny
 
@@ -60,7 +60,7 @@ def rt_detr(version="", widths=(64, 128, 256, 512)):
 
 
 def started(weights, model=None, classes=None, **options):
-    start = open_start(weights, model)
+    start = open_initial_weights(weights, model)
     classes = start.classes if classes is None else [Category(0, name) for name in classes]
     ours = build_model(start.preset.config.replace(num_classes=len(classes), **options))
     return ours.eval(), "\n".join(start.load_into(ours, classes))
@@ -69,7 +69,9 @@ def started(weights, model=None, classes=None, **options):
 @pytest.fixture
 def own_file(tmp_path):
     model = create_model("hsf-detr-nano", num_classes=3, denoising_queries=4, **TINY_MODEL)
-    detector = Detector(randomise(model), ["car", "truck", "person"], Inference(size=(64, 96)))
+    detector = Detector(
+        randomise(model), ["car", "truck", "person"], InferenceSettings(size=(64, 96))
+    )
     detector.save(tmp_path / "own.safetensors")
     return tmp_path / "own.safetensors"
 
@@ -118,14 +120,14 @@ def test_a_hub_name_is_fetched_and_what_does_not_suit_is_reported(dataset, tmp_p
     ]
     assert Detector.load(result.weights).model.config.width == 32
     with pytest.raises(InputError, match="suits rt-detr-r18, not autouavformer"):
-        open_start(folder, "autouavformer")
+        open_initial_weights(folder, "autouavformer")
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"learn_initial_query": True}))
     with pytest.raises(InputError, match=r"nothing of .* learn_initial_query is True"):
-        open_start(folder, None)
+        open_initial_weights(folder, None)
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(InputError, match=r"nor transformers' model\.safetensors"):
-        open_start(folder, None)
+        open_initial_weights(folder, None)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +137,7 @@ def test_a_mistyped_path_is_not_looked_for_on_the_hub(dataset, monkeypatch, name
     monkeypatch.chdir(dataset.parent)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
     with pytest.raises(InputError, match="no such weights file"):
-        open_start(name, None)
+        open_initial_weights(name, None)
 
 
 def test_the_same_classes_keep_every_tensor(own_file):
@@ -167,14 +169,14 @@ def test_training_starts_from_the_file_and_takes_its_input_size(dataset, own_fil
 
 def test_weights_that_cannot_be_trained_are_refused(own_file):
     with pytest.raises(InputError, match="holds an hsf-detr, not an autouavformer"):
-        open_start(own_file, "autouavformer")
+        open_initial_weights(own_file, "autouavformer")
     with pytest.warns(DataWarning, match="do not fit the model"):
         started(own_file, feedforward_width=64)
     detector = Detector.load(own_file)
     detector.model.fuse()
     detector.save(own_file)
     with pytest.raises(InputError, match="is fused"):
-        open_start(own_file, None)
+        open_initial_weights(own_file, None)
 
 
 def test_a_scale_that_only_the_tensors_state_is_not_missed(tmp_path):
@@ -182,7 +184,9 @@ def test_a_scale_that_only_the_tensors_state_is_not_missed(tmp_path):
     theirs.model.decoder.reg_scale.data.fill_(8)
     theirs.save_pretrained(tmp_path)
     with pytest.warns(DataWarning, match="decoder is not ours, as reg_scale is 8"):
-        assert all(name.startswith("backbone") for name in open_start(tmp_path, None).tensors)
+        assert all(
+            name.startswith("backbone") for name in open_initial_weights(tmp_path, None).tensors
+        )
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import torch
 import uavkernels
 from uavkernels.errors import InputError
 from uavkernels.models import Target, create_model
-from uavkernels.models.backbones.hpfnet import MPC
-from uavkernels.models.layers.conv import C2f
-from uavkernels.models.layers.reshaping import space_to_depth
+from uavkernels.models.networks.backbones.hpfnet import MPC
+from uavkernels.models.networks.layers.conv import C2f
+from uavkernels.models.networks.layers.reshaping import space_to_depth
 
 from ..helpers import TINY_MODEL, count, randomise, some_targets
 

@@ -4,12 +4,20 @@ import pytest
 import torch
 
 from uavkernels.models import HSFDETRConfig, Target
-from uavkernels.models.decoders.denoising import make_denoising
-from uavkernels.models.decoders.queries import DecoderOutput, EdgeDistributions, make_anchors
-from uavkernels.models.losses.criterion import detection_losses
-from uavkernels.models.losses.matching import match_densely, match_hungarian, union_over_heads
-from uavkernels.models.losses.terms import class_loss, overlap_loss
-from uavkernels.models.structures import Matches, Predictions
+from uavkernels.models.networks.decoders.denoising import make_denoising
+from uavkernels.models.networks.decoders.queries import (
+    DecoderOutput,
+    EdgeDistributions,
+    make_anchors,
+)
+from uavkernels.models.networks.losses.criterion import detection_losses
+from uavkernels.models.networks.losses.matching import (
+    match_densely,
+    match_hungarian,
+    union_over_heads,
+)
+from uavkernels.models.networks.losses.terms import class_loss, overlap_loss
+from uavkernels.models.networks.structures import Matches, Predictions
 
 BOX = torch.tensor([100, 100, 120, 120], dtype=torch.float64) / 640
 RIGHT = torch.tensor([1, 0, 1, 0], dtype=torch.float64) / 640

@@ -5,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import uavkernels
 from uavkernels.models import create_model
-from uavkernels.models.profiling import profile
+from uavkernels.models.deploy.profiling import profile
 from uavkernels.nn import MultiKernelDepthwiseConv2d
 from uavkernels.ops.flops import FORMULAS
 

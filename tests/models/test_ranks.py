@@ -6,9 +6,9 @@ import torch
 from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.models import evaluate
 from uavkernels.models.catalog import preset
-from uavkernels.models.ranks import Ranks
 from uavkernels.models.training.arguments import configure
 from uavkernels.models.training.job import Job
+from uavkernels.models.training.ranks import Ranks
 
 from ..helpers import on_two_ranks
 from .test_resuming import assert_same_run

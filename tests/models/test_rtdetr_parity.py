@@ -6,10 +6,10 @@ from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetCon
 from transformers.modeling_outputs import BaseModelOutput
 
 from uavkernels.models import Target, create_model
-from uavkernels.models.decoders.denoising import make_denoising
-from uavkernels.models.finetuning.transformers_names import RTDETR_DECODER, convert
-from uavkernels.models.losses.criterion import detection_losses
+from uavkernels.models.networks.decoders.denoising import make_denoising
+from uavkernels.models.networks.losses.criterion import detection_losses
 from uavkernels.models.tensor_file import under
+from uavkernels.models.training.finetuning.transformers_names import RTDETR_DECODER, convert
 
 from ..helpers import randomise
 

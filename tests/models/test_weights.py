@@ -12,12 +12,14 @@ from safetensors import safe_open
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
 from uavkernels.models import Detector, create_model
-from uavkernels.models.inference import Inference
+from uavkernels.models.deploy.inference import InferenceSettings
 
 from ..helpers import TINY_MODEL, randomise
 
 CLASSES = (Category(7, "vélo"), Category(90, "car"))
-INFERENCE = Inference(size=(96, 160), tiled=True, scale=0.5, duplicate_iou=0.6, threshold=0.0)
+INFERENCE = InferenceSettings(
+    size=(96, 160), tiled=True, scale=0.5, duplicate_iou=0.6, threshold=0.0
+)
 
 
 def make_detector(fused=False):
@@ -95,7 +97,7 @@ def test_a_bad_file_is_named_with_the_cause(saved, spoil, message):
 def test_a_file_of_format_version_1_gives_what_it_gave_in_the_release_that_wrote_it():
     detector = Detector.load(Path(__file__).with_name("format-1.safetensors"), "cpu")
     assert detector.classes == CLASSES
-    assert detector.inference == Inference(
+    assert detector.inference == InferenceSettings(
         size=(64, 96), tiled=True, scale=0.5, duplicate_iou=0.55, threshold=0.005
     )
     image = np.tensordot([3, 5, 80], np.indices((100, 150, 3)), 1).astype(np.uint8)

@@ -39,7 +39,7 @@ def evaluate(
 ) -> None:
     """Score a detector, or its saved detections, on labelled images."""
     from uavkernels import models
-    from uavkernels.models.ranks import join_ranks
+    from uavkernels.models.training.ranks import join_ranks
 
     ranks = join_ranks(device)
     with warnings.catch_warnings(action=None if ranks.leads else "ignore"):
@@ -85,7 +85,7 @@ def predict(
     """Detect objects, and draw them."""
     from uavkernels.data.sources import is_video
     from uavkernels.models import Detector
-    from uavkernels.models.prediction import list_inputs, predict_to_folder
+    from uavkernels.models.deploy.prediction import list_inputs, predict_to_folder
 
     detector = Detector.load(
         weights, device, precision=precision, cuda_graph=cuda_graph, batch_size=batch_size

@@ -27,8 +27,9 @@ def profile(
     precision: Precision = "float32",
 ) -> None:
     """Show a model's parameters, GFLOPs and time, by module and by op."""
-    from uavkernels.models import catalog, profiling
-    from uavkernels.models.devices import choose_device, choose_dtype
+    from uavkernels.models import catalog
+    from uavkernels.models.deploy import profiling
+    from uavkernels.models.deploy.devices import choose_device, choose_dtype
     from uavkernels.models.weights import load_weights
 
     options = parse_options(assignments, catalog.create_model)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from uavkernels.data.images import read_image
+from uavkernels.data.images import BACKGROUND, read_image
 from uavkernels.data.names import folded
 from uavkernels.errors import InputError
 
@@ -25,15 +25,15 @@ def pair_classes(classes: Sequence[Category], others: Sequence[Category]) -> np.
     return np.array([exact.get(name, loose.get(folded(name), -1)) for _, name in classes], int)
 
 
-class Found(NamedTuple):
+class DetectionArrays(NamedTuple):
     """The detections in one image."""
 
     boxes: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
 
-    def take(self, which: np.ndarray) -> "Found":
-        return Found(*(array[which] for array in self))
+    def take(self, which: np.ndarray) -> "DetectionArrays":
+        return DetectionArrays(*(array[which] for array in self))
 
 
 @dataclass(frozen=True)
@@ -109,3 +109,16 @@ class Split:
                     f"but the model's classes are {names}"
                 )
         return replace(self, classes=tuple(classes), labels=relabel[self.labels])
+
+
+def hide_unlabelled(image: Image.Image, split: Split, index: int) -> None:
+    """Greys out ignored regions and crowds, whose objects would be taught as background."""
+    rows = split.rows(index)
+    hidden = np.vstack([split.regions_of(index), split.boxes[rows][split.crowd[rows]]])
+    if len(hidden) == 0:
+        return
+    mask = Image.new("1", image.size)
+    for boxes, value in ((hidden, 1), (split.objects(index)[0], 0)):
+        for corners in boxes.clip(0, image.size * 2).round().astype(int).tolist():
+            mask.paste(value, corners)
+    image.paste((BACKGROUND,) * 3, mask=mask)

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from uavkernels.data.dataset import Found
+from uavkernels.data.dataset import DetectionArrays
 
 
-def suppress_duplicates(found: Found, iou: float) -> Found:
+def suppress_duplicates(found: DetectionArrays, iou: float) -> DetectionArrays:
     """Greedily drops each box that overlaps a better one of its class by more than `iou`."""
     found = found.take(np.argsort(-found.scores, kind="stable"))
     if len(found.scores) < 2:

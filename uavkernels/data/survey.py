@@ -10,9 +10,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from uavkernels.data.checks import Checked
-from uavkernels.data.dataset import Split
+from uavkernels.data.dataset import Split, hide_unlabelled
 from uavkernels.data.drawing import draw_boxes
-from uavkernels.data.sampling import hide_unlabelled
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import InputError
 from uavkernels.files import digest

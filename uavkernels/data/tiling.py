@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from uavkernels.data.dataset import Found
+from uavkernels.data.dataset import DetectionArrays
 
 EDGE_SHARE = 0.015  # Of a tile's side: a box that comes this near a seam may be cut by it.
 SAME_OBJECT_IOU = 0.5
@@ -30,7 +30,7 @@ class TileGrid:
         self._columns, self._rows = map(len, self._starts)
         self.origins = np.stack(np.meshgrid(*self._starts), axis=-1).reshape(-1, 2)
 
-    def merge(self, per_tile: Sequence[Found]) -> Found:
+    def merge(self, per_tile: Sequence[DetectionArrays]) -> DetectionArrays:
         """One box in scene coordinates for each object, from boxes in each tile's own.
 
         Only neighbouring tiles are compared, so the time grows with the scene's area.
@@ -44,11 +44,13 @@ class TileGrid:
             high = np.minimum(self.origins[a], self.origins[b]) + self._tile
             pairs.append(_same_objects(tiles[a], tiles[b], low, high) + firsts[[a, b], None])
         links, keep = np.hstack(pairs), np.concatenate(keeps)
-        found = Found(*map(np.concatenate, zip(*tiles, strict=True))).take(keep)
+        found = DetectionArrays(*map(np.concatenate, zip(*tiles, strict=True))).take(keep)
         kept_links = (keep.cumsum() - 1)[links[:, keep[links].all(0)]]
         return _join(found, np.concatenate(cuts)[keep], kept_links)
 
-    def _place(self, index: int, found: Found) -> tuple[Found, np.ndarray, np.ndarray]:
+    def _place(
+        self, index: int, found: DetectionArrays
+    ) -> tuple[DetectionArrays, np.ndarray, np.ndarray]:
         """A tile's boxes in the scene, which of their sides a seam cuts, and which are needed.
 
         A cut box is needless if the tile across the seam sees all of it, and so more of its object.
@@ -82,7 +84,9 @@ class TileGrid:
                         yield a, b
 
 
-def _same_objects(a: Found, b: Found, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _same_objects(
+    a: DetectionArrays, b: DetectionArrays, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
     """(2, N) pairs of boxes that agree within the region that both tiles see."""
     first, second = (found.boxes.reshape(-1, 2, 2).clip(low, high) for found in (a, b))
     first_area, second_area = ((c[:, 1] - c[:, 0]).prod(1) for c in (first, second))
@@ -99,7 +103,7 @@ def _same_objects(a: Found, b: Found, low: np.ndarray, high: np.ndarray) -> np.n
     return np.array([rows[left], columns[right]])[:, fit[left, right] > 0]
 
 
-def _join(found: Found, cut: np.ndarray, links: np.ndarray) -> Found:
+def _join(found: DetectionArrays, cut: np.ndarray, links: np.ndarray) -> DetectionArrays:
     """One box for each group of linked boxes, with the best of their scores."""
     if links.size == 0:
         return found
@@ -117,4 +121,6 @@ def _join(found: Found, cut: np.ndarray, links: np.ndarray) -> Found:
     outward = np.array([-1, -1, 1, 1])
     outermost = np.full((count, 4), -np.inf)
     np.maximum.at(outermost, group, found.boxes * outward)
-    return Found(np.divide(sums, totals, out=outermost * outward, where=totals > 0), scores, labels)
+    return DetectionArrays(
+        np.divide(sums, totals, out=outermost * outward, where=totals > 0), scores, labels
+    )

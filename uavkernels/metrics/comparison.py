@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from uavkernels.data.dataset import Found, Split
+from uavkernels.data.dataset import DetectionArrays, Split
 from uavkernels.metrics.ignored_regions import is_covered
 from uavkernels.metrics.matching import (
     Pairs,
@@ -26,14 +26,16 @@ class Comparison:
     The detections are kept by class, and then by falling score.
     """
 
-    def __init__(self, split: Split, found: Sequence[Found], protocol: str | None = None) -> None:
+    def __init__(
+        self, split: Split, found: Sequence[DetectionArrays], protocol: str | None = None
+    ) -> None:
         self.split, self.protocol = split, protocol_named(protocol or split.protocol)
         self.present = np.ones(len(split.boxes), dtype=bool)
         self.object_images = np.repeat(np.arange(len(split)), np.diff(split.starts))
         if self.protocol is VISDRONE:
             found = [self._outside_regions(*pair) for pair in enumerate(found)]
         # An object that excuses any number of detections.
-        self.excuses = split.crowd | (split.difficult & (self.protocol is DOTA))
+        self.ignore_mask = split.crowd | (split.difficult & (self.protocol is DOTA))
 
         boxes, scores, labels = map(np.concatenate, zip(*found, strict=True))
         images = np.repeat(np.arange(len(found)), [len(image.scores) for image in found])
@@ -55,14 +57,14 @@ class Comparison:
     def counted(self, sizes: tuple[float, float] = ANY_SIZE) -> np.ndarray:
         """The objects that there are to find."""
         is_of_size = (self.split.areas >= sizes[0]) & (self.split.areas <= sizes[1])
-        return self.present & is_of_size & (~self.excuses | (self.protocol is VISDRONE))
+        return self.present & is_of_size & (~self.ignore_mask | (self.protocol is VISDRONE))
 
     def outcomes(self, cap: int | None = None, sizes: tuple[float, float] = ANY_SIZE) -> np.ndarray:
         """(thresholds, detections) of FALSE, TRUE and UNCOUNTED. By default at the usual cap."""
         within_cap = self._within(cap)
         thresholds, ignored = (
             np.array(self.protocol.thresholds),
-            self.excuses | ~self.counted(sizes),
+            self.ignore_mask | ~self.counted(sizes),
         )
         counts = within_cap & (self._areas >= sizes[0]) & (self._areas <= sizes[1])
         outcomes = (
@@ -70,7 +72,7 @@ class Comparison:
         )
         for rows, pairs in self._blocks:
             pairs = pairs.take(within_cap[pairs.detections])
-            detections, matched = match(pairs, thresholds, ignored[rows], self.excuses[rows])
+            detections, matched = match(pairs, thresholds, ignored[rows], self.ignore_mask[rows])
             by_object = np.where(ignored[rows], UNCOUNTED, TRUE).astype(np.int8)
             outcomes[detections] = np.where(
                 matched.T < 0, outcomes[detections], by_object[matched.T]
@@ -86,11 +88,11 @@ class Comparison:
         pairs = self._pairs._replace(detections=turn[self._pairs.detections])
         lowest = np.array(self.protocol.thresholds[:1])
         takers, (taken,) = match(
-            pairs.take(pairs.detections >= 0), lowest, self.excuses, self.excuses
+            pairs.take(pairs.detections >= 0), lowest, self.ignore_mask, self.ignore_mask
         )
         objects = np.full(len(kept), -1)
         objects[takers] = taken
-        counts = (objects < 0) | ~self.excuses[objects]
+        counts = (objects < 0) | ~self.ignore_mask[objects]
         missed = self.counted()
         missed[objects[counts & (objects >= 0)]] = False
 
@@ -116,7 +118,7 @@ class Comparison:
     def _within(self, cap: int | None) -> np.ndarray:
         return self._places < (cap or max(self.protocol.caps, default=np.inf))
 
-    def _outside_regions(self, image: int, found: Found) -> Found:
+    def _outside_regions(self, image: int, found: DetectionArrays) -> DetectionArrays:
         regions, rows = self.split.regions_of(image), self.split.rows(image)
         if len(regions) == 0:
             return found
@@ -124,7 +126,7 @@ class Comparison:
         self.present[rows] = ~is_covered(self.split.boxes[rows], regions, size)
         return found.take(~is_covered(found.boxes, regions, size))
 
-    def _find_pairs(self, found: Sequence[Found]) -> Pairs:
+    def _find_pairs(self, found: Sequence[DetectionArrays]) -> Pairs:
         """Of any two classes, with detections numbered as they were given."""
         is_dota, first = self.protocol is DOTA, 0
         grow = np.array([0.0, 0, is_dota, is_dota])  # Its boxes include their last pixel.

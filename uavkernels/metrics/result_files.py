@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from uavkernels.data.dataset import Category, Found, Split, pair_classes
+from uavkernels.data.dataset import Category, DetectionArrays, Split, pair_classes
 from uavkernels.data.formats import coco, visdrone
 from uavkernels.data.formats.labels import from_corner_and_sides, rows_by_image
 from uavkernels.data.formats.text import read_json, read_rows, to_number, wrong_length
@@ -28,7 +28,7 @@ class _Result(TypedDict):
     score: float
 
 
-def read_detections(path: Path, split: Split) -> list[Found]:
+def read_detections(path: Path, split: Split) -> list[DetectionArrays]:
     """For each of the split's images, in the order that they were written."""
     if not path.is_dir():
         return _read_coco(path, split)
@@ -62,11 +62,11 @@ def _stems(split: Split) -> list[str]:
     return [Path(path).stem for path in split.paths]
 
 
-def _by_image(images: list[int], found: Found, split: Split) -> list[Found]:
+def _by_image(images: list[int], found: DetectionArrays, split: Split) -> list[DetectionArrays]:
     return [found.take(rows) for rows in rows_by_image(np.array(images, dtype=int), len(split))]
 
 
-def _read_coco(file: Path, split: Split) -> list[Found]:
+def _read_coco(file: Path, split: Split) -> list[DetectionArrays]:
     rows = read_json(file, TypeAdapter(list[_Result]), "a COCO result list")
     find = _image_finder(split.ids.tolist(), split)
     image_of = {name: find(str(name), file) for name in dict.fromkeys(r["image_id"] for r in rows)}
@@ -79,29 +79,29 @@ def _read_coco(file: Path, split: Split) -> list[Found]:
             f"but the data set's are {known}"
         )
     boxes = from_corner_and_sides(np.array([row["bbox"] for row in rows]).reshape(-1, 4))
-    found = Found(boxes, np.array([row["score"] for row in rows]), labels)
+    found = DetectionArrays(boxes, np.array([row["score"] for row in rows]), labels)
     return _by_image([image_of[row["image_id"]] for row in rows], found, split)
 
 
-def _read_visdrone(folder: Path, files: list[Path], split: Split) -> list[Found]:
+def _read_visdrone(folder: Path, files: list[Path], split: Split) -> list[DetectionArrays]:
     by_name = pair_classes(visdrone.CLASSES, split.classes)
     if (by_name < 0).all():
         raise InputError(f"{folder} holds VisDrone's results, but {split.source} has other classes")
     label_of, find = np.array([-1, *by_name, -1]), _image_finder(_stems(split), split)
-    found: dict[int, Found] = {}
+    found: dict[int, DetectionArrays] = {}
     for file in files:
         if (image := find(file.stem, file)) in found:
             raise InputError(f"{file}: {folder} holds another file for that image")
         _, boxes, scores, numbers = visdrone.read_rows(file)
-        found[image] = Found(boxes, scores, label_of[numbers])
+        found[image] = DetectionArrays(boxes, scores, label_of[numbers])
     if absent := len(split) - len(found):
         message = f"{folder} has no file for {absent} images, which count as having no detections"
         warnings.warn(message, DataWarning, stacklevel=2)
-    nothing = Found(np.zeros((0, 4)), np.zeros(0), np.zeros(0, dtype=int))
+    nothing = DetectionArrays(np.zeros((0, 4)), np.zeros(0), np.zeros(0, dtype=int))
     return [found.get(image, nothing) for image in range(len(split))]
 
 
-def _read_dota(files: list[Path], split: Split) -> list[Found]:
+def _read_dota(files: list[Path], split: Split) -> list[DetectionArrays]:
     find, names = _image_finder(_stems(split), split), [f.stem[len(DOTA_PREFIX) :] for f in files]
     file_labels = pair_classes([Category(0, name) for name in names], split.classes)
     for label in np.setdiff1d(split.labels, file_labels):
@@ -118,4 +118,6 @@ def _read_dota(files: list[Path], split: Split) -> list[Found]:
             images.append(find(fields[0], f"{file}, line {line}"))
             labels.append(label)
     table = np.array(numbers).reshape(-1, 5)
-    return _by_image(images, Found(table[:, 1:], table[:, 0], np.array(labels, dtype=int)), split)
+    return _by_image(
+        images, DetectionArrays(table[:, 1:], table[:, 0], np.array(labels, dtype=int)), split
+    )

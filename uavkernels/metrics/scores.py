@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from uavkernels.data.dataset import Found, Split
+from uavkernels.data.dataset import DetectionArrays, Split
 from uavkernels.metrics.comparison import FALSE, TRUE, UNCOUNTED, Comparison
 from uavkernels.metrics.protocols import ANY_SIZE, VISDRONE
 
@@ -51,7 +51,7 @@ class Scores:
     classes: list[ClassScores]
 
 
-def score(split: Split, found: Sequence[Found], protocol: str | None = None) -> Scores:
+def score(split: Split, found: Sequence[DetectionArrays], protocol: str | None = None) -> Scores:
     """By the split's own protocol, unless one is named. `found` has an entry for each image."""
     return summarise(Comparison(split, found, protocol))
 

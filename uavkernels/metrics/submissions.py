@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from uavkernels.data.dataset import Category, Found, Split, pair_classes
+from uavkernels.data.dataset import Category, DetectionArrays, Split, pair_classes
 from uavkernels.data.formats import visdrone
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
@@ -16,7 +16,7 @@ from uavkernels.metrics.result_files import DOTA_PREFIX
 
 
 def write_coco_results(
-    file: Path, split: Split, classes: Sequence[Category], found: Sequence[Found]
+    file: Path, split: Split, classes: Sequence[Category], found: Sequence[DetectionArrays]
 ) -> None:
     """With the split's own ids. Detections of `classes` that it lacks are left out."""
     own = pair_classes(classes, split.classes)
@@ -50,7 +50,7 @@ class Submission:
         for earlier in self.folder.glob("*.txt"):
             earlier.unlink()
 
-    def add(self, image: Path, found: Found) -> None:
+    def add(self, image: Path, found: DetectionArrays) -> None:
         """`found` is by falling score."""
         raise NotImplementedError
 
@@ -64,7 +64,7 @@ class VisDroneSubmission(Submission):
         if not self._numbers.any():
             raise InputError("a VisDrone submission needs a model with VisDrone's class names")
 
-    def add(self, image: Path, found: Found) -> None:
+    def add(self, image: Path, found: DetectionArrays) -> None:
         rows = (
             f"{x0:.2f},{y0:.2f},{x1 - x0:.2f},{y1 - y0:.2f},{score:.7f},{number},-1,-1"
             for (x0, y0, x1, y1), score, label in zip(*found, strict=True)
@@ -88,7 +88,7 @@ class DotaSubmission(Submission):
         for file in self._files:
             file.touch()
 
-    def add(self, image: Path, found: Found) -> None:
+    def add(self, image: Path, found: DetectionArrays) -> None:
         for label in np.unique(found.labels):
             with self._files[label].open("a", encoding="utf-8") as file:
                 for box, score, _ in zip(*found.take(found.labels == label), strict=True):

@@ -1,0 +1,1 @@
+"""Runs a trained model: prediction, graph replay, export, heatmaps and profiling."""

@@ -1,0 +1,88 @@
+"""AutoUAVFormer: a backbone, a searchable encoder, MKCD-FPN and D-FINE's decoder."""
+
+import copy
+from collections.abc import Sequence
+from typing import Self
+
+from torch import Tensor, nn
+
+from uavkernels.models.networks.architecture import Architecture
+from uavkernels.models.networks.backbones.timm_backbone import TimmBackbone
+from uavkernels.models.networks.base import DetectionModel, Padded, configure_layers
+from uavkernels.models.networks.config import AutoUAVFormerConfig
+from uavkernels.models.networks.decoders.dfine import DFINEDecoder
+from uavkernels.models.networks.layers.conv import ConvNorm, Foldable
+from uavkernels.models.networks.losses.criterion import Losses, add_up
+from uavkernels.models.networks.losses.super_resolution import SuperResolutionLoss
+from uavkernels.models.networks.necks.mkcd import MKCDFPN
+from uavkernels.models.networks.necks.pyramid import Pyramid
+from uavkernels.models.networks.necks.searchable_encoder import SearchableEncoder
+from uavkernels.models.networks.structures import Target
+
+
+class AutoUAVFormer(DetectionModel, Foldable):
+    """Its weights have the size of the config's architecture, and serve any that fits in it."""
+
+    config: AutoUAVFormerConfig
+    backbone: TimmBackbone
+
+    def __init__(
+        self,
+        config: AutoUAVFormerConfig,
+        pretrained: bool = False,
+        stage_counts: Sequence[int] = (),
+    ) -> None:
+        super().__init__()
+        self.config, self.pretrained = config, pretrained
+        self.backbone = TimmBackbone(config.backbone, pretrained, config.zero_pad_stem)
+        widths = self.backbone.widths
+        self.projections = nn.ModuleList(
+            ConvNorm(inputs, config.width, activation=nn.Identity) for inputs in widths
+        )
+        self.encoder = SearchableEncoder(config.width, config.architecture, config.position_grid)
+        self.neck = (
+            MKCDFPN(config, stage_counts or [config.architecture.stages])
+            if config.mkcd
+            else Pyramid(config.width, config.neck_depth)
+        )
+        self.decoder = DFINEDecoder(config)
+        self.sr: SuperResolutionLoss | None = None
+        if config.sr_weight:
+            self.sr = SuperResolutionLoss(widths[0], widths[2], config.sr_width, config.sr_blocks)
+        for part in self.children():
+            configure_layers(part, None if part is self.backbone else config)
+
+    def project(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        """The backbone's maps at the neck's width. No architecture changes them."""
+        return [project(level) for project, level in zip(self.projections, maps, strict=True)]
+
+    def mix(self, levels: Sequence[Tensor], architecture: Architecture) -> list[Tensor]:
+        levels = [*levels[:2], self.encoder(levels[2], architecture)]
+        return self.neck(levels, architecture.stages) if self.config.mkcd else self.neck(levels)
+
+    def encode(self, images: Tensor) -> list[Tensor]:
+        return self.mix(self.project(self.backbone(images)), self.config.architecture)
+
+    def architectures_to_train(self) -> list[Architecture]:
+        return [self.config.architecture]
+
+    def losses(self, padded: Padded, targets: Sequence[Target]) -> Losses:
+        maps = self.backbone(padded.images)
+        levels, architectures = self.project(maps), self.architectures_to_train()
+        total = add_up(
+            self.decoder_losses(self.mix(levels, architecture), padded.extent, targets)
+            for architecture in architectures
+        )
+        losses = {name: loss / len(architectures) for name, loss in total.items()}
+        if self.sr is not None:
+            losses["sr"] = self.config.sr_weight * self.sr(maps[0], maps[2], padded.images)
+        return losses
+
+    def deployable(self) -> Self:
+        bare = copy.copy(self)
+        bare._modules = self._modules.copy()
+        bare.fold()
+        return bare
+
+    def fold(self) -> None:
+        self.sr, self.config = None, self.config.replace(sr_weight=0)

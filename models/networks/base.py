@@ -1,0 +1,115 @@
+"""What every detector does around its own backbone and neck."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self, overload
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from uavkernels.models.networks.config import ModelConfig
+from uavkernels.models.networks.decoders.denoising import make_denoising
+from uavkernels.models.networks.decoders.queries import QueryDecoder
+from uavkernels.models.networks.layers.conv import fold_all
+from uavkernels.models.networks.losses.criterion import Losses, detection_losses
+from uavkernels.models.networks.structures import Predictions, Target
+from uavkernels.nn import SlicedLinear
+from uavkernels.nn.convolution import FusedLinear
+from uavkernels.ops.constants import constant
+
+STRIDE = 32
+
+
+class Padded(NamedTuple):
+    """The decoder's boxes are normalised to the padded input, and the caller's to the real one."""
+
+    images: Tensor
+    extent: Tensor  # Its width and height, over the real input's.
+
+
+def pad(images: Tensor) -> Padded:
+    if images.dim() != 4 or images.shape[1] != 3 or not images.is_floating_point():
+        found = f"{images.dtype} {tuple(images.shape)}"
+        raise ValueError(f"images must be floats of shape (B, 3, H, W), not {found}")
+    height, width = images.shape[2:]
+    padded = F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE))
+    extent = constant(
+        (padded.shape[3] / width, padded.shape[2] / height),
+        torch.promote_types(images.dtype, torch.float32),
+        images.device,
+    )
+    return Padded(padded.contiguous(memory_format=torch.channels_last), extent)
+
+
+class DetectionModel(nn.Module):
+    config: ModelConfig
+    backbone: nn.Module
+    decoder: QueryDecoder
+    fused = False
+    pretrained = False  # Whether the backbone alone has learned, elsewhere.
+
+    def encode(self, images: Tensor) -> list[Tensor]:
+        """The maps at strides 8, 16 and 32 of padded images."""
+        raise NotImplementedError
+
+    @overload
+    def forward(self, images: Tensor) -> Predictions: ...
+    @overload
+    def forward(self, images: Tensor, targets: Sequence[Target]) -> Losses: ...
+
+    def forward(
+        self, images: Tensor, targets: Sequence[Target] | None = None
+    ) -> Predictions | Losses:
+        """Predicts for RGB images (B, 3, H, W) in [0, 1] or, given targets, returns the losses."""
+        padded = pad(images)
+        if targets is None:
+            return self.decode(self.encode(padded.images), padded.extent)
+        if self.fused:
+            raise RuntimeError("a fused model has lost its training parts; train an unfused one")
+        if len(targets) != len(images):
+            raise ValueError(f"there are {len(targets)} targets for {len(images)} images")
+        return self.losses(
+            padded, [Target(k, boxes.to(padded.extent.dtype)) for k, boxes in targets]
+        )
+
+    def decode(self, maps: Sequence[Tensor], extent: Tensor) -> Predictions:
+        logits, boxes = self.decoder(maps).heads
+        return Predictions(logits[-1], boxes[-1] * extent.repeat(2))
+
+    def losses(self, padded: Padded, targets: Sequence[Target]) -> Losses:
+        return self.decoder_losses(self.encode(padded.images), padded.extent, targets)
+
+    def decoder_losses(
+        self, maps: Sequence[Tensor], extent: Tensor, targets: Sequence[Target]
+    ) -> Losses:
+        on_padded = [Target(labels, boxes / extent.repeat(2)) for labels, boxes in targets]
+        denoising = make_denoising(on_padded, self.config)
+        output = self.decoder(maps, denoising, supervised=True)
+        return detection_losses(output, denoising, targets, extent, self.config)
+
+    def deployable(self) -> Self:
+        """The model as a weights file holds it. It shares this one's tensors."""
+        return self
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return list(self.backbone.parameters()) if self.pretrained else []
+
+    @torch.no_grad()
+    def fuse(self) -> Self:
+        """Folds BatchNorm and parallel branches and drops training-only parts, in place."""
+        if not self.fused:
+            fold_all(self)
+            for layer in self.modules():
+                if type(layer) in (nn.Linear, SlicedLinear):
+                    layer.__class__ = FusedLinear
+            self.fused = True
+        return self.eval()
+
+
+def configure_layers(root: nn.Module, config: ModelConfig | None) -> None:
+    """Makes convolution weights channels-last, and gives BatchNorm the config's constants."""
+    for module in root.modules():
+        if isinstance(module, nn.BatchNorm2d) and config is not None:
+            module.eps, module.momentum = config.norm_eps, config.norm_momentum
+        elif isinstance(module, nn.Conv2d):
+            module.weight.data = module.weight.data.to(memory_format=torch.channels_last)

@@ -1,0 +1,46 @@
+"""HSF-DETR, and with its switches off, its RT-DETR baseline."""
+
+from torch import Tensor, nn
+
+from uavkernels.models.networks.backbones.hpfnet import HPFNet
+from uavkernels.models.networks.backbones.resnet import ResNet18
+from uavkernels.models.networks.base import DetectionModel, configure_layers
+from uavkernels.models.networks.config import HSFDETRConfig
+from uavkernels.models.networks.decoders.rtdetr import RTDETRDecoder
+from uavkernels.models.networks.layers.conv import ConvNorm
+from uavkernels.models.networks.layers.transformer import AIFI
+from uavkernels.models.networks.necks.multiscalenet import MultiScaleNet
+from uavkernels.models.networks.necks.pacst import PACST
+from uavkernels.models.networks.necks.pyramid import Pyramid
+
+
+class HSFDETR(DetectionModel):
+    backbone: HPFNet | ResNet18
+
+    def __init__(self, config: HSFDETRConfig) -> None:
+        super().__init__()
+        self.config = config
+        width = config.width
+        self.backbone = HPFNet(config) if config.hpfnet else ResNet18()
+        p2_width, p3_width, p4_width, p5_width = self.backbone.widths
+
+        def project(inputs: int) -> nn.Module:
+            return ConvNorm(inputs, width, activation=nn.Identity)
+
+        self.lateral3 = nn.Identity() if config.multiscalenet else project(p3_width)
+        self.lateral4 = project(p4_width)
+        self.lateral5 = nn.Sequential(
+            project(p5_width), AIFI(width, config.heads, config.feedforward_width)
+        )
+        multiscalenet = (
+            MultiScaleNet(p2_width, p3_width, width // 2) if config.multiscalenet else None
+        )
+        self.pyramid = Pyramid(width, config.neck_depth, multiscalenet)
+        self.pacst = PACST(width) if config.pacst else nn.Identity()
+        self.decoder = RTDETRDecoder(config, (width, width, width // 2 if config.pacst else width))
+        configure_layers(self, config)
+
+    def encode(self, images: Tensor) -> list[Tensor]:
+        p2, p3, p4, p5 = self.backbone(images)
+        levels = self.lateral3(p3), self.lateral4(p4), self.lateral5(p5)
+        return self.pacst(self.pyramid(levels, p2))

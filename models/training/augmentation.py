@@ -1,0 +1,98 @@
+"""Pastes scaled, recoloured pieces of images into one training input."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import Field, model_validator
+
+from uavkernels.data.images import BACKGROUND
+from uavkernels.settings import InputSize, Settings
+
+MIN_VISIBLE_SHARE = 0.25
+MIN_SIDE = 1.0  # Pixels.
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+class Augmentation(Settings):
+    size: InputSize = (640, 640)
+    tiled: bool = False  # Crops at the image's own resolution, not the whole image stretched.
+    # Cuts scenes into tiles of this side, each then used as an image. None leaves it to the data.
+    scene_tile: int | None = Field(default=None, ge=0, le=32768)
+    scene_overlap: int = Field(default=200, ge=0)
+    background_share: float = Field(default=0.15, ge=0, le=1)  # Of crops, placed at random.
+    mosaic: float = Field(default=1.0, ge=0, le=1)
+    zoom: float = Field(default=0.5, ge=0, lt=1)
+    shift: float = Field(default=0.1, ge=0, le=0.5)
+    flip: float = Field(default=0.5, ge=0, le=1)
+    hue: float = Field(default=0.015, ge=0, le=0.5)
+    saturation: float = Field(default=0.7, ge=0, le=1)
+    brightness: float = Field(default=0.4, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _check_tiles(self) -> Self:
+        if self.scene_tile and self.tiled:
+            raise ValueError("scene_tile replaces the random crops of tiled; also set tiled=false")
+        if self.scene_tile and self.scene_tile < max(*self.size, self.scene_overlap / 0.75):
+            raise ValueError("scene_tile must be at least size, and 4/3 of scene_overlap")
+        return self
+
+
+class Sample(NamedTuple):
+    pixels: np.ndarray  # (H, W, 3) uint8
+    boxes: np.ndarray  # (N, 4) corners in pixels
+    labels: np.ndarray
+
+
+class Piece(NamedTuple):
+    """The part of a labelled image that shows in `region` once it is scaled and moved."""
+
+    image: Image.Image
+    boxes: np.ndarray
+    labels: np.ndarray
+    scale: np.ndarray  # x, y
+    offset: np.ndarray  # Where the image's corner lands.
+    region: np.ndarray  # x0, y0, x1, y1
+
+
+def compose(pieces: list[Piece], settings: Augmentation, random: np.random.Generator) -> Sample:
+    height, width = settings.size
+    canvas = Image.new("RGB", (width, height), (BACKGROUND,) * 3)
+    pasted = [_paste(canvas, piece, _colour_matrix(settings, random)) for piece in pieces]
+    boxes, labels = (np.concatenate(arrays) for arrays in zip(*pasted, strict=True))
+    if random.random() < settings.flip:
+        canvas = canvas.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
+    return Sample(np.array(canvas), boxes.astype(np.float32), labels)
+
+
+def _paste(
+    canvas: Image.Image, piece: Piece, colours: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    image, boxes, labels, scale, offset, region = piece
+    low = np.maximum(region[:2], np.ceil(offset - 1e-6)).astype(int)
+    high = np.minimum(region[2:], np.floor(offset + scale * image.size + 1e-6)).astype(int)
+    if (high <= low).any():
+        return boxes[:0], labels[:0]
+    window = ((np.array([low, high]) - offset) / scale).clip(0, image.size).ravel()
+    patch = image.resize(tuple(high - low), Image.Resampling.BILINEAR, tuple(window))
+    canvas.paste(patch.convert("RGB", colours), tuple(low.tolist()))
+
+    whole = boxes.reshape(-1, 2, 2).clip(0, image.size) * scale + offset
+    shown = whole.clip(low, high)
+    whole_sides, sides = whole[:, 1] - whole[:, 0], shown[:, 1] - shown[:, 0]
+    # An object larger than the region counts if it fills enough of it.
+    possible = np.minimum(whole_sides, high - low).prod(1)
+    keep = (sides >= MIN_SIDE).all(1) & (sides.prod(1) >= MIN_VISIBLE_SHARE * possible)
+    return shown[keep].reshape(-1, 4), labels[keep]
+
+
+def _colour_matrix(settings: Augmentation, random: np.random.Generator) -> tuple[float, ...]:
+    """Random changes of hue, saturation and brightness as one linear map, applied in one pass."""
+    hue, saturation, brightness = random.uniform(-1, 1, 3)
+    angle = 2 * np.pi * settings.hue * hue
+    about_grey = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
+    turn = np.cos(angle) * np.eye(3) + np.sin(angle) * about_grey + (1 - np.cos(angle)) / 3
+    matrix = _LUMA + (1 + settings.saturation * saturation) * (turn - _LUMA)
+    matrix *= 1 + settings.brightness * brightness
+    return tuple(np.hstack([matrix, np.zeros((3, 1))]).ravel().tolist())

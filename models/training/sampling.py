@@ -1,0 +1,106 @@
+"""Chooses the images, and the parts of them, that make each training input."""
+
+import numpy as np
+from PIL import Image
+from torch.utils.data import Dataset
+
+from uavkernels.data.dataset import Split, hide_unlabelled
+from uavkernels.models.training.augmentation import Augmentation, Piece, Sample, compose
+from uavkernels.models.training.ordering import BYTES_PER_PIXEL, CACHE_BYTES, ImageOrder, TileOrder
+
+
+def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
+    """Full resolution, unless 1 object in 10 would then be over half a tile long."""
+    boxes = split.boxes[~split.crowd]
+    long_side = np.quantile((boxes[:, 2:] - boxes[:, :2]).max(1), 0.9)
+    return float(min(1.0, min(size) / 2 / long_side))
+
+
+def order_of(split: Split, settings: Augmentation, seed: int) -> ImageOrder | TileOrder:
+    if not settings.scene_tile:
+        return ImageOrder(split, seed, balanced=settings.tiled)
+    height, width = (
+        round(side * settings.scene_tile / max(settings.size)) for side in settings.size
+    )
+    return TileOrder(split, seed, (height, width), settings.scene_overlap / settings.scene_tile)
+
+
+class TrainingSamples(Dataset[Sample]):
+    """An endless sequence in which each sample depends on its index and the seed alone."""
+
+    def __init__(
+        self, split: Split, augmentation: Augmentation, scale: float, seed: int, workers: int = 0
+    ) -> None:
+        self.split, self.augmentation, self.scale, self.seed = split, augmentation, scale, seed
+        self._cache_bytes = CACHE_BYTES // max(1, workers)
+        self._cache: dict[int, Image.Image] = {}
+        self._cached_bytes = 0
+        self._order = order_of(split, augmentation, seed)
+        counts = np.bincount(split.labels[~split.crowd], minlength=len(split.classes))
+        self._rarity = np.sqrt(counts.max() / counts.clip(1))
+
+    def __getitem__(self, index: int) -> Sample:
+        random = np.random.default_rng([self.seed, 0, index])
+        settings = self.augmentation
+        size = np.array(settings.size[::-1])
+        regions, meeting = [np.array([0, 0, *size])], None
+        if random.random() < settings.mosaic:
+            meeting = x, y = (size * random.uniform(0.25, 0.75, 2)).astype(int)
+            columns, rows = ((0, x), (x, size[0])), ((0, y), (y, size[1]))
+            regions = [np.array([x0, y0, x1, y1]) for y0, y1 in rows for x0, x1 in columns]
+
+        pieces = []
+        for view, region in zip(
+            self._order.views(index, len(regions), random), regions, strict=True
+        ):
+            image, (boxes, labels) = self._image(view.image), self.split.objects(view.image)
+            zoom = 1 + settings.zoom * random.uniform(-1, 1)
+            if settings.tiled:
+                scale = np.full(2, self.scale * zoom)
+                offset = self._crop_offset(
+                    scale * image.size, boxes * scale[0], labels, region, random
+                )
+            else:
+                scale = zoom * size / view.sides
+                if meeting is None:
+                    offset = size * ((1 - zoom) / 2 + settings.shift * random.uniform(-1, 1, 2))
+                else:
+                    offset = meeting - zoom * size * (region[:2] < meeting)
+                # Only the view shows, and not the scene around it.
+                shown = np.ceil(offset - 1e-6), np.floor(offset + zoom * size + 1e-6)
+                region, offset = (
+                    region.reshape(2, 2).clip(*shown).ravel(),
+                    offset - view.origin * scale,
+                )
+            pieces.append(Piece(image, boxes, labels, scale, offset, region))
+        return compose(pieces, settings, random)
+
+    def _crop_offset(
+        self,
+        extent: np.ndarray,
+        boxes: np.ndarray,
+        labels: np.ndarray,
+        region: np.ndarray,
+        random: np.random.Generator,
+    ) -> np.ndarray:
+        """Mostly puts an object in the region, and keeps the region on the image where it can."""
+        room = region[2:] - region[:2]
+        if len(boxes) and random.random() >= self.augmentation.background_share:
+            chances = self._rarity[labels]
+            box = boxes[random.choice(len(boxes), p=chances / chances.sum())]
+            corner = (box[:2] + box[2:]) / 2 - room * random.uniform(0.15, 0.85, 2)
+        else:
+            corner = extent * random.random(2) - room / 2
+        return region[:2] - corner.clip(0, np.maximum(0, extent - room))
+
+    def _image(self, index: int) -> Image.Image:
+        image = self._cache.pop(index, None)
+        if image is None:
+            image = self.split.read_image(index)
+            hide_unlabelled(image, self.split, index)
+            self._cached_bytes += BYTES_PER_PIXEL * image.width * image.height
+        while self._cache and self._cached_bytes > self._cache_bytes:
+            oldest = self._cache.pop(next(iter(self._cache)))
+            self._cached_bytes -= BYTES_PER_PIXEL * oldest.width * oldest.height
+        self._cache[index] = image
+        return image

@@ -1,0 +1,114 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from uavkernels.data.dataset import Category, Split
+from uavkernels.models.training import sampling
+from uavkernels.models.training.augmentation import Augmentation
+from uavkernels.models.training.sampling import TrainingSamples, scale_for_tiles
+
+NO_RECOLOURING = {"hue": 0, "saturation": 0, "brightness": 0}
+BOXES = np.array([[10.0, 20, 40, 44], [120, 60, 170, 100]])
+
+
+@pytest.fixture
+def split(tmp_path):
+    """Black images with a red object of class 0 and a green one of class 1."""
+    pixels = np.zeros((120, 200, 3), np.uint8)
+    for channel, (x0, y0, x1, y1) in enumerate(BOXES.astype(int)):
+        pixels[y0:y1, x0:x1, channel] = 255
+    paths = [tmp_path / f"{index}.png" for index in range(6)]
+    for path in paths:
+        Image.fromarray(pixels).save(path)
+    return Split(
+        name="train",
+        source=tmp_path,
+        protocol="coco",
+        classes=(Category(1, "red"), Category(2, "green")),
+        paths=np.array(paths, dtype=str),
+        ids=np.arange(6).astype(str),
+        sizes=np.tile([200, 120], (6, 1)),
+        starts=np.arange(0, 13, 2),
+        boxes=np.tile(BOXES, (6, 1)),
+        labels=np.tile([0, 1], 6),
+        areas=np.ones(12),
+        crowd=np.zeros(12, bool),
+        difficult=np.zeros(12, bool),
+        regions=np.zeros((0, 4)),
+        region_images=np.zeros(0, int),
+    )
+
+
+@pytest.mark.parametrize("mosaic", [0, 1])
+@pytest.mark.parametrize(
+    ("size", "view"),
+    [
+        *((size, {"tiled": tiled}) for size in [(96, 160), (256, 256)] for tiled in (False, True)),
+        ((88, 128), {"scene_tile": 160, "scene_overlap": 20}),
+        ((256, 256), {"scene_tile": 300}),
+    ],
+)
+def test_boxes_follow_their_pixels(split, mosaic, size, view):
+    settings = Augmentation(size=size, mosaic=mosaic, **view, **NO_RECOLOURING)
+    samples = TrainingSamples(split, settings, 0.8, 0)
+    coloured = boxed = 0
+    for index in range(40):
+        pixels, boxes, labels = samples[index]
+        assert pixels.shape == (*size, 3)
+        unexplained = pixels[..., :2] > 127
+        coloured += unexplained.sum()
+        for (x0, y0, x1, y1), label in zip(boxes.round().astype(int), labels, strict=True):
+            assert (pixels[y0 + 1 : y1 - 1, x0 + 1 : x1 - 1, label] > 127).all()
+            boxed += unexplained[y0:y1, x0:x1, label].sum()
+            unexplained[y0:y1, x0:x1, label] = False
+    assert boxed > 0.9 * coloured > 0  # The rest are slivers of cut objects.
+
+
+def test_with_no_augmentation_a_sample_is_the_image(split):
+    settings = Augmentation(size=(120, 200), mosaic=0, zoom=0, shift=0, flip=0, **NO_RECOLOURING)
+    pixels, boxes, _ = TrainingSamples(split, settings, 1, 0)[0]
+    assert np.array_equal(pixels, split.read_image(0))
+    assert np.array_equal(boxes, BOXES)
+
+
+def test_a_sample_depends_on_its_index_and_seed_alone(split):
+    first, second, other = (
+        TrainingSamples(split, Augmentation(size=64), 1, seed) for seed in (0, 0, 1)
+    )
+    in_order = [first[index].pixels for index in range(30)]
+    assert np.array_equal(second[29].pixels, in_order[29])
+    assert np.array_equal(second[3].pixels, in_order[3])
+    assert not np.array_equal(other[3].pixels, in_order[3])
+
+
+def test_the_cache_keeps_to_its_budget(split, monkeypatch):
+    monkeypatch.setattr(sampling, "CACHE_BYTES", 2 * 200 * 120 * 4)
+    samples = TrainingSamples(split, Augmentation(size=64), 1, 0)
+    for index in range(20):
+        samples[index]
+    assert len(samples._cache) == 2
+
+
+def test_large_objects_shrink_to_fit_a_tile(split):
+    assert scale_for_tiles(split, (192, 192)) == 1
+    assert scale_for_tiles(dataclasses.replace(split, boxes=8 * split.boxes), (200, 300)) == 0.25
+
+
+def test_an_epoch_of_tiles_shows_each_once_at_full_resolution(split):
+    still = {"mosaic": 0, "zoom": 0, "shift": 0, "flip": 0, **NO_RECOLOURING}
+    settings = Augmentation(size=100, scene_tile=100, scene_overlap=20, **still)
+    samples, scene = TrainingSamples(split, settings, 1, 0), np.asarray(split.read_image(0))
+    tiles = [scene[y : y + 100, x : x + 100].tobytes() for y in (0, 20) for x in (0, 50, 100)]
+    assert sampling.order_of(split, settings, 0).views_per_epoch == 36
+    for epoch in (range(36), range(36, 72)):
+        assert sorted(samples[index].pixels.tobytes() for index in epoch) == sorted(6 * tiles)
+
+
+def test_an_ignored_region_is_greyed_out_but_not_an_object_in_it(split):
+    regions = {"regions": np.array([[0.0, 0, 60, 50]]), "region_images": np.array([1])}
+    split, image = dataclasses.replace(split, **regions), split.read_image(1)
+    sampling.hide_unlabelled(image, split, 1)
+    found = [image.getpixel(place) for place in [(5, 5), (20, 30), (65, 5)]]
+    assert found == [(114, 114, 114), (255, 0, 0), (0, 0, 0)]
