@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from uavkernels.data.images import is_our_picture
+from uavkernels.data.own_files import is_our_picture
 from uavkernels.data.sources import Frame, Sources, is_video, list_sources, read_sources
 from uavkernels.data.video import VideoWriter
 from uavkernels.errors import InputError

@@ -57,11 +57,6 @@ class _WithoutPillowsLimit:
 _without_pillows_limit = _WithoutPillowsLimit()
 
 
-def is_our_picture(path: Path) -> bool:
-    """One that `predict` or `check-data` drew, and so no input."""
-    return path.name.endswith((".boxes.jpg", ".boxes.mp4", ".heatmap.jpg", ".heatmap.mp4"))
-
-
 def to_rgb(image: Image.Image) -> Image.Image:
     """Upright by its EXIF tag, in 8-bit RGB. Deeper images are stretched to their own range."""
     image.load()

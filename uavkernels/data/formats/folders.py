@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
-from uavkernels.data.images import SUFFIXES, is_our_picture
+from uavkernels.data.images import SUFFIXES
 from uavkernels.data.names import folded
+from uavkernels.data.own_files import is_our_picture
 from uavkernels.errors import InputError
 from uavkernels.files import walk_files
 
