@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-from uavkernels import cli
 from uavkernels.models import Detector, create_model
 from uavkernels.models.deploy.inference import InferenceSettings
 from uavkernels.ops import extension
@@ -70,7 +69,7 @@ def test_a_mistake_is_one_line(run, dataset, arguments, message):
 
 
 def test_the_demo_runs_from_ops_to_pictures(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(cli.demo, "headline_workloads", lambda: workloads()[-2:])
+    monkeypatch.setattr("uavkernels.workloads.headline_workloads", lambda: workloads()[-2:])
     status, printed = run("demo", "--out", tmp_path, "--minutes", 0.01)
     assert status == 0
     assert len(re.findall(r"\de-0[5-9] +\de-0[5-9] .*\dx", printed.out)) == 2

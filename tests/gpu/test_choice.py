@@ -237,8 +237,8 @@ def test_compiled_code_is_checked_when_it_runs_and_not_when_traced(monkeypatch, 
 
 def test_info_check_finds_a_fault_in_any_one_tile(monkeypatch):
     (operation,) = (each for each in OPERATIONS if each.gpu is grid_sample.gpu)
-    monkeypatch.setattr(info, "OPERATIONS", [operation])
-    monkeypatch.setattr(info, "DTYPES", [torch.float32])
+    monkeypatch.setattr("uavkernels.ops.registration.OPERATIONS", [operation])
+    monkeypatch.setattr("uavkernels.ops.gpu.survey.DTYPES", [torch.float32])
     monkeypatch.setattr(info, "_gpus", lambda: [DEVICE])
     monkeypatch.setattr(info, "_describe", lambda _: None)
     done = CliRunner().invoke(app, ["info", "--check"])

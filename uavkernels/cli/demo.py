@@ -1,4 +1,4 @@
-"""`uavkernels demo`"""
+"""`uavkernels demo`. It imports torch only when it runs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,12 +8,13 @@ from typer import Option
 from uavkernels.cli.detect import predict
 from uavkernels.cli.printing import console, print_scores, say, table
 from uavkernels.files import unused_folder
-from uavkernels.ops import extension
-from uavkernels.workloads import headline_workloads
-from uavkernels.workloads.comparison import compare_with_pytorch
 
 
 def _print_ops() -> None:
+    from uavkernels.ops import extension
+    from uavkernels.workloads import headline_workloads
+    from uavkernels.workloads.comparison import compare_with_pytorch
+
     rows = table("op and case", "error", "PyTorch's", "ms", "PyTorch's", "speed-up")
     for workload in headline_workloads():
         ours, plain = compare_with_pytorch(workload)

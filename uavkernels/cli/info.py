@@ -1,21 +1,17 @@
-"""`uavkernels info`"""
+"""`uavkernels info`. It imports torch only when it runs."""
 
 import itertools
 import platform
 from importlib.metadata import version
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import torch
 import typer
 from typer import Option
 
-from uavkernels import ops
 from uavkernels.cli.printing import console, say, table
-from uavkernels.ops.dispatch import backend_report
-from uavkernels.ops.extension import instruction_set_report
-from uavkernels.ops.gpu.availability import cuda_architectures, why_absent
-from uavkernels.ops.gpu.survey import DTYPES, survey
-from uavkernels.ops.registration import OPERATIONS
+
+if TYPE_CHECKING:
+    import torch
 
 
 def _print_report(title: str, report: dict[str, str | None]) -> None:
@@ -25,19 +21,29 @@ def _print_report(title: str, report: dict[str, str | None]) -> None:
     console.print(rows)
 
 
-def _gpus() -> list[torch.device]:
+def _gpus() -> list["torch.device"]:
+    import torch
+
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return [torch.device("cuda", index) for index in range(count)]
 
 
-def _describe(device: torch.device) -> None:
-    major, minor = torch.cuda.get_device_capability(device)
-    say(f"{device}: {torch.cuda.get_device_name(device)}, compute capability {major}.{minor}")
-    _print_report(f"back end on {device}", backend_report(device, torch.float32))
+def _describe(gpu: "torch.device") -> None:
+    import torch
+
+    from uavkernels.ops.dispatch import backend_report
+
+    major, minor = torch.cuda.get_device_capability(gpu)
+    say(f"{gpu}: {torch.cuda.get_device_name(gpu)}, compute capability {major}.{minor}")
+    _print_report(f"back end on {gpu}", backend_report(gpu, torch.float32))
 
 
-def _check(device: torch.device) -> bool:
-    """Whether every kernel passed."""
+def _check_kernels(device: "torch.device") -> bool:
+    """Compare every kernel on a GPU with the reference, and return whether all passed."""
+    from uavkernels.ops.gpu.availability import why_absent
+    from uavkernels.ops.gpu.survey import DTYPES, survey
+    from uavkernels.ops.registration import OPERATIONS
+
     passed = True
     for operation, dtype in itertools.product(OPERATIONS, DTYPES):
         for backend in operation.gpu.BACKENDS:
@@ -56,6 +62,13 @@ def info(
     ] = False,
 ) -> None:
     """Say which back end and instruction set run, and why the others don't."""
+    import torch
+
+    from uavkernels import ops
+    from uavkernels.ops.dispatch import backend_report
+    from uavkernels.ops.extension import instruction_set_report
+    from uavkernels.ops.gpu.availability import cuda_architectures
+
     say(
         f"uavkernels {version('uavkernels')}, torch {torch.__version__}, "
         f"Python {platform.python_version()}, {platform.machine()}, "
@@ -69,9 +82,14 @@ def info(
     _print_report("back end on the CPU", backend_report(torch.device("cpu"), torch.float32))
     if report := instruction_set_report():
         _print_report("instruction set", report)
-    for device in _gpus():
-        _describe(device)
-    if check and not _gpus():
+
+    gpus = _gpus()
+    for gpu in gpus:
+        _describe(gpu)
+    if not check:
+        return
+    if not gpus:
         say("There is no GPU, so there are no GPU kernels to check.")
-    elif check and not all(list(map(_check, _gpus()))):
+    verdicts = [_check_kernels(gpu) for gpu in gpus]
+    if not all(verdicts):
         raise typer.Exit(1)
