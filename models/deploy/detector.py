@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from uavkernels.data.dataset import Category, DetectionArrays
-from uavkernels.data.drawing import draw_boxes
+from uavkernels.data.drawing import Mark, draw_boxes
 from uavkernels.data.images import to_rgb
 from uavkernels.data.sources import Frame, Source, open_source
 from uavkernels.errors import InputError
@@ -168,7 +168,10 @@ class Detector:
     def draw(self, image: Image.Image, result: Result) -> Image.Image:
         """A copy of the image with the result's boxes on it."""
         labels = {category.name: index for index, category in enumerate(self.classes)}
-        marks = [(d.box, f"{d.label} {d.score:.2f}", labels[d.label]) for d in result.detections]
+        marks = [
+            Mark(d.box, d.label, d.category_id, labels[d.label], f"{d.score:.2f}")
+            for d in result.detections
+        ]
         return draw_boxes(to_rgb(image), marks)
 
     def heatmap(self, image: Image.Image) -> Image.Image:

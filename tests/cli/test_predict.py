@@ -88,7 +88,7 @@ def test_a_video_gives_a_line_for_each_frame_and_two_videos(run, weights, tmp_pa
     assert [line["frame"] for line in read_lines(out)] == list(range(5))
     for kind in ("boxes", "heatmap"):
         frames = list(video.read_frames(out / f"clip.mkv.{kind}.mp4"))
-        assert [image.size for image, _ in frames] == [(96, 64)] * 5
+        assert [image.size for image, *_ in frames] == [(96, 64)] * 5
 
 
 def test_a_cut_off_video_keeps_its_frames_and_the_next_file_goes_on(run, weights, tmp_path):

@@ -1,10 +1,10 @@
 from PIL import Image
 
-from uavkernels.data.drawing import draw_boxes
+from uavkernels.data.drawing import Mark, draw_boxes
 
 
 def drawn(*marks):
-    return draw_boxes(Image.new("RGB", (120, 80)), marks).tobytes()
+    return draw_boxes(Image.new("RGB", (120, 80)), [Mark(*mark, 0) for mark in marks]).tobytes()
 
 
 def test_accented_and_cyrillic_captions_have_their_own_glyphs():

@@ -21,8 +21,8 @@ def read_until_error(path):
 @pytest.mark.parametrize("suffix", [".mp4", ".MOV", ".mkv", ".avi", ".ts"])
 def test_frames_come_in_order_with_their_times(tmp_path, suffix):
     frames = list(read_frames(write_clip(tmp_path / f"a b:é{suffix}", 12)))
-    assert [seconds for _, seconds in frames] == pytest.approx(np.arange(12) / 25, abs=1e-3)
-    assert [round(image.getpixel((2, 2))[0] / 4) for image, _ in frames] == list(range(12))
+    assert [frame.seconds for frame in frames] == pytest.approx(np.arange(12) / 25, abs=1e-3)
+    assert [round(image.getpixel((2, 2))[0] / 4) for image, *_ in frames] == list(range(12))
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])

@@ -2,15 +2,32 @@
 
 import colorsys
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
-Mark = tuple[Sequence[float], str, int]  # Corners, caption and class index.
-
 # Pillow's own font has no accents.
 _FONT = f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf"
 _GOLDEN_RATIO = 0.618  # Steps of this share of the colour wheel keep any number of hues apart.
+
+
+class Mark(NamedTuple):
+    """Describes one box to draw.
+
+    Attributes:
+        box: Its corners x0, y0, x1, y1, in pixels.
+        name: The class's name, which starts the caption.
+        category_id: The class's id, which stands in for a name that no installed font can draw.
+        class_index: The class's place among the classes, which chooses the colour.
+        note: What follows the name in the caption, such as a score.
+    """
+
+    box: Sequence[float]
+    name: str
+    category_id: int | str
+    class_index: int
+    note: str = ""
 
 
 def _colour(label: int) -> tuple[int, ...]:
@@ -27,10 +44,11 @@ def draw_boxes(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     # Small objects stand close, so a caption is left out where it would hide one, or another.
     taken = Image.new("1", image.size)
     reserve = ImageDraw.Draw(taken)
-    for (x0, y0, x1, y1), _, label in reversed(marks):
+    for (x0, y0, x1, y1), _, _, label, _ in reversed(marks):
         draw.rectangle((x0 - line, y0 - line, x1 + line, y1 + line), None, _colour(label), line)
         reserve.rectangle((x0, y0, x1, y1), 1)
-    for (x0, y0, _, y1), caption, label in marks:
+    for (x0, y0, _, y1), name, _, label, note in marks:
+        caption = f"{name} {note}".strip()
         _, _, width, height = draw.textbbox((0, 0), caption, font)
         left = max(0, min(x0 - line, image.width - width))
         for top in (y0 - line - height - 2, y1 + line + 2):

@@ -15,7 +15,7 @@ from uavkernels.errors import InputError
 
 BACKGROUND = 114  # The grey that fills an input where there is no image.
 MOST_PIXELS = 2**30
-SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+SUFFIXES = {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}
 # Some other formats that Pillow knows run an outside program on the file.
 _FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "WEBP"]
 _GDAL_NO_DATA = 42113
@@ -109,8 +109,15 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_image(path: Path) -> Image.Image:
+def count_pages(path: Path) -> int:
+    """Count a file's pictures: the pages of a TIFF, and 1 for any other image."""
     with _opened(path) as image:
+        return getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+
+
+def read_image(path: Path, page: int = 0) -> Image.Image:
+    with _opened(path) as image:
+        image.seek(page)
         if image.tile and image.tile[0].args == _DEEP_GREY_WITH_ALPHA:
             image.tile = [image.tile[0]._replace(args="RGBA")]  # Gives its four bytes as they are.
             return to_rgb(_stretch(np.asarray(to_rgb(image)) @ np.array([256, 1, 0], np.float32)))
@@ -119,6 +126,7 @@ def read_image(path: Path) -> Image.Image:
         high = np.asarray(to_rgb(image), dtype=np.float32)
     # Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it gives the low.
     with _opened(path) as image:
+        image.seek(page)
         image.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in image.tile]
         return _stretch(256 * high + np.asarray(to_rgb(image)))
 

@@ -73,9 +73,11 @@ def read_sources(paths: Iterable[Path]) -> Iterator[Frame | InputError]:
     """Each file's frames in turn, and where a file cannot be read further, the reason."""
     for path in paths:
         try:
-            frames = video.read_frames(path) if is_video(path) else [(images.read_image(path), 0.0)]
-            for number, (image, seconds) in enumerate(frames):
-                yield Frame(image, path, number, seconds)
+            if is_video(path):
+                for image, seconds, number in video.read_frames(path):
+                    yield Frame(image, path, number, seconds)
+            else:
+                yield Frame(images.read_image(path), path)
         except InputError as error:
             yield error
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from uavkernels.data.checks import Checked
 from uavkernels.data.dataset import Split, hide_unlabelled
-from uavkernels.data.drawing import draw_boxes
+from uavkernels.data.drawing import Mark, draw_boxes
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import InputError
 from uavkernels.files import digest
@@ -108,6 +108,8 @@ def _draw(split: Split, index: int) -> Image.Image:
     small = ImageOps.contain(image, (SAMPLE_SIDE, SAMPLE_SIDE))
     boxes, labels = split.objects(index)
     boxes = boxes.clip(0, image.size * 2) * small.width / image.width
-    return draw_boxes(
-        small, [(box, split.classes[k].name, k) for box, k in zip(boxes, labels, strict=True)]
-    )
+    marks = [
+        Mark(box, split.classes[k].name, split.classes[k].id, k)
+        for box, k in zip(boxes, labels, strict=True)
+    ]
+    return draw_boxes(small, marks)

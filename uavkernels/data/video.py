@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -17,14 +17,30 @@ if TYPE_CHECKING:
     import av
 
 SUFFIXES = {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts"}
+SUFFIXES |= {".3g2", ".3gp", ".asf", ".f4v", ".flv", ".m2t", ".mxf", ".ogv", ".qt", ".vob"}
 SUFFIXES |= {".webm", ".wmv"}
 # FFmpeg also knows playlists, which would open the files and addresses that they name.
-_OPTIONS = {"format_whitelist": "asf,avi,matroska,mov,mpeg,mpegts"}
+_OPTIONS = {"format_whitelist": "asf,avi,flv,matroska,mov,mpeg,mpegts,mxf,ogg"}
 _TICK = Fraction(1, 90_000)
 _USUAL_RATE = 25
 
 
-def read_frames(path: Path) -> Iterator[tuple[Image.Image, float]]:
+class VideoFrame(NamedTuple):
+    """Holds one frame of a video.
+
+    Attributes:
+        image: The RGB picture as a player shows it: upright, and with square pixels.
+        seconds: Its time since the video began. It rises from frame to frame.
+        number: Its place in the video, from 0. Frames lost to damage leave gaps, so the first
+            frame that is read need not be number 0.
+    """
+
+    image: Image.Image
+    seconds: float
+    number: int
+
+
+def read_frames(path: Path) -> Iterator[VideoFrame]:
     """Upright RGB frames, with their seconds since the first.
 
     A file that ends early gives those that it has, and then an error.
@@ -35,7 +51,7 @@ def read_frames(path: Path) -> Iterator[tuple[Image.Image, float]]:
     try:
         with (
             path.open("rb") as file,
-            av.open(file, "r", options=_OPTIONS, metadata_errors="replace") as container,
+            av.open(file, "r", container_options=_OPTIONS, metadata_errors="replace") as container,
         ):
             if not container.streams.video:
                 raise InputError(f"{path} holds no video")
@@ -56,7 +72,7 @@ def read_frames(path: Path) -> Iterator[tuple[Image.Image, float]]:
                     damaged |= frame.is_corrupt
                     count, seconds = count + 1, time - first
                     end = time + (float(frame.duration * (frame.time_base or 0)) or step)
-                    yield _to_image(frame), seconds
+                    yield VideoFrame(_to_image(frame), seconds, count - 1)
             is_cut = _ends_early(container, stream, packets, end)
     except (av.FFmpegError, OSError) as error:
         if count == 0:
