@@ -69,7 +69,8 @@ def test_a_mistake_is_one_line(run, dataset, arguments, message):
 
 
 def test_the_demo_runs_from_ops_to_pictures(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("uavkernels.workloads.headline_workloads", lambda: workloads()[-2:])
+    quickest = workloads()[-2:]
+    monkeypatch.setattr("uavkernels.workloads.headline_workloads", lambda: quickest)
     status, printed = run("demo", "--out", tmp_path, "--minutes", 0.01)
     assert status == 0
     assert len(re.findall(r"\de-0[5-9] +\de-0[5-9] .*\dx", printed.out)) == 2
