@@ -115,3 +115,21 @@ def test_a_tag_of_the_wrong_type_does_not_stop_a_photo_from_being_turned_once(tm
     exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
     Image.fromarray(RAMP).save(tmp_path / "a.jpg", exif=exif)
     assert to_rgb(read_image(tmp_path / "a.jpg")).size == (8, 256)
+
+
+@pytest.mark.parametrize("colours", [1, 3])
+def test_a_deep_png_leaves_out_transparent_pixels_from_a_file_and_from_memory(tmp_path, colours):
+    pixels = np.dstack([7000 + RAMP.astype(int)] * colours + [np.full(RAMP.shape, 65535)])
+    pixels[0] = [65535] * colours + [0]
+    (tmp_path / "a.png").write_bytes(png_of_16_bit_colour(pixels))
+    picture = read_image(tmp_path / "a.png")
+    assert np.array_equal(np.asarray(picture)[1:], np.dstack([RAMP[1:]] * 3))
+    with Image.open(tmp_path / "a.png") as image:
+        assert np.array_equal(to_rgb(image), picture)
+
+
+def test_a_cut_off_deep_png_is_refused(tmp_path):
+    content = png_of_16_bit_colour(np.random.default_rng(0).integers(0, 65536, (20, 20, 3)))
+    (tmp_path / "a.png").write_bytes(content[:-500])
+    with pytest.raises(InputError, match=r"a\.png: .*(truncated|cut off)"):
+        read_image(tmp_path / "a.png")

@@ -1,26 +1,27 @@
 """Reads images by one rule, for training and prediction alike."""
 
-import re
+import os
 import struct
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from uavkernels.data import tiff_pages
+from uavkernels.data.stretch import stretch
 from uavkernels.errors import InputError
 
 BACKGROUND = 114  # The grey that fills an input where there is no image.
 MOST_PIXELS = 2**30
 SUFFIXES = {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp"}
 # Some other formats that Pillow knows run an outside program on the file.
-_FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "WEBP"]
+_PILLOW_FORMATS = ["JPEG", "PNG", "BMP", "WEBP"]
 _GDAL_NO_DATA = 42113
-_DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
-_DEEP_GREY_WITH_ALPHA = "LA;16B"
+# A PNG's bit depth and colour type, for 16 bits of colour, grey with alpha and colour with alpha.
+_DEEP_PNG_KINDS = (b"\x10\x02", b"\x10\x04", b"\x10\x06")
 _QUARTER_TURNS = {5, 6, 7, 8}
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,12 +32,12 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_MOST_VALUES_FOR_A_RANGE = 2**25
+_LARGE_IMAGE_PIXELS = 2**25
 _one_large_image = threading.Lock()
 
 
 class _WithoutPillowsLimit:
-    """Its limit is below a DOTA scene and holds for the process, so it is lifted only meanwhile."""
+    """Lifts Pillow's limit, which is below a DOTA scene, only while we read: it is global."""
 
     def __init__(self) -> None:
         self._lock, self._readers, self._limit = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
@@ -57,110 +58,205 @@ class _WithoutPillowsLimit:
 _without_pillows_limit = _WithoutPillowsLimit()
 
 
+def read_image(path: Path, page: int = 0) -> Image.Image:
+    """Read an image file, whose format is known by its content.
+
+    Args:
+        path: A JPEG, PNG, TIFF, BMP or WebP file.
+        page: Which of a TIFF's pages to read, from 0.
+
+    Returns:
+        The upright picture in 8-bit RGB. A deeper one is stretched to its own range.
+
+    Raises:
+        InputError: The file is no such image, is damaged, or is over the limit of pixels.
+    """
+    with _naming(path):
+        if _is_tiff(path):
+            return _read_tiff(path, _find_page(path, page))
+        if page != 0:
+            raise ValueError(f"it has only page 0, not page {page}")
+        with _open_with_pillow(path) as image:
+            return _read_deep_png(path, image) if _is_deep_png(path) else _convert(image)
+
+
+def count_pages(path: Path) -> int:
+    """Count the pictures in an image file.
+
+    Args:
+        path: A JPEG, PNG, TIFF, BMP or WebP file.
+
+    Returns:
+        A TIFF's pages, less its overviews, masks and thumbnails, or 1 for any other file. The
+        place where a TIFF breaks off counts as a page, which `read_image` reports as cut off.
+    """
+    with _naming(path):
+        if not _is_tiff(path):
+            return 1
+        contents = tiff_pages.list_pages(path)
+        return len(contents.pages) + contents.is_cut
+
+
+def stated_size(path: Path) -> tuple[int, int]:
+    """Return the upright width and height of a file's first picture, from its header."""
+    with _naming(path):
+        if _is_tiff(path):
+            page = _find_page(path, 0)
+            return _upright_size(page.size, page.orientation)
+        with _open_with_pillow(path) as image:
+            return _upright_size(image.size, _stated_orientation(image))
+
+
+def checked_size(path: Path) -> tuple[int, int]:
+    """Return the upright width and height of a file's first picture, having decoded all of it."""
+    with _naming(path):
+        if _is_tiff(path):
+            page = _find_page(path, 0)
+            with _room_for(page.size):
+                return _read_tiff(path, page).size
+        with _open_with_pillow(path) as image:
+            size = image.size
+            image.draft(None, (1, 1))  # A JPEG at an eighth of the size reads the same, faster.
+            with _room_for(image.size):
+                image.load()
+                orientation = _stated_orientation(image)
+                image.close()
+            return _upright_size(size, orientation)
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Upright by its EXIF tag, in 8-bit RGB. Deeper images are stretched to their own range."""
+    """Apply the rule of `read_image` to an image in memory.
+
+    Pillow loses the depth or the meaning of some TIFFs and PNGs. If it opened one of those from
+    a path, and the pixels are unchanged, the file is read instead.
+
+    Args:
+        image: A Pillow image in any mode.
+
+    Returns:
+        The upright picture in 8-bit RGB, which may be `image` itself.
+    """
+    filename = getattr(image, "filename", None)
+    if image.format in ("TIFF", "PNG") and filename and os.path.isfile(filename):
+        path = Path(os.fsdecode(filename))
+        with _naming(path):
+            if _is_deep_png(path) and _is_unchanged(image, path):
+                return read_image(path)
+            if _is_tiff(path) and _is_unchanged(image, path):
+                for page in tiff_pages.list_pages(path).pages:
+                    if page.directory == image.tell():
+                        return _read_tiff(path, page)
+    return _convert(image)
+
+
+def _is_unchanged(image: Image.Image, path: Path) -> bool:
+    """Return whether an image still has the pixels that Pillow reads from its file."""
+    try:
+        with _without_pillows_limit, Image.open(path, formats=["TIFF", "PNG"]) as stored:
+            stored.seek(image.tell())
+            stored.load()
+            image.load()
+            if (stored.mode, stored.size) != (image.mode, image.size):
+                return False
+            return (stored.getpalette(), stored.tobytes()) == (image.getpalette(), image.tobytes())
+    except (OSError, EOFError):  # The file has been replaced.
+        return False
+
+
+def _convert(image: Image.Image) -> Image.Image:
     image.load()
+    tags = image.getexif()
     # Not Pillow's exif_transpose, which writes the tags again and fails on a camera's odd ones.
-    if (turn := _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
-        image = image.transpose(turn)
-        image.info = {}
+    orientation = tags.get(ExifTags.Base.Orientation, 1)
     if image.mode.startswith(("I", "F")):
-        values = np.array(image, dtype=np.float32)
-        values[values == _no_data(image)] = np.nan
-        image = _stretch(values)
-    elif image.mode == "P":
+        stated = tags.get(_GDAL_NO_DATA, image.info.get("transparency"))
+        no_data = None if stated is None else float(str(stated).strip("\0"))
+        image = stretch(np.asarray(image), no_data=no_data)
+    elif image.mode in ("P", "RGBa"):
         image = image.convert("RGBA")
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return _turn_upright(image if image.mode == "RGB" else image.convert("RGB"), orientation)
 
 
-def _no_data(image: Image.Image) -> np.float32:
-    """The value that marks a map's empty border: as GDAL's tag states, else the customary one."""
-    return np.float32(str(image.getexif().get(_GDAL_NO_DATA, -9999)).strip("\0"))
+def _turn_upright(image: Image.Image, orientation: int) -> Image.Image:
+    if orientation not in _TO_UPRIGHT:
+        return image
+    image = image.transpose(_TO_UPRIGHT[orientation])
+    image.info = {}  # Or it would be turned again.
+    return image
 
 
-def _stretch(values: np.ndarray) -> Image.Image:
-    """Overwrites `values`, as a large scene leaves no room for copies."""
-    rows = values[:: 1 + values.size // _MOST_VALUES_FOR_A_RANGE]
-    finite = rows[np.isfinite(rows)]
-    if finite.size == 0:
-        return Image.fromarray(np.zeros(values.shape, dtype=np.uint8))
-    # Not the very extremes, or one dead pixel of a thermal sensor would flatten the rest.
-    low, high = np.quantile(finite, [1e-4, 1 - 1e-4], overwrite_input=True)
-    if high == low:
-        low, high = finite.min(), finite.max()
-    np.fmin(np.fmax(values, low, out=values), high, out=values)
-    values -= low
-    values *= 255 / ((high - low) or 1)
-    return Image.fromarray(values.round(out=values).astype(np.uint8))
+def _upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return (size[1], size[0]) if orientation in _QUARTER_TURNS else size
+
+
+def _stated_orientation(image: Image.Image) -> int:
+    # A PNG's own method would decode the pixels, to look for tags behind them.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def _naming(path: Path) -> Iterator[None]:
+    """Turn what a decoder raises into an error that names the file."""
     try:
-        with _without_pillows_limit, Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise ValueError(
-                    f"{image.width}x{image.height} is over the limit of {MOST_PIXELS:,} pixels"
-                )
-            yield image
+        yield
+    except InputError:
+        raise
     except UnidentifiedImageError:
         raise InputError(f"{path} is not a JPEG, PNG, TIFF, BMP or WebP image") from None
     except (OSError, ValueError, SyntaxError, TypeError, struct.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def count_pages(path: Path) -> int:
-    """Count a file's pictures: the pages of a TIFF, and 1 for any other image."""
-    with _opened(path) as image:
-        return getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+def _check_limit(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MOST_PIXELS:
+        raise ValueError(f"{size[0]}x{size[1]} is over the limit of {MOST_PIXELS:,} pixels")
 
 
-def read_image(path: Path, page: int = 0) -> Image.Image:
-    with _opened(path) as image:
-        image.seek(page)
-        if image.tile and image.tile[0].args == _DEEP_GREY_WITH_ALPHA:
-            image.tile = [image.tile[0]._replace(args="RGBA")]  # Gives its four bytes as they are.
-            return to_rgb(_stretch(np.asarray(to_rgb(image)) @ np.array([256, 1, 0], np.float32)))
-        if not _DEEP_COLOUR.search(str(image.tile[:1])):
-            return to_rgb(image)
-        high = np.asarray(to_rgb(image), dtype=np.float32)
-    # Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it gives the low.
-    with _opened(path) as image:
-        image.seek(page)
-        image.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in image.tile]
-        return _stretch(256 * high + np.asarray(to_rgb(image)))
+def _room_for(size: tuple[int, int]) -> AbstractContextManager[object]:
+    """Let large scenes take turns, as threads check many images at once."""
+    return _one_large_image if size[0] * size[1] > _LARGE_IMAGE_PIXELS else nullcontext()
 
 
-def _other_byte_order(arguments: Any) -> Any:
-    if isinstance(arguments, tuple):
-        return (_other_byte_order(arguments[0]), *arguments[1:])
-    return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
+@contextmanager
+def _open_with_pillow(path: Path) -> Iterator[Image.Image]:
+    with _without_pillows_limit, Image.open(path, formats=_PILLOW_FORMATS) as image:
+        _check_limit(image.size)
+        yield image
 
 
-def stated_size(path: Path) -> tuple[int, int]:
-    """The upright (width, height), from the file's header."""
-    with _opened(path) as image:
-        return _upright_size(image)
+def _header(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(26)
 
 
-def checked_size(path: Path) -> tuple[int, int]:
-    """The upright (width, height), having made sure that the whole file decodes."""
-    with _opened(path) as image:
-        if image.format in ("JPEG", "MPO"):
-            size = _upright_size(image)
-            image.draft(None, (1, 1))  # An eighth of the size reads the same bytes, faster.
-            image.load()
-            return size
-        # Threads check many images at once, which large scenes leave no room for.
-        with _one_large_image if image.width * image.height > 2**25 else nullcontext():
-            image.load()
-            size = _upright_size(image)
-            image.close()
-            return size
+def _is_tiff(path: Path) -> bool:
+    return _header(path).startswith(tiff_pages.SIGNATURES)
 
 
-def _upright_size(image: ImageFile.ImageFile) -> tuple[int, int]:
-    # Pillow turns a TIFF by itself, and its own method for a PNG would decode the pixels.
-    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    turned = image.format != "TIFF" and orientation in _QUARTER_TURNS
-    return (image.height, image.width) if turned else image.size
+def _is_deep_png(path: Path) -> bool:
+    header = _header(path)
+    return header.startswith(b"\x89PNG") and header[24:] in _DEEP_PNG_KINDS
+
+
+def _find_page(path: Path, number: int) -> tiff_pages.Page:
+    pages, is_cut = tiff_pages.list_pages(path)
+    if is_cut and number >= len(pages):
+        raise ValueError(f"it is cut off or damaged after {len(pages)} pages")
+    if not 0 <= number < len(pages):
+        raise ValueError(f"it has pages 0 to {len(pages) - 1}, not page {number}")
+    _check_limit(pages[number].size)
+    return pages[number]
+
+
+def _read_tiff(path: Path, page: tiff_pages.Page) -> Image.Image:
+    from uavkernels.data import tiff
+
+    return _turn_upright(tiff.read_page(path, page), page.orientation)
+
+
+def _read_deep_png(path: Path, image: Image.Image) -> Image.Image:
+    from uavkernels.data import tiff
+
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    image.close()
+    return _turn_upright(tiff.read_deep_png(path), orientation)
