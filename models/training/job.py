@@ -94,7 +94,7 @@ class Job:
         labels = [
             array.tobytes()
             for split in (self.training, self.validation)
-            for array in (split.starts, split.boxes, split.labels)
+            for array in split.as_stated()
         ]
         checksum = zlib.crc32(b"".join(labels))
         return {

@@ -55,7 +55,9 @@ def test_every_layout_gives_the_same_boxes(tmp_path, layout):
 def test_a_split_is_flat_arrays_that_forked_workers_share(tmp_path, layout):
     split = DataSet(write_set(tmp_path, layout)).read("train")
     for name, value in vars(split).items():
-        assert name in ("name", "source", "protocol", "classes") or not value.dtype.hasobject
+        if name not in ("name", "source", "protocol", "classes"):
+            arrays = value if isinstance(value, tuple) else [value]
+            assert not any(array.dtype.hasobject for array in arrays)
 
 
 def in_rows(change):
@@ -110,7 +112,7 @@ def test_suffixes_in_upper_case(tmp_path, layout):
         ("yolo", "0 0,5 0,5 0,1 0,1", "line 3: '0,5'.*decimal point"),
         ("yolo", "0 80 40 10 10", "line 3: 80 is no share"),
         ("yolo", "7 0.5 0.5 0.1 0.1", "line 3: class 7 has no name"),
-        ("yolo", "0 0.5 0.5 0.1 0.1 0.9", "line 3: .* has 6 fields"),
+        ("yolo", "0 0.5 0.5 0.1 0.1 45.5", "line 3: .* has 6 fields"),
         ("dota", "1 2 3 4 5 6 7 car 0", "line 5: 'car' is not a usable number"),
         ("dota", "1 2 3 4 5 6 7 8 0", "line 5: the class is '0'"),
         ("mot", "0,1,1,1,5,5,1,1,1", "line 5: the frame is 0"),

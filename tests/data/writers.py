@@ -63,7 +63,7 @@ def visdrone(root, split):
         save_rows(folder / "annotations" / f"{stem}.txt", rows, ",")
 
 
-def _voc_file(file, objects):
+def voc_file(file, objects):
     items = "".join(
         f"<object>\n<name>{name}</name>\n<bndbox><xmin>{x0}</xmin><ymin>{y0}</ymin>\n"
         f"<xmax>{x1}</xmax><ymax>{y1}</ymax></bndbox>\n</object>\n"
@@ -76,13 +76,13 @@ def _voc_file(file, objects):
 def voc(root, split):
     scenes = list(with_images(root / "JPEGImages", split))
     for _, stem, objects in scenes:
-        _voc_file(root / "Annotations" / f"{stem}.xml", objects)
+        voc_file(root / "Annotations" / f"{stem}.xml", objects)
     save_rows(root / "ImageSets" / "Main" / f"{split}.txt", [[stem] for _, stem, _ in scenes])
 
 
 def dut(root, split):
     for _, stem, objects in with_images(root / split / "img" / "010", split):
-        _voc_file(root / split / "xml" / "010" / f"{stem}.xml", objects)
+        voc_file(root / split / "xml" / "010" / f"{stem}.xml", objects)
 
 
 def yolo(root, split):

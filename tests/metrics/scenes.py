@@ -6,7 +6,8 @@ import numpy as np
 
 from uavkernels.data.checks import check_labels
 from uavkernels.data.dataset import DetectionArrays
-from uavkernels.data.formats.labels import ImageLabels, Labels, Part
+from uavkernels.data.formats.labels import ImageLabels, Labels
+from uavkernels.data.formats.layout import Part
 from uavkernels.data.formats.visdrone import CLASSES
 
 
@@ -16,7 +17,6 @@ def split_of(images, protocol="coco", side=1000):
     labelled = [
         ImageLabels(
             Path(f"{number}.jpg"),
-            str(number),
             Path("labels"),
             np.arange(len(table)),
             table[:, :4],

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from uavkernels.data.dataset import Category, Split
+from uavkernels.data.dataset import Category, Marks, Split
 from uavkernels.models.training import sampling
 from uavkernels.models.training.augmentation import Augmentation
 from uavkernels.models.training.sampling import TrainingSamples, scale_for_tiles
 
 NO_RECOLOURING = {"hue": 0, "saturation": 0, "brightness": 0}
 BOXES = np.array([[10.0, 20, 40, 44], [120, 60, 170, 100]])
+NO_MARKS = Marks(np.zeros(0, int), np.zeros((0, 4)), np.zeros(0, int))
 
 
 @pytest.fixture
@@ -36,8 +37,10 @@ def split(tmp_path):
         areas=np.ones(12),
         crowd=np.zeros(12, bool),
         difficult=np.zeros(12, bool),
-        regions=np.zeros((0, 4)),
-        region_images=np.zeros(0, int),
+        numeric_ids=np.ones(6, bool),
+        stated_rows=np.arange(12),
+        regions=NO_MARKS,
+        without_area=NO_MARKS,
     )
 
 
@@ -107,8 +110,8 @@ def test_an_epoch_of_tiles_shows_each_once_at_full_resolution(split):
 
 
 def test_an_ignored_region_is_greyed_out_but_not_an_object_in_it(split):
-    regions = {"regions": np.array([[0.0, 0, 60, 50]]), "region_images": np.array([1])}
-    split, image = dataclasses.replace(split, **regions), split.read_image(1)
+    regions = Marks(np.array([1]), np.array([[0.0, 0, 60, 50]]), np.array([False]))
+    split, image = dataclasses.replace(split, regions=regions), split.read_image(1)
     sampling.hide_unlabelled(image, split, 1)
     found = [image.getpixel(place) for place in [(5, 5), (20, 30), (65, 5)]]
     assert found == [(114, 114, 114), (255, 0, 0), (0, 0, 0)]

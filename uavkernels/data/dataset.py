@@ -1,6 +1,6 @@
 """Labelled images in memory. Boxes are (x0, y0, x1, y1) in the upright image's pixels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -19,7 +19,7 @@ class Category(NamedTuple):
 
 
 def pair_classes(classes: Sequence[Category], others: Sequence[Category]) -> np.ndarray:
-    """Each class's index among the others, or -1. Letter case only breaks a tie."""
+    """Return each class's index among the others, or -1. Letter case only breaks a tie."""
     exact = {category.name: index for index, category in enumerate(others)}
     loose = {folded(category.name): index for index, category in enumerate(others)}
     return np.array([exact.get(name, loose.get(folded(name), -1)) for _, name in classes], int)
@@ -36,6 +36,29 @@ class DetectionArrays(NamedTuple):
         return DetectionArrays(*(array[which] for array in self))
 
 
+NO_DETECTIONS = DetectionArrays(np.zeros((0, 4)), np.zeros(0), np.zeros(0, dtype=int))
+
+
+class Marks(NamedTuple):
+    """Boxes in a split's images that are not trained on, each with one value."""
+
+    images: np.ndarray  # Rising indices.
+    boxes: np.ndarray
+    values: np.ndarray
+
+    def in_image(self, index: int) -> "Marks":
+        """Return those of one image."""
+        rows = slice(*np.searchsorted(self.images, [index, index + 1]))
+        return Marks(*(array[rows] for array in self))
+
+    def in_subset(self, images: np.ndarray) -> "Marks":
+        """Return those of the images at these rising indices, which are numbered anew."""
+        rows = np.isin(self.images, images)
+        return Marks(
+            np.searchsorted(images, self.images[rows]), self.boxes[rows], self.values[rows]
+        )
+
+
 @dataclass(frozen=True)
 class Split:
     """Flat arrays, which forked loader workers share; Python objects would be copied into each."""
@@ -46,6 +69,7 @@ class Split:
     classes: tuple[Category, ...]
     paths: np.ndarray  # (images,) strings
     ids: np.ndarray  # (images,) strings: what result files call them.
+    numeric_ids: np.ndarray  # (images,): whether a JSON file has that id as a number.
     sizes: np.ndarray  # (images, 2) as width, height
     starts: np.ndarray  # (images + 1,): where each image's rows start in the arrays below.
     boxes: np.ndarray
@@ -53,8 +77,9 @@ class Split:
     areas: np.ndarray
     crowd: np.ndarray
     difficult: np.ndarray
-    regions: np.ndarray  # (regions, 4) that were left unlabelled.
-    region_images: np.ndarray  # (regions,) rising image indices
+    stated_rows: np.ndarray  # For each row that the files state, repeats too, its row here.
+    regions: Marks  # That were left unlabelled, with whether every protocol ignores them.
+    without_area: Marks  # Boxes that nothing can match, with their labels.
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -66,15 +91,15 @@ class Split:
         return map(self.read_image, range(len(self)))
 
     def subset(self, images: np.ndarray, name: str) -> Self:
-        """The images at these rising indices."""
+        """Return the images at these rising indices."""
         counts = np.diff(self.starts)
         rows = np.repeat(np.isin(np.arange(len(self)), images), counts)
-        regions = np.isin(self.region_images, images)
         return replace(
             self,
             name=name,
             paths=self.paths[images],
             ids=self.ids[images],
+            numeric_ids=self.numeric_ids[images],
             sizes=self.sizes[images],
             starts=np.append(0, counts[images].cumsum()),
             boxes=self.boxes[rows],
@@ -82,37 +107,65 @@ class Split:
             areas=self.areas[rows],
             crowd=self.crowd[rows],
             difficult=self.difficult[rows],
-            regions=self.regions[regions],
-            region_images=np.searchsorted(images, self.region_images[regions]),
+            stated_rows=(rows.cumsum() - 1)[self.stated_rows[rows[self.stated_rows]]],
+            regions=self.regions.in_subset(images),
+            without_area=self.without_area.in_subset(images),
         )
 
     def rows(self, index: int) -> slice:
+        """Return where an image's rows lie in `boxes` and the arrays like it."""
         return slice(self.starts[index], self.starts[index + 1])
 
     def regions_of(self, index: int) -> np.ndarray:
-        return self.regions[slice(*np.searchsorted(self.region_images, [index, index + 1]))]
+        """Return the (N, 4) regions of an image that were left unlabelled."""
+        return self.regions.in_image(index).boxes
+
+    def as_stated(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return `starts`, `boxes` and `labels` with the repeated rows still in them."""
+        rows = self.stated_rows
+        return np.searchsorted(rows, self.starts), self.boxes[rows], self.labels[rows]
 
     def objects(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """The boxes and labels to train on, which leaves out crowd regions."""
+        """Return the boxes and labels to train on, which leaves out crowd regions."""
         rows = self.rows(index)
         single = ~self.crowd[rows]
         return self.boxes[rows][single], self.labels[rows][single]
 
     def with_classes(self, classes: Sequence[Category]) -> Self:
-        """Relabelled for a model's classes, which are paired by name: ids differ between files."""
+        """Relabel for a model's classes, which are paired by name: ids differ between files."""
         relabel = pair_classes(self.classes, classes)
         for label in np.unique(self.labels):
             if relabel[label] < 0:
-                names = ", ".join(repr(category.name) for category in classes)
+                name, names = self.classes[label].name, [own.name for own in classes]
                 raise InputError(
-                    f"{self.source} has objects of class {self.classes[label].name!r}, "
-                    f"but the model's classes are {names}"
+                    f"{self.source} has objects of class {name!r}, but the model's classes are "
+                    f"{', '.join(map(repr, names))}; if it is one of those, evaluate takes "
+                    f"--map {name}={names[0]}"
                 )
-        return replace(self, classes=tuple(classes), labels=relabel[self.labels])
+        return self._relabelled(classes, relabel)
+
+    def renamed(self, new_names: Mapping[str, str]) -> Self:
+        """Give some classes other names. Those that then share one are joined."""
+        names = [category.name for category in self.classes]
+        places = pair_classes([Category(0, old) for old in new_names], self.classes)
+        for place, (old, new) in zip(places, new_names.items(), strict=True):
+            if place < 0:
+                known = ", ".join(repr(category.name) for category in self.classes)
+                raise InputError(f"{self.source} has no class {old!r} to map, only {known}")
+            names[place] = new
+        first_ids = dict(reversed([*zip(names, (own.id for own in self.classes), strict=True)]))
+        classes = [Category(first_ids[name], name) for name in dict.fromkeys(names)]
+        return self._relabelled(classes, pair_classes([Category(0, n) for n in names], classes))
+
+    def _relabelled(self, classes: Sequence[Category], relabel: np.ndarray) -> Self:
+        unmatchable = self.without_area._replace(values=relabel[self.without_area.values])
+        return replace(
+            self, classes=tuple(classes), labels=relabel[self.labels], without_area=unmatchable
+        )
 
 
 def hide_unlabelled(image: Image.Image, split: Split, index: int) -> None:
-    """Greys out ignored regions and crowds, whose objects would be taught as background."""
+    """Grey out ignored regions and crowds, whose objects would be taught as background."""
     rows = split.rows(index)
     hidden = np.vstack([split.regions_of(index), split.boxes[rows][split.crowd[rows]]])
     if len(hidden) == 0:

@@ -1,8 +1,10 @@
 """Holds out a part of a split, and remembers which."""
 
+import json
 import math
 import os
 import warnings
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, Self
@@ -23,32 +25,40 @@ HELD_OUT_RUNS = 8
 VAL_SHARE = 0.2
 
 
-def divide(split: Split, share: float, seed: int, name: str) -> tuple[Split, Split] | None:
-    """The rest and the held-out share, or None if they cannot both have objects.
+def divide(
+    split: Split, share: float, seed: int, name: str, may_hold_out: np.ndarray | None = None
+) -> tuple[Split, Split] | None:
+    """Return the rest and the held-out share, or None if they cannot both have objects.
 
     The share is a few runs of neighbouring images, since neighbouring frames are near twins.
+    With `may_hold_out`, a flag for each image, the others are passed over.
     """
     runs = np.array_split(
         np.argsort(list(map(natural_order, split.paths))),
         min(len(split), round(HELD_OUT_RUNS / share)),
     )
     shuffled = np.concatenate([runs[i] for i in np.random.default_rng(seed).permutation(len(runs))])
+    if may_hold_out is not None:
+        shuffled = shuffled[may_hold_out[shuffled]]
     count = math.ceil(share * len(split))
-    for start in range(0, len(split), count):
-        order = np.roll(shuffled, -start)
-        rest = split.subset(np.sort(order[count:]), split.name)
-        held = split.subset(np.sort(order[:count]), name)
+    for start in range(0, len(shuffled), count):
+        held_out = np.sort(np.roll(shuffled, -start)[:count])
+        rest = split.subset(np.setdiff1d(np.arange(len(split)), held_out), split.name)
+        held = split.subset(held_out, name)
         if not (rest.crowd.all() or held.crowd.all()):
             return rest, held
     return None
 
 
-def _digests(split: Split) -> list[str]:
+def digests(split: Split) -> list[str]:
+    """Return a digest of each image's file, by which it is known wherever it lies."""
     with ThreadPoolExecutor() as pool:
         return list(pool.map(digest, split.paths))
 
 
 class Division(Settings):
+    """Which images of a split a run trained on, and which it held out."""
+
     format_version: Literal[1] = 1
     seed: int | None = None
     train: tuple[str, ...] = ()
@@ -56,17 +66,19 @@ class Division(Settings):
     trained_on: tuple[str, ...]  # Digests, by which those files are known wherever they lie.
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / DIVISION_FILE, self.model_dump_json(indent=1).encode())
+        """Write it into a folder. Python's JSON can escape file names that are not UTF-8."""
+        write_atomically(folder / DIVISION_FILE, json.dumps(self.model_dump(), indent=1).encode())
 
     @classmethod
     def beside(cls, result: Path) -> Self | None:
+        """Return the division that is saved beside a file of results, if there is one."""
         file = result.absolute().with_name(DIVISION_FILE)
         return read_json(file, TypeAdapter(cls), "a run's division") if file.exists() else None
 
     def unseen(self, split: Split) -> Split:
-        """The images of a split that the run did not train on."""
+        """Return the images of a split that the run did not train on."""
         trained = set(self.trained_on)
-        is_new = [content not in trained for content in _digests(split)]
+        is_new = [content not in trained for content in digests(split)]
         if all(is_new):
             return split
         part = split.subset(np.flatnonzero(is_new), HELD_OUT)
@@ -84,11 +96,17 @@ class Division(Settings):
         return part
 
 
-def divide_for_training(split: Split, seed: int) -> tuple[Split, Split, Division | None]:
-    parts = divide(split, VAL_SHARE, seed, HELD_OUT)
+def divide_for_training(
+    split: Split, seed: int, trained_on: Collection[str] = ()
+) -> tuple[Split, Split, Division | None]:
+    """Hold out a fifth of a split, but none of the images whose digests are in `trained_on`."""
+    contents, earlier = digests(split), set(trained_on)
+    is_new = np.array([content not in earlier for content in contents])
+    parts = divide(split, VAL_SHARE, seed, HELD_OUT, is_new)
     if parts is None:
+        which = "labelled images" + ("" if is_new.all() else " that are new to the weights")
         warnings.warn(
-            f"{split.source} has no val split, and too few labelled images to hold any out; "
+            f"{split.source} has no val split, and too few {which} to hold any out; "
             "the scores will be those of the training images",
             DataWarning,
             stacklevel=2,
@@ -102,5 +120,21 @@ def divide_for_training(split: Split, seed: int) -> tuple[Split, Split, Division
     )
     root = os.path.commonpath([os.path.abspath(path) for path in split.paths])
     train, val = (tuple(os.path.relpath(path, root) for path in part.paths) for part in parts)
-    trained_on = tuple(sorted(set(_digests(parts[0])) - set(_digests(parts[1]))))
-    return *parts, Division(seed=seed, train=train, val=val, trained_on=trained_on)
+    content_of = dict(zip(split.paths, contents, strict=True))
+    learned, held = ({content_of[path] for path in part.paths} for part in parts)
+    seen = tuple(sorted((earlier | learned) - held))
+    return *parts, Division(seed=seed, train=train, val=val, trained_on=seen)
+
+
+def warn_if_trained_on(validation: Split, trained_on: Collection[str]) -> None:
+    """Say so if a set's own val split has images that the starting weights were trained on."""
+    if not trained_on:
+        return
+    earlier = set(trained_on)
+    if count := sum(content in earlier for content in digests(validation)):
+        warnings.warn(
+            f"the starting weights were trained on {count} of the {len(validation)} images of "
+            f"{validation.name}, which lifts the scores",
+            DataWarning,
+            stacklevel=2,
+        )

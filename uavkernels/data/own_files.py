@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+DETECTIONS_FILE = "detections.jsonl"
 # An empty file of this name marks a folder of predicted labels. Such a folder opens as a data
 # set of its own, but is no part of a data set that lies around it.
 PREDICTIONS_MARK = ".uavkernels-predictions"
@@ -21,3 +22,9 @@ def is_our_picture(path: Path) -> bool:
     if path.name in _PLOT_COMPANIONS:
         return path.with_name(_PLOT_COMPANIONS[path.name]).exists()
     return path.name.endswith(_PICTURE_ENDINGS)
+
+
+def is_our_folder(folder: Path) -> bool:
+    """Return whether a folder holds predicted labels, or a submission to a benchmark."""
+    is_submission = folder.name in ("visdrone-submission", "dota-submission")
+    return is_submission or (folder / PREDICTIONS_MARK).exists()

@@ -2,8 +2,10 @@
 
 import os
 import warnings
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,71 +13,103 @@ import numpy as np
 
 from uavkernels.data.checks import Checked, check_labels
 from uavkernels.data.dataset import Category, Split
-from uavkernels.data.division import Division, divide_for_training
+from uavkernels.data.division import Division, divide_for_training, warn_if_trained_on
 from uavkernels.data.formats import recognise
-from uavkernels.data.formats.folders import SPLIT_WORD, split_kind
-from uavkernels.data.formats.labels import Labels, Part
+from uavkernels.data.formats.labels import Kind, Labels
+from uavkernels.data.formats.layout import LeftOut, Part
+from uavkernels.data.formats.split_names import is_plain_split, split_kind
 from uavkernels.data.names import folded, natural_order
 from uavkernels.errors import DataWarning, InputError
 
+_DONT_CARE = "dontcare"  # HIT-UAV's and KITTI's name for a region that was not labelled.
+
 
 class DataSet:
+    """A data set's folder or index file. Its splits are found at once, and read when asked for."""
+
     def __init__(self, data: str | os.PathLike[str], format: str | None = None) -> None:
         self.path = Path(data)
-        self.format, parts = recognise(self.path, format)
-        self.parts: dict[str, Part] = {}
-        for part in parts:
-            if (other := self.parts.setdefault(part.name.lower(), part)) is not part:
-                raise InputError(
-                    f"both {other.source} and {part.source} are the {part.name} split of {data}; "
-                    "give the one that you mean"
-                )
+        self.format, self._layout = recognise(self.path, format)
+        parts = self._layout.parts
+        self.parts = {part.name.lower(): part for part in parts}
         named = [part for part in parts if part.source.resolve() == self.path.resolve()]
         # The split that an index file stands for.
         self._named = named[0] if len(named) == 1 and self.path.is_file() else None
         self._only = parts[0] if len(parts) == 1 else None
+        self._unsplit = next((part for part in parts if not is_plain_split(part.name)), None)
         self._labels: dict[str, Labels] = {}
 
     def find(self, name: str) -> Part | None:
-        """By its name or, as `val` also finds `valid` and `val2017`, by its kind."""
-        if (name := name.lower()) in self.parts or not _is_plain(name):
-            return self.parts.get(name)
-        alike = [own for own in self.parts if split_kind(own) == split_kind(name)]
-        chosen = list(filter(_is_plain, alike)) or alike[: len(alike) == 1]
-        return self.parts[max(chosen)] if chosen else None
+        """Return a split by its name or, as `val` also finds `valid` and `val2017`, by its kind."""
+        if name.lower() in self.parts or not is_plain_split(name):
+            return self.parts.get(name.lower())
+        if name[-1].isdecimal():
+            return None
+        alike = [own for own in self.parts if is_plain_split(own)]
+        alike = [own for own in alike if split_kind(own) == split_kind(name)]
+        return self.parts[max(alike)] if alike else None
 
     def check(self, part: Part, decode: bool = True) -> Checked:
-        labels = self._read(part)
-        if isinstance(labels.classes, list):
-            labels = _with_shared_classes(labels, self._classes_met)
-        return check_labels(part, labels, decode)
+        """Read a split, and return it with its faults."""
+        return self._check(part, self._read(part), decode)
 
     def read(self, name: str, decode: bool = True) -> Split:
-        return self.check(self.find(name) or self._refuse(name), decode).accepted()
+        """Return a split, or one folder of those that were pooled, such as a flight."""
+        return self.check(self.find(name) or self._pooled_folder(name), decode).accepted()
 
-    def for_training(self, seed: int) -> tuple[Split, Split, Division | None]:
-        """Train, and val with the same classes. With no val split, train is divided."""
+    def images_of(self, part: Part | None) -> set[Path]:
+        """Return the paths of a split's images. One that can't be read has none."""
+        with suppress(InputError):
+            return {image.path for image in self._read(part).images} if part else set()
+        return set()
+
+    def left_out(self) -> list[LeftOut]:
+        """Return the label files and images that are in no split. It may read every split."""
+        unlisted = self._layout.unclaimed
+        if unlisted:
+            listed = set().union(*map(self.images_of, self.parts.values()))
+            unlisted = [image for image in unlisted if image not in listed]
+        groups = [*self._layout.left_out, LeftOut("images that no label file lists", unlisted)]
+        return [group for group in groups if group.files]
+
+    def for_training(
+        self, seed: int, trained_on: Collection[str] = ()
+    ) -> tuple[Split, Split, Division | None]:
+        """Return train, and val with the same classes. With no val split, train is divided.
+
+        `trained_on` are the digests of the images that the starting weights have seen.
+        """
         train, val = self._named or self._trained_by_default(), self.find("val")
         if train is None:
             self._refuse("train")
         if train is val and self._only is None:
             raise InputError(f"{self.path} is the val split; give the data set's folder")
-        training = self.read(train.name)
-        if val is None or val is train:
-            return divide_for_training(training, seed)
+        if split_kind(train.name) in ("val", "test"):
+            self._refuse_if_train_was_left_out()
+        labels = self._read(train)
+        if self.images_of(train) <= self.images_of(val):
+            val = None  # People write that to satisfy other trainers.
+        tests = [part for part in self.parts.values() if split_kind(part.name) == "test"]
+        for held_out in (val, *tests):
+            if held_out is not None and held_out is not train:
+                labels = self._without_images_of(held_out, labels, train.name)
+        self._warn_of_unused([train, *tests, *([val] if val else [])])
+
+        training = self._check(train, labels, decode=True).accepted()
+        if val is None:
+            return divide_for_training(training, seed, trained_on)
         validation = self.read(val.name).with_classes(training.classes)
-        if shared := np.isin(validation.paths, training.paths).sum():
-            message = f"{shared} images of {val.name} are in {train.name} too, which lifts scores"
-            warnings.warn(f"{self.path}: {message}", DataWarning, stacklevel=2)
+        warn_if_trained_on(validation, trained_on)
         return training, validation, None
 
     def for_scoring(
         self, name: str | None, division: Division | None = None, decode: bool = True
     ) -> Split:
-        """By default the index file's split, else val, else test, else the only one.
+        """Return a split: by default the index file's, else val, else test, else the only one.
 
         Where the model's run divided that split, only the images that it did not train on.
         """
+        self._warn(self._layout.left_out)
         if name is not None and (division is None or name.lower() != "val" or self.find(name)):
             return self.read(name, decode)
         divided = self._trained_by_default() if division else None
@@ -85,22 +119,71 @@ class DataSet:
         return split if division is None else division.unseen(split)
 
     def _trained_by_default(self) -> Part | None:
-        return self.find("train") or self.find("trainval") or self._only
+        return self.find("train") or self.find("trainval") or self._unsplit or self._only
+
+    def _refuse_if_train_was_left_out(self) -> None:
+        """A set with one split is divided, but not if that is all that could be read of it."""
+        for group in self._layout.left_out:
+            for folder in {file.parent for file in group.files}:
+                names = Path(os.path.relpath(folder, self.path)).parts
+                if any(is_plain_split(name) and split_kind(name) == "train" for name in names):
+                    raise InputError(f"{self.path} has no usable train split: {group.note()}")
+
+    def _without_images_of(self, held_out: Part, labels: Labels, name: str) -> Labels:
+        held = self.images_of(held_out)
+        rest = [image for image in labels.images if image.path not in held]
+        shared = len(labels.images) - len(rest)
+        if shared:
+            outcome = "so they are not trained on" if rest else "so it holds nothing back"
+            message = f"{shared} images of {name} are in {held_out.name} too, {outcome}"
+            warnings.warn(f"{self.path}: {message}", DataWarning, stacklevel=3)
+        return replace(labels, images=rest or labels.images)
+
+    def _warn_of_unused(self, used: list[Part]) -> None:
+        groups, seen = self.left_out(), set().union(*map(self.images_of, used))
+        for part in self.parts.values():
+            if self._named is None and (images := sorted(self.images_of(part) - seen)):
+                groups.append(LeftOut(f"images of the split {part.name}", images))
+        self._warn(groups)
+
+    def _warn(self, groups: list[LeftOut]) -> None:
+        for group in groups:
+            warnings.warn(group.note(), DataWarning, stacklevel=4)
+
+    def _pooled_folder(self, name: str) -> Part:
+        if self._unsplit is None:
+            self._refuse(name)
+        labels, wanted = self._read(self._unsplit), folded(name)
+        outer = len(self.path.parts) if self.path.is_dir() else 0
+        images = [
+            image
+            for image in labels.images
+            if wanted in map(folded, image.path.parts[outer:-1])
+            or folded(image.file.stem) == f"instances_{wanted}"
+        ]
+        if not images:
+            self._refuse(name)
+        return Part(name, self._unsplit.source, partial(replace, labels, images=images))
 
     def _refuse(self, name: str) -> NoReturn:
         raise InputError(f"{self.path} has no {name} split, only {', '.join(self.parts)}")
 
     def _read(self, part: Part) -> Labels:
         if part.name not in self._labels:
-            self._labels[part.name] = part.read()
+            self._labels[part.name] = _with_ignored_regions(part.read())
         return self._labels[part.name]
+
+    def _check(self, part: Part, labels: Labels, decode: bool) -> Checked:
+        if isinstance(labels.classes, list):
+            labels = _with_shared_classes(labels, self._classes_met)
+        return check_labels(part, labels, decode)
 
     @cached_property
     def _classes_met(self) -> tuple[Category, ...]:
         """Those of all splits, so that a class has one id whichever split is read."""
         spellings: dict[str, str] = {}
         for part in self.parts.values():
-            for name in map(str, self._read(part).classes):
+            for name in _class_names(self._read(part)):
                 spellings.setdefault(folded(name), name)
         names = [spellings[key] for key in sorted(spellings, key=natural_order)]
         numbers = {int(name) for name in names if name.isdecimal() and len(name) < 10}
@@ -108,12 +191,32 @@ class DataSet:
         return tuple(map(Category, ids, names))
 
 
-def _is_plain(name: str) -> bool:
-    return SPLIT_WORD.fullmatch(name.rstrip("0123456789")) is not None
+def _class_names(labels: Labels) -> list[str]:
+    return [own if isinstance(own, str) else own.name for own in labels.classes]
 
 
 def _with_shared_classes(labels: Labels, classes: tuple[Category, ...]) -> Labels:
     index_of = {folded(category.name): index for index, category in enumerate(classes)}
-    relabel = np.array([index_of[folded(str(name))] for name in labels.classes] or [0])
+    relabel = np.array([index_of[folded(name)] for name in _class_names(labels)] or [0])
     images = [image._replace(labels=relabel[image.labels]) for image in labels.images]
+    return replace(labels, images=images, classes=classes)
+
+
+def _with_ignored_regions(labels: Labels) -> Labels:
+    """Turn the objects of a class that is called DontCare into regions of no class."""
+    is_region = np.array([folded(name) == _DONT_CARE for name in _class_names(labels)])
+    if not is_region.any():
+        return labels
+    relabel = np.where(is_region, 0, (~is_region).cumsum() - 1)
+    images = [
+        image._replace(
+            labels=relabel[image.labels],
+            kinds=np.where(is_region[image.labels], Kind.DONT_CARE, image.kinds),
+        )
+        for image in labels.images
+    ]
+    if isinstance(labels.classes, list):
+        names = [name for name in labels.classes if folded(name) != _DONT_CARE]
+        return replace(labels, images=images, classes=names)
+    classes = tuple(own for own in labels.classes if folded(own.name) != _DONT_CARE)
     return replace(labels, images=images, classes=classes)

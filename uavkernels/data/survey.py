@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from uavkernels.data.checks import Checked
 from uavkernels.data.dataset import Split, hide_unlabelled
 from uavkernels.data.drawing import Mark, draw_boxes
+from uavkernels.data.formats.layout import LeftOut
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import InputError
 from uavkernels.files import digest
@@ -23,11 +24,15 @@ SAMPLE_COLUMNS, SAMPLE_ROWS, SAMPLE_SIDE = 3, 2, 640
 
 @dataclass(frozen=True)
 class Survey:
+    """A data set with all its faults."""
+
     format: str
     splits: list[Checked]
     identical: list[list[str]]  # Groups of equal files that span splits.
+    left_out: list[LeftOut]
 
     def report(self) -> dict[str, Any]:
+        """Return what `check-data --json` prints."""
         by_split = {checked.split.name: _count(checked) for checked in self.splits}
         totals = ("images", "boxes", "dropped", "clipped", "ignored")
         return {
@@ -39,11 +44,13 @@ class Survey:
             "clipped_boxes": [row._asdict() for part in self.splits for row in part.clipped],
             "bad_images": [problem for part in self.splits for problem in part.bad_images],
             "identical_images": self.identical,
-            "notes": [note for part in self.splits for note in part.notes],
+            "left_out": {group.what: list(map(str, group.files)) for group in self.left_out},
+            "notes": [group.note() for group in self.left_out]
+            + [note for part in self.splits for note in part.notes()],
         }
 
     def draw_sample(self) -> Image.Image | None:
-        """A few labelled images of each split, as training sees them. None if none can be read."""
+        """Draw a few labelled images of each split as training sees them, if any can be read."""
         count, pictures = SAMPLE_COLUMNS * SAMPLE_ROWS, []
         for checked in self.splits:
             labelled = np.flatnonzero(np.diff(checked.split.starts))
@@ -61,12 +68,18 @@ class Survey:
 
 
 def survey(data: str | os.PathLike[str], format: str | None = None) -> Survey:
-    """Reads every label and every image."""
+    """Read every label and every image of a data set."""
     dataset = DataSet(data, format)
-    # Where it is train and val together, it would count everything twice.
-    repeat = dataset.find("train") and dataset.find("val") and dataset.find("trainval")
-    splits = [dataset.check(part) for part in dataset.parts.values() if part is not repeat]
-    return Survey(dataset.format, splits, _identical([checked.split for checked in splits]))
+    parts = list(dataset.parts.values())
+    # A trainval that is train and val together would count everything twice.
+    train, val, both = map(dataset.find, ("train", "val", "trainval"))
+    if both and train and val:
+        together = dataset.images_of(train) | dataset.images_of(val)
+        if dataset.images_of(both) <= together:
+            parts.remove(both)
+    splits = list(map(dataset.check, parts))
+    identical = _identical([checked.split for checked in splits])
+    return Survey(dataset.format, splits, identical, dataset.left_out())
 
 
 def _count(checked: Checked) -> dict[str, Any]:

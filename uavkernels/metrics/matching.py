@@ -7,6 +7,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from uavkernels.data.boxes import iou
+
 LOWEST_OVERLAP = 0.5
 
 
@@ -35,10 +37,7 @@ def overlapping_pairs(found: np.ndarray, true: np.ndarray, crowd: np.ndarray) ->
     candidates = np.array([index for indices in near for index in indices], dtype=int)
     columns = np.append(single[candidates], np.tile(crowds, len(found)))
 
-    a, b, own = found[rows], true[columns], sides.prod(1)[rows]
-    shared = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).clip(0).prod(1)
-    whole = np.where(crowd[columns], own, own + (b[:, 2:] - b[:, :2]).prod(1) - shared)
-    overlaps = shared / whole.clip(1e-300)
+    overlaps = iou(found[rows], true[columns], within=crowd[columns])
     return Pairs(rows, columns, overlaps).take(overlaps >= LOWEST_OVERLAP)
 
 

@@ -1,6 +1,7 @@
-"""Reads detections from a COCO result list, or from a VisDrone or DOTA submission."""
+"""Reads detections from our own file, a COCO result list, or a VisDrone or DOTA submission."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -8,13 +9,16 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from uavkernels.data.dataset import Category, DetectionArrays, Split, pair_classes
+from uavkernels.data.boxes import from_corner_and_sides
+from uavkernels.data.dataset import NO_DETECTIONS, Category, DetectionArrays, Split, pair_classes
 from uavkernels.data.formats import coco, visdrone
-from uavkernels.data.formats.labels import from_corner_and_sides, rows_by_image
-from uavkernels.data.formats.text import read_json, read_rows, to_number, wrong_length
+from uavkernels.data.formats.labels import rows_by_image
+from uavkernels.data.formats.text import read_json, read_rows, read_table, to_number, wrong_length
 from uavkernels.data.names import folded
+from uavkernels.data.own_files import DETECTIONS_FILE
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import walk_files
+from uavkernels.metrics.predictions_file import read_predictions
 
 DOTA_PREFIX = "Task2_"
 _DOTA_COLUMNS = ("image", "score", "xmin", "ymin", "xmax", "ymax")
@@ -29,7 +33,11 @@ class _Result(TypedDict):
 
 
 def read_detections(path: Path, split: Split) -> list[DetectionArrays]:
-    """For each of the split's images, in the order that they were written."""
+    """Return the detections in each of the split's images, in the order they were written."""
+    if (path / DETECTIONS_FILE).is_file():
+        path = path / DETECTIONS_FILE
+    if path.suffix.lower() == ".jsonl":
+        return read_predictions(path, split)
     if not path.is_dir():
         return _read_coco(path, split)
     files = list(walk_files(path, {".txt"}))
@@ -40,20 +48,26 @@ def read_detections(path: Path, split: Split) -> list[DetectionArrays]:
 
 
 def _image_finder(names: Iterable[str], split: Split) -> Callable[[str, object], int]:
-    """From an image's name, and where that stands, to its index. 7 also names 007."""
+    """Return a function from an image's name, and where that stands, to its index.
 
-    def key(name: str) -> str:
+    The exact name wins. Else letter case does not matter, 7 names 007, and a/7 names 7.
+    """
+
+    def loosely(name: str) -> str:
         return name.lstrip("0") if name.isdecimal() else folded(name)
 
-    index_of: dict[str, int | None] = {}
+    indices: dict[tuple[str, str], list[int]] = defaultdict(list)
     for index, name in enumerate(names):
-        index_of[key(name)] = None if key(name) in index_of else index
+        indices["exact", name].append(index)
+        indices["loose", loosely(name)].append(index)
 
     def find(name: str, where: object) -> int:
-        if (index := index_of.get(key(name))) is None:
-            problem = "several images" if key(name) in index_of else "no image"
+        keys = ("exact", name), ("loose", loosely(name)), ("exact", name.rpartition("/")[2])
+        found = next((indices[key] for key in keys if key in indices), [])
+        if len(found) != 1:
+            problem = "several images" if found else "no image"
             raise InputError(f"{where}: {name!r} names {problem} of the {split.name} split")
-        return index
+        return found[0]
 
     return find
 
@@ -92,13 +106,13 @@ def _read_visdrone(folder: Path, files: list[Path], split: Split) -> list[Detect
     for file in files:
         if (image := find(file.stem, file)) in found:
             raise InputError(f"{file}: {folder} holds another file for that image")
-        _, boxes, scores, numbers = visdrone.read_rows(file)
-        found[image] = DetectionArrays(boxes, scores, label_of[numbers])
+        lines, table = read_table(file, visdrone.COLUMNS)
+        labels = label_of[visdrone.class_numbers(file, lines, table)]
+        found[image] = DetectionArrays(from_corner_and_sides(table[:, :4]), table[:, 4], labels)
     if absent := len(split) - len(found):
         message = f"{folder} has no file for {absent} images, which count as having no detections"
         warnings.warn(message, DataWarning, stacklevel=2)
-    nothing = DetectionArrays(np.zeros((0, 4)), np.zeros(0), np.zeros(0, dtype=int))
-    return [found.get(image, nothing) for image in range(len(split))]
+    return [found.get(image, NO_DETECTIONS) for image in range(len(split))]
 
 
 def _read_dota(files: list[Path], split: Split) -> list[DetectionArrays]:

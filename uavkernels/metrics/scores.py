@@ -7,7 +7,7 @@ import numpy as np
 
 from uavkernels.data.dataset import DetectionArrays, Split
 from uavkernels.metrics.comparison import FALSE, TRUE, UNCOUNTED, Comparison
-from uavkernels.metrics.protocols import ANY_SIZE, VISDRONE
+from uavkernels.metrics.protocols import ANY_SIZE
 
 _IOU_50, _IOU_75 = 0, 5
 
@@ -98,7 +98,7 @@ def summarise(comparison: Comparison) -> Scores:
         ap=_mean(ap.mean(1), weights) or 0.0,
         ap50=_mean(ap[:, _IOU_50], weights) or 0.0,
         ap75=_mean(ap[:, _IOU_75], weights) if len(protocol.thresholds) > 1 else None,
-        ap_plain_mean=_mean(ap.mean(1), objects > 0) if protocol is VISDRONE else None,
+        ap_plain_mean=_mean(ap.mean(1), objects > 0) if protocol.weights_classes else None,
         **{f"ap_{name}": mean_ap_of_size(sizes) for name, sizes in protocol.sizes.items()},
         ar={cap: mean_recall(cap) for cap in protocol.caps},
         threshold=threshold,
@@ -132,8 +132,8 @@ def _average_precisions(
 
 
 def _weights(comparison: Comparison) -> np.ndarray:
-    """Each class's in the mean. VisDrone's kit enters a class once for each image that holds it."""
-    if comparison.protocol is not VISDRONE:
+    """Return each class's weight in the mean."""
+    if not comparison.protocol.weights_classes:
         return objects_by_class(comparison) > 0
     classes, counted = len(comparison.split.classes), comparison.counted()
     held = np.unique((comparison.object_images * classes + comparison.split.labels)[counted])

@@ -22,12 +22,12 @@ def write_coco_results(
     own = pair_classes(classes, split.classes)
     rows = [
         {
-            "image_id": int(name) if re.fullmatch(r"0|-?[1-9][0-9]*", name) else name,
+            "image_id": int(name) if is_number else name,
             "category_id": split.classes[own[label]].id,
             "bbox": [x0, y0, x1 - x0, y1 - y0],
             "score": score,
         }
-        for name, image in zip(split.ids.tolist(), found, strict=True)
+        for name, is_number, image in zip(split.ids.tolist(), split.numeric_ids, found, strict=True)
         for (x0, y0, x1, y1), score, label in zip(*(a.tolist() for a in image), strict=True)
         if own[label] >= 0
     ]

@@ -1,65 +1,161 @@
 """Recognises a data set's label format, and finds its splits."""
 
-import warnings
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from uavkernels.data.formats import coco, dota, mot, visdrone, voc, yolo
-from uavkernels.data.formats.labels import Part
-from uavkernels.errors import DataWarning, InputError
+from uavkernels.data.formats.index import LABEL_FOLDER, FileIndex
+from uavkernels.data.formats.layout import Candidates, Layout, LeftOut
+from uavkernels.data.formats.recognition import (
+    LOOSE_TRACKS,
+    UNREAD_FORMATS,
+    Format,
+    sort_by_format,
+)
+from uavkernels.data.formats.split_names import is_plain_split
+from uavkernels.data.formats.text import read_head
+from uavkernels.data.formats.yolo_index import INDEX_SUFFIXES, find_index_files
+from uavkernels.errors import InputError
 
-Finder = Callable[[Path], list[Part]]
-
-_FINDERS: dict[str, Finder] = {
-    "coco": coco.find,
-    "visdrone": visdrone.find,
-    "voc": voc.find,
-    "yolo": yolo.find,
-    "dota": dota.find,
-    "mot": mot.find,
+# A file is in the first of these that recognises it.
+FORMATS = {
+    format.name: format
+    for format in (
+        Format("coco", ".json", coco.recognises, coco.lay_out),
+        Format("voc", ".xml", voc.recognises, voc.lay_out),
+        Format("mot", ".txt", mot.recognises, mot.lay_out),
+        Format("yolo", ".txt", yolo.recognises, yolo.lay_out),
+        Format("dota", ".txt", dota.recognises, dota.lay_out),
+        Format("visdrone", ".txt", visdrone.recognises, visdrone.lay_out),
+        Format("visdrone-vid", ".txt", visdrone.recognises_video, visdrone.lay_out_videos),
+    )
 }
-# Layouts with no mark of their own, tried in turn when nothing else is found.
-_LAST_RESORTS: dict[str, Finder] = {
-    "yolo": yolo.find_without_index,
-    "voc": voc.find_beside_images,
-    "visdrone": visdrone.find_bare,
+_VERSIONS: dict[str, Callable[[Candidates], Layout]] = {
+    f"dota-{version}": partial(dota.lay_out, version=version) for version in dota.VERSIONS
 }
-_BY_NAME = _FINDERS | {f"dota-{v}": partial(dota.find, version=v) for v in ("1.0", "1.5")}
 
 
-def recognise(data: Path, format: str | None = None) -> tuple[str, list[Part]]:
-    """The format and the splits of a data set's folder or index file."""
-    if format is not None and format not in _BY_NAME:
-        raise InputError(f"format must be one of {', '.join(_BY_NAME)}, not {format!r}")
+def recognise(data: Path, format: str | None = None) -> tuple[str, Layout]:
+    """Return the name of a data set's format, and its splits.
+
+    Args:
+        data: the set's folder, or a label file, list or index file in it.
+        format: the format to read. By default the files tell.
+    """
+    if format is not None and format not in (*FORMATS, *_VERSIONS):
+        names = ", ".join((*FORMATS, *_VERSIONS))
+        raise InputError(f"format must be one of {names}, not {format!r}")
     if not data.exists():
         raise InputError(f"{data}: there is no such file or folder")
-    if format in (None, "coco") and (parts := coco.find(data)):
-        if format is None:
-            _warn_of_others(data)
-        return "coco", parts
-    finders = {format: _BY_NAME[format]} if format else _FINDERS
-    found = {name: parts for name, find in finders.items() if (parts := find(data))}
-    if len(found) > 1:
-        raise InputError(f"{data} has labels in {' and '.join(found)} format; choose with --format")
-    if found:
-        return found.popitem()
-    for name, find in _LAST_RESORTS.items():
-        if format in (None, name) and (parts := find(data)):
-            return name, parts
-    raise InputError(
-        f"{data} holds no labels in a layout of {format or ', '.join(_FINDERS)}; give the data "
-        "set's own folder, or its index file, such as data.yaml or a COCO JSON file"
+    index = FileIndex(_root_of(data))
+    given = index.spelled(data) if data.is_file() else None
+    found = sort_by_format(index, [*UNREAD_FORMATS, *FORMATS.values(), LOOSE_TRACKS])
+    if format is None:
+        chosen = _choose(data, given, index, found)
+    else:
+        chosen = FORMATS["dota" if format in _VERSIONS else format]
+
+    recognised = {file for files in found.values() for file in files}
+    others = {other: files for other, files in found.items() if other is not chosen}
+    candidates = Candidates(
+        index,
+        given,
+        files=found.get(chosen, []),
+        unsure=[file for file in index.texts[chosen.suffix] if file not in recognised],
+        others=[file for files in others.values() for file in files],
     )
+    lay_out = _VERSIONS.get(format or "") or chosen.lay_out
+    assert lay_out is not None
+    layout = lay_out(candidates)
+    if not layout.parts:
+        raise _no_labels(data, index, others, chosen.name)
+
+    for other, files in others.items():
+        how = f", which --format {other.name} reads" if other.lay_out else ""
+        layout.left_out.append(LeftOut(f"label files in another format, {other.name}{how}", files))
+    layout.left_out.append(LeftOut("folders of our own predictions", index.our_folders))
+    layout.left_out = [group for group in layout.left_out if group.files]
+    return format or chosen.name, layout
 
 
-def _warn_of_others(data: Path) -> None:
-    """Converters leave their output beside a COCO original, so that is no reason to stop."""
-    for name, find in _FINDERS.items():
-        try:
-            is_other = name != "coco" and bool(find(data))
-        except InputError:
-            continue
-        if is_other:
-            message = f"{data}: reading its coco labels; for its {name} ones, give --format {name}"
-            warnings.warn(message, DataWarning, stacklevel=3)
+def _root_of(data: Path) -> Path:
+    """Return the folder that holds both the images and the labels."""
+    folders = [name.lower() for name in Path(os.path.abspath(data)).parent.parts[1:]]
+    folder, steps_up = data.parent, 0
+    if data.is_dir():
+        is_half = data.name.lower() == "annotations" and (data / ".." / "images").is_dir()
+        folder, steps_up = data, int(is_half)
+    elif folders[-2:] == ["imagesets", "main"]:
+        steps_up = 2
+    elif folders and data.suffix.lower() not in INDEX_SUFFIXES:
+        is_roboflows = data.name.lower() == coco.ROBOFLOW_NAME and is_plain_split(folders[-1])
+        if is_roboflows or folders[-1] == "gt" or LABEL_FOLDER.fullmatch(folders[-1]):
+            steps_up = 1
+    return Path(os.path.normpath(folder.joinpath(*[".."] * steps_up))) if steps_up else folder
+
+
+def _choose(
+    data: Path, given: Path | None, index: FileIndex, found: dict[Format, list[Path]]
+) -> Format:
+    names = [format.name for format in found if format.lay_out]
+    if given is not None:
+        suffix = given.suffix.lower()
+        own = next((format for format, files in found.items() if given in files), None)
+        if own is not None and own.lay_out is None:
+            raise _no_labels(data, index, {own: [given]})
+        if own is not None:
+            return own
+        if suffix in INDEX_SUFFIXES:
+            return FORMATS["yolo"]
+        if suffix in (".json", ".ini"):
+            return FORMATS["coco" if suffix == ".json" else "mot"]
+        if suffix != ".txt":
+            raise _no_labels(data, index, {})
+        names = [name for name in names if name != "coco"]  # A list sorts only the others' images.
+        if "voc" in names and given.parent.name.lower() == "main":
+            return FORMATS["voc"]
+
+    # Converters leave their output beside the original, so these two pairs are no reason to stop.
+    if set(names) == {"coco", "mot"}:
+        return FORMATS["mot"]
+    if "coco" in names:
+        return FORMATS["coco"]
+    if len(names) > 1:
+        examples = " and ".join(str(found[FORMATS[name]][0]) for name in names)
+        raise InputError(
+            f"{data} has labels in {' and '.join(names)} format; choose with --format "
+            f"(such as {examples})"
+        )
+    if names:
+        return FORMATS[names[0]]
+    # The label files may lie elsewhere, or be damaged, which their reader then says.
+    if find_index_files(index, None, []):
+        return FORMATS["yolo"]
+    if not found and any(map(coco.is_named_as_labels, index.texts[".json"])):
+        return FORMATS["coco"]
+    raise _no_labels(data, index, found)
+
+
+def _no_labels(
+    data: Path, index: FileIndex, found: dict[Format, list[Path]], wanted: str | None = None
+) -> InputError:
+    """Return an error that says what the folder holds in place of labels that we read."""
+    problem = f"{data} holds no labels in {wanted or ', '.join(FORMATS)} format"
+    if found:
+        format, files = next(iter(found.items()))
+        if format.lay_out:
+            return InputError(f"{problem}; {files[0]} is in {format.name} format")
+        return InputError(
+            f"{files[0]} is in a format that uavkernels does not read, {format.name}; "
+            "convert the labels to COCO or YOLO"
+        )
+    stems = {image.stem for image in index.images}
+    for file in (*index.texts[".txt"], *index.texts[".xml"], *index.texts[".json"]):
+        if file.stem in stems and (start := read_head(file).text.strip()):
+            return InputError(f"{problem}; {file} begins with {start.splitlines()[0][:60]!r}")
+    return InputError(
+        f"{problem}; give the data set's own folder, or its index file, such as data.yaml or a "
+        "COCO JSON file"
+    )

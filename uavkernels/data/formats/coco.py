@@ -1,33 +1,29 @@
-"""COCO: one JSON file for each split. AI-TOD and Roboflow's exports use it too."""
+"""COCO: one JSON file for each split. AI-TOD, HIT-UAV and most labelling tools write it."""
 
+import re
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Annotated, NotRequired
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
-from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from pydantic import AliasChoices, ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from uavkernels.data.boxes import around_rotated, from_corner_and_sides
 from uavkernels.data.dataset import Category
-from uavkernels.data.formats.folders import (
-    SPLIT_WORD,
-    WHOLE_SET,
-    child,
-    entries,
-    folders_near,
-    split_kind,
-)
+from uavkernels.data.formats.finding import ImageFinder
 from uavkernels.data.formats.labels import (
     ImageLabels,
     Kind,
     Labels,
-    Part,
     distinct,
-    from_corner_and_sides,
+    join_classes,
     rows_by_image,
 )
-from uavkernels.data.formats.text import read_json
+from uavkernels.data.formats.layout import Candidates, Layout, LeftOut, Part, by_split
+from uavkernels.data.formats.split_names import mention_in, name_splits
+from uavkernels.data.formats.text import Head, read_json
 from uavkernels.data.names import folded
 from uavkernels.errors import InputError
 
@@ -36,16 +32,24 @@ AITOD_CLASSES = {
     *("airplane", "bridge", "storage-tank", "ship"),
     *("swimming-pool", "vehicle", "person", "wind-mill"),
 }
+_PREFIX = "instances_"
+_TABLE = re.compile(r'"(?:images|annotations?|categories)"\s*:\s*\[')
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
 _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
-Id = Annotated[int | str, Field(union_mode="left_to_right")]  # So that 1, 1.0 and "1" are one id.
+Id = int | str
 
 
 class _Image(TypedDict):
     id: Id
-    file_name: str
+    file_name: Annotated[str, Field(validation_alias=AliasChoices("file_name", "filename"))]
     width: NotRequired[int | None]
     height: NotRequired[int | None]
+
+
+@with_config(ConfigDict(allow_inf_nan=False))
+class _Attributes(TypedDict):
+    rotation: NotRequired[float | None]  # CVAT's, in degrees about the box's centre.
 
 
 @with_config(ConfigDict(allow_inf_nan=False))
@@ -56,6 +60,7 @@ class _Annotation(TypedDict):
     bbox: tuple[float, float, float, float]
     area: NotRequired[float | None]
     iscrowd: NotRequired[bool | None]
+    attributes: NotRequired[_Attributes | list[Any] | str | None]
 
 
 class _Category(TypedDict):
@@ -66,77 +71,126 @@ class _Category(TypedDict):
 
 class _File(TypedDict):
     images: list[_Image]
-    annotations: list[_Annotation]
+    annotations: Annotated[
+        list[_Annotation], Field(validation_alias=AliasChoices("annotations", "annotation"))
+    ]
     categories: list[_Category]
 
 
 _FILE = TypeAdapter(_File)
 
 
-def find(data: Path) -> list[Part]:
-    if data.is_dir():
-        files = _label_files(data) or [file for f in entries(data) for file in _label_files(f)]
-    elif data.suffix.lower() == ".json":
-        # Where a folder holds several versions, the file's kin differ from it only in the split.
-        kin = [file for file in entries(data.parent) if _less_split(file) == _less_split(data)]
-        others = [*kin, *_label_files(_root(data))]
-        by_name = {_split_name(file): file for file in reversed([data, *others])}
-        files = list(reversed(by_name.values()))
-    else:
-        return []
-    return [Part(_split_name(file), file, partial(read, file)) for file in files]
+def recognises(file: Path, head: Head) -> bool:
+    """Return whether a JSON file is an object with one of COCO's tables."""
+    return head.text.lstrip().startswith("{") and _TABLE.search(head.text) is not None
 
 
-def _less_split(file: Path) -> str:
-    return SPLIT_WORD.sub("*", file.name.lower())
+def is_named_as_labels(file: Path) -> bool:
+    """Return whether a file's name marks it as COCO's, even if it is too damaged to show that."""
+    name = file.name.lower()
+    is_a_split = file.parent.name.lower() == "annotations" and mention_in(file.stem) is not None
+    return is_a_split or name.startswith(_PREFIX) or name == ROBOFLOW_NAME
 
 
-def _label_files(root: Path) -> list[Path]:
-    if not root.is_dir():
-        return []
-    listed = [f for f in entries(child(root, "annotations")) if f.suffix.lower() == ".json"]
-    instances = [file for file in listed if file.name.lower().startswith("instances_")]
-    beside = filter(None, (child(folder, ROBOFLOW_NAME) for folder in folders_near(root, 1)))
-    named = [file for file in listed if SPLIT_WORD.search(file.stem.lower())]
-    return [*instances, *beside] or named or listed[: len(listed) == 1]
+def lay_out(candidates: Candidates) -> Layout:
+    """Sort the files into splits. Several files of one split, as of flights, are pooled."""
+    index, given = candidates.index, candidates.given
+    every_file = [*candidates.files, *filter(is_named_as_labels, candidates.unsure)]
+    files = [file for file in every_file if not file.name.lower().startswith(_OTHER_TASKS)]
+    files = sorted({*files, given} if given else files or every_file)
+    paths = [(*index.folder(file.parent).names, _own_name(file)) for file in files]
+    splits = by_split(zip(name_splits(paths, index.root_name), files, strict=True))
+    if given is not None:
+        splits = _beside(given, splits)
+
+    finder, parts = ImageFinder(index), []
+    for name, own in splits.items():
+        if mention_in(name) is None and len(own) == 1 and own[0].stem.lower().startswith(_PREFIX):
+            name = _own_name(own[0])
+        parts.append(
+            Part(name, own[0] if len(own) == 1 else index.root, partial(read, own, finder))
+        )
+    if given is not None:
+        return Layout(parts)
+    unused = [file for file in every_file if file not in files]
+    return Layout(parts, [LeftOut("label files of other tasks", unused)], index.images)
 
 
-def _split_name(file: Path) -> str:
-    if file.name.lower() == ROBOFLOW_NAME:
-        return file.resolve().parent.name
-    if file.stem.lower().startswith("instances_"):
-        return file.stem.partition("_")[2]
-    word = SPLIT_WORD.search(file.stem.lower())
-    return word[0] if word else WHOLE_SET
+def _own_name(file: Path) -> str:
+    """Return the split that a file's name mentions, or else what follows `instances_`."""
+    if mention := mention_in(file.stem):
+        return mention.split
+    return file.stem[len(_PREFIX) :] if file.stem.lower().startswith(_PREFIX) else file.stem
 
 
-def _root(file: Path) -> Path:
-    folder = file.absolute().parent
-    is_below = file.name.lower() == ROBOFLOW_NAME or folder.name.lower() == "annotations"
-    return folder.parent if is_below else folder
+def _beside(given: Path, splits: dict[str, list[Path]]) -> dict[str, list[Path]]:
+    """Return the splits that go with a file, where a folder may hold several versions of each."""
+
+    def version(file: Path) -> str:
+        return re.sub(r"train(ing)?|val(id(ation)?)?|test(ing)?", "", file.name.lower())
+
+    kept = {}
+    for name, files in splits.items():
+        if given in files:
+            kept[name] = [given]
+        elif mention_in(name) is not None:
+            near = [file for file in files if given.parent.parent in file.parents[:2]]
+            kin = [file for file in near if version(file) == version(given)]
+            usual = list(filter(is_named_as_labels, near))
+            if kin or usual:
+                kept[name] = [file for file in kin if file.parent == given.parent] or kin or usual
+    return kept
 
 
-def read(file: Path) -> Labels:
+def read(files: list[Path], finder: ImageFinder) -> Labels:
+    """Read the files of one split."""
+    pieces = [_read_file(file, finder) for file in files]
+    classes, indices = join_classes([own_classes for _, own_classes in pieces])
+    images = [
+        image._replace(labels=relabel[image.labels])
+        for (own_images, _), relabel in zip(pieces, indices, strict=True)
+        for image in own_images
+    ]
+    first_entry: dict[Path, ImageLabels] = {}
+    for image in images:
+        first = first_entry.setdefault(image.path, image)
+        if first.file != image.file:
+            raise InputError(
+                f"both {first.file} and {image.file} label {image.path}; give the one that you mean"
+            )
+        if first is not image and not np.array_equal(first.boxes, image.boxes):
+            raise InputError(
+                f"{image.file}: the images {first.id!r} and {image.id!r} are both {image.path}, "
+                "but have different boxes; remove one"
+            )
+    is_aitod = {folded(category.name) for category in classes} == AITOD_CLASSES
+    return Labels(images, classes, "aitod" if is_aitod else "coco", place="annotations[{}]")
+
+
+def _read_file(file: Path, finder: ImageFinder) -> tuple[list[ImageLabels], tuple[Category, ...]]:
     content = read_json(file, _FILE, "valid COCO")
     images, annotations = content["images"], content["annotations"]
     for key in ("images", "categories"):
-        for repeated, count in Counter(item["id"] for item in content[key]).most_common(1):
-            if count > 1:
-                raise InputError(f"{file}: {count} {key} have the id {repeated!r}")
+        counts = Counter(str(item["id"]) for item in content[key])
+        if len(counts) < len(content[key]):
+            repeated, count = counts.most_common(1)[0]
+            raise InputError(f"{file}: {count} {key} have the id {repeated}")
     classes = _classes(file, content)
     image_of = _indices(file, annotations, "image_id", [image["id"] for image in images])
     labels = _indices(file, annotations, "category_id", [category.id for category in classes])
     stated = np.array([annotation["bbox"] for annotation in annotations]).reshape(-1, 4)
     areas = np.array([row.get("area") or row["bbox"][2] * row["bbox"][3] for row in annotations])
     kinds = np.where([bool(row.get("iscrowd")) for row in annotations], Kind.CROWD, Kind.OBJECT)
-    boxes = from_corner_and_sides(stated)
+    boxes = around_rotated(from_corner_and_sides(stated), np.array([*map(_rotation, annotations)]))
 
     names = [image["file_name"].replace("\\", "/") for image in images]
-    folder = _image_folder(file, names)
+    found = finder.find_named(file, names, _own_name(file), is_list=False)
+    # A missing image is reported as lying with the others.
+    root = finder.index.root
+    usual = next((path.parent for path in found if path), root / _own_name(file))
     by_image = [
         ImageLabels(
-            folder / name,
-            str(image["id"]),
+            path or (root if "/" in name else usual) / name,
             file,
             rows,
             boxes[rows],
@@ -144,13 +198,18 @@ def read(file: Path) -> Labels:
             kinds[rows],
             (image.get("width") or 0, image.get("height") or 0),
             areas[rows],
+            image["id"],
         )
-        for image, name, rows in zip(
-            images, names, rows_by_image(image_of, len(images)), strict=True
+        for image, name, path, rows in zip(
+            images, names, found, rows_by_image(image_of, len(images)), strict=True
         )
     ]
-    is_aitod = {folded(category.name) for category in classes} == AITOD_CLASSES
-    return Labels(by_image, classes, "aitod" if is_aitod else "coco", place="annotations[{}]")
+    return by_image, classes
+
+
+def _rotation(annotation: _Annotation) -> float:
+    attributes = annotation.get("attributes")
+    return (attributes.get("rotation") or 0) if isinstance(attributes, dict) else 0
 
 
 def _classes(file: Path, content: _File) -> tuple[Category, ...]:
@@ -168,29 +227,19 @@ def _classes(file: Path, content: _File) -> tuple[Category, ...]:
 
 
 def _indices(
-    file: Path, annotations: list[_Annotation], key: str, declared: list[int | str]
+    file: Path, annotations: list[_Annotation], key: str, declared: list[Id]
 ) -> np.ndarray:
-    index_of: dict[object, int] = {identity: index for index, identity in enumerate(declared)}
-    indices = np.array([index_of.get(row.get(key), -1) for row in annotations], dtype=np.int64)
-    for row in np.flatnonzero(indices < 0):
+    """Return the place among `declared` of each annotation's id. 7 also stands for "007"."""
+    index_of = {str(identity): index for index, identity in enumerate(declared)}
+    for text, index in list(index_of.items()):
+        if text.isdecimal():
+            index_of.setdefault(text.lstrip("0") or "0", index)
+    indices = np.array([index_of.get(str(row.get(key)), -1) for row in annotations], dtype=np.int64)
+    if (indices < 0).any():
+        row = int(indices.argmin())
         identity = annotations[row].get("id")
         raise InputError(
             f"{file}: annotations[{row}]{'' if identity is None else f' (id {identity})'} has "
             f"{key} {annotations[row].get(key)!r}, which the file does not declare"
         )
     return indices
-
-
-def _image_folder(file: Path, names: list[str]) -> Path:
-    root, split = _root(file), _split_name(file)
-    own, shared = child(root, split), child(root, "images")
-    folders = [own, child(shared, split), child(own, "images"), shared, root]
-    # AI-TOD keeps the images of `training` in `train`, or in `trainval`.
-    kinds = {split_kind(split), "trainval"} - {None}
-    folders += [
-        path for path in (*entries(root), *entries(shared)) if split_kind(path.name) in kinds
-    ]
-    return max(
-        filter(None, folders),
-        key=lambda folder: sum((folder / name).is_file() for name in names[:50]),
-    )

@@ -1,104 +1,108 @@
-"""MOT, as UAVSwarm uses it: one text file for each sequence of frames."""
+"""MOT, as UAVSwarm uses it: a gt/gt.txt for each sequence of frames."""
 
 import configparser
-from collections import defaultdict
+import os
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from uavkernels.data.formats.folders import WHOLE_SET, child, folders_near, split_name
-from uavkernels.data.formats.labels import (
-    ImageLabels,
-    Kind,
-    Labels,
-    Part,
-    from_corner_and_sides,
-    number_names,
-    rows_by_image,
-)
-from uavkernels.data.formats.text import bad_line, read_table, read_text, whole_numbers
-from uavkernels.data.images import SUFFIXES
+from uavkernels.data.boxes import from_corner_and_sides
+from uavkernels.data.formats import sequences
+from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, number_names
+from uavkernels.data.formats.layout import Candidates, Layout
+from uavkernels.data.formats.sequences import MOST_FRAMES, Sequence
+from uavkernels.data.formats.text import Head, bad_line, read_table, read_text, whole_numbers
 from uavkernels.errors import InputError
-from uavkernels.files import walk_files
 
 COLUMNS = ("frame", "track", "left", "top", "width", "height", "use", "class", "visibility", "z")
-MOST_FRAMES = 1_000_000
 
 
-def find(data: Path) -> list[Part]:
-    if data.is_file():
-        depth = {"seqinfo.ini": 0, "gt.txt": 1}.get(data.name.lower())
-        return [] if depth is None else find(data.absolute().parents[depth])
-    by_split = defaultdict(list)
-    for folder in folders_near(data, 3):
-        if file := child(child(folder, "gt"), "gt.txt"):
-            source = folder if folder == data else folder.parent
-            name = WHOLE_SET if folder == data else split_name(source, data)
-            by_split[name, source].append((folder, file))
-    return [Part(*key, partial(read, sequences)) for key, sequences in by_split.items()]
+class _Info(NamedTuple):
+    """What seqinfo.ini states. A number is 0 where it states none."""
+
+    frames_folder: str = "img1"
+    length: int = 0
+    size: tuple[int, int] = (0, 0)
 
 
-def read(sequences: list[tuple[Path, Path]]) -> Labels:
+def recognises(file: Path, head: Head) -> bool:
+    """Return whether a file is a sequence's gt/gt.txt."""
+    return (file.parent.name.lower(), file.name.lower()) == ("gt", "gt.txt")
+
+
+def lay_out(candidates: Candidates) -> Layout:
+    """Find each sequence's frames, and its split."""
+    index, found, infos = candidates.index, [], {}
+    for file in candidates.files:
+        folder = file.parent.parent
+        infos[file] = info = _read_info(index.below(folder, "seqinfo.ini"))
+        frames_folder = index.below(folder, info.frames_folder) or folder / info.frames_folder
+        frames = sequences.numbered_frames(index.images_below(frames_folder))
+        name = os.path.basename(os.path.abspath(folder))
+        place = folder if folder == index.root else folder.parent
+        found.append(Sequence(name, file, place, frames_folder, frames))
+    return sequences.lay_out(index, found, partial(read, infos=infos))
+
+
+def read(own: list[Sequence], infos: dict[Path, _Info]) -> Labels:
+    """Read the sequences of one split."""
     names: dict[str, int] = {}
-    frames = [frame for pair in sequences for frame in _read_sequence(*pair, names)]
+    frames = [frame for one in own for frame in _read_sequence(one, infos[one.file], names)]
     return Labels(frames, list(names))
 
 
-def _read_info(folder: Path) -> tuple[str, int, tuple[int, int]]:
-    """The frames' folder, their count and their size. The numbers are 0 if not stated."""
+def _read_info(file: Path | None) -> _Info:
+    if file is None:
+        return _Info()
+    text = "\n".join(map(str.strip, read_text(file).split("\n")))
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
-    file = child(folder, "seqinfo.ini")
     try:
-        parser.read_string("\n".join(map(str.strip, read_text(file).split("\n"))) if file else "")
+        parser.read_string(text)
         info = {
             key: value.strip("'\"") for section in parser.values() for key, value in section.items()
         }
-        count, width, height = (int(info.get(k, 0)) for k in ("seqlength", "imwidth", "imheight"))
-    except InputError:
-        raise
+        length, width, height = (int(info.get(k, 0)) for k in ("seqlength", "imwidth", "imheight"))
     except (configparser.Error, ValueError) as error:
         raise InputError(f"{file} cannot be read: {' '.join(str(error).split())}") from None
-    if not 0 <= count <= MOST_FRAMES:
-        raise InputError(f"{file}: seqLength is {count}; the limit is {MOST_FRAMES:,}")
-    return info.get("imdir", "img1"), count, (width, height)
+    if not 0 <= length <= MOST_FRAMES:
+        raise InputError(f"{file}: seqLength is {length}; the limit is {MOST_FRAMES:,}")
+    if ".." in info.get("imdir", "") or "/" in info.get("imdir", "").rstrip("/"):
+        raise InputError(f"{file}: imDir is {info['imdir']!r}, not a folder beside this file")
+    return _Info(info.get("imdir", "img1"), length, (width, height))
 
 
-def _read_sequence(folder: Path, file: Path, met: dict[str, int]) -> list[ImageLabels]:
-    frames_name, count, size = _read_info(folder)
-    frames = child(folder, frames_name) or folder / frames_name
-    paths = {int(path.stem): path for path in walk_files(frames, SUFFIXES) if path.stem.isdecimal()}
-    if 0 in paths:
-        raise InputError(f"{paths[0]}: MOT counts frames from 1, so the labels would be one off")
-
+def _read_sequence(sequence: Sequence, info: _Info, met: dict[str, int]) -> list[ImageLabels]:
+    file = sequence.file
     lines, table = read_table(file, COLUMNS, optional=4)
     lengths = (~np.isnan(table)).sum(1)
-    for row in np.flatnonzero(lengths != lengths[:1]):
+    if (lengths != lengths[:1]).any():
+        row = int((lengths != lengths[0]).argmax())
         problem = f"it has {lengths[row]} fields, but line {lines[0]} has {lengths[0]}"
         raise bad_line(file, lines[row], problem)
-    frame_of = whole_numbers(file, lines, table[:, 0], "frame", 1, count or MOST_FRAMES)
-    # MOT15 has ten columns, which end on a place in the world and name no class.
-    stated = np.where((lengths < len(COLUMNS)) & (table[:, 7] >= 0), table[:, 7], 1)
+    frame_of = whole_numbers(file, lines, table[:, 0], "frame", 1, info.length or MOST_FRAMES)
+    stated = np.where((table[:, 7] >= 0) & (not _ends_on_places(table)), table[:, 7], 1)
     classes = whole_numbers(file, lines, stated, "class", 0, 2**31)
+
     used = table[:, 6] != 0
     kinds = np.where(np.isin(classes, classes[used]), Kind.CROWD, Kind.REGION)
     kinds[used] = Kind.OBJECT
     labels = np.zeros(len(kinds), dtype=np.int64)
     labels[kinds != Kind.REGION] = number_names(list(map(str, classes[kinds != Kind.REGION])), met)
     boxes = from_corner_and_sides(table[:, 2:6])
+    rows = ImageLabels(file, file, lines, boxes, labels, kinds, info.size)
+    return sequences.split_into_frames(sequence, frame_of, rows)
 
-    numbers = sorted({*paths, *frame_of.tolist()})
-    groups = rows_by_image(np.searchsorted(numbers, frame_of), len(numbers))
-    return [
-        ImageLabels(
-            paths.get(number, frames / f"{number:06}.jpg"),
-            f"{folder.resolve().name}/{number}",
-            file,
-            lines[rows],
-            boxes[rows],
-            labels[rows],
-            kinds[rows],
-            size,
-        )
-        for number, rows in zip(numbers, groups, strict=True)
-    ]
+
+def _ends_on_places(table: np.ndarray) -> bool:
+    """Return whether the last three of ten columns are x, y and z in the world, as in MOT15.
+
+    Other files of ten columns have a class there, and then two small codes or shares.
+    """
+    if np.isnan(table[:, 9]).all():
+        return False
+    classes, codes = table[:, 7], table[:, 8:]
+    return bool(
+        (classes != classes.round()).any() or (classes < -1).any() or (abs(codes) > 4).any()
+    )

@@ -1,8 +1,10 @@
 """Label files as text, rows and numbers. Every error names the file, and the line if it has one."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,9 +14,10 @@ from pydantic import TypeAdapter, ValidationError
 from uavkernels.errors import InputError
 from uavkernels.settings import first_problem
 
-MEGABYTE_LIMITS = {".json": 2048, ".xml": 64, ".yaml": 1, ".yml": 1, ".ini": 1}
+MEGABYTE_LIMITS = {".json": 2048, ".xml": 64, ".yaml": 1, ".yml": 1, ".ini": 1, ".data": 1}
 TEXT_MEGABYTE_LIMIT = 256
 LARGEST_NUMBER = 1e12
+HEAD_BYTES, ROWS_IN_A_HEAD = 1 << 16, 4
 # Not a spreadsheet's #REF! or #N/A, whose row must not go missing unseen.
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|NV|#)")
 _MAY_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -22,8 +25,39 @@ _MAY_BE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 Content = TypeVar("Content")
 
 
+class Head:
+    """The start of a file, which is enough to tell its format."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @cached_property
+    def rows(self) -> list[list[str]]:
+        """The first few rows, as fields."""
+        lines = (line.strip() for line in self.text.splitlines())
+        rows = (split_fields(line) for line in lines if not _COMMENT.match(line))
+        return list(itertools.islice(filter(None, rows), ROWS_IN_A_HEAD))
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The first row, if all of it is numbers. The reader will refuse a decimal comma."""
+        try:
+            return [float(field.replace(",", ".")) for field in self.rows[0]] if self.rows else []
+        except ValueError:
+            return []
+
+
+def read_head(file: Path) -> Head:
+    """Return a file's start, whatever its encoding, so that its reader can name what is wrong."""
+    if not file.is_file():
+        return Head("")
+    with file.open("rb") as content:
+        start = content.read(HEAD_BYTES)
+    return Head(start.replace(b"\0", b"").decode("ascii", "ignore"))
+
+
 def checked_file(file: Path) -> Path:
-    """The file, if it is one and is within the limit for its kind."""
+    """Return the file, if it is one and is within the limit for its kind."""
     if not file.is_file():
         raise InputError(f"{file}: there is no such file")
     limit = MEGABYTE_LIMITS.get(file.suffix.lower(), TEXT_MEGABYTE_LIMIT)
@@ -56,14 +90,14 @@ def _not_utf8(file: Path) -> InputError:
 
 
 def read_lines(file: Path) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, with its number."""
+    """Yield each line that is not blank, with its number."""
     for number, line in enumerate(read_text(file).split("\n"), start=1):
         if line := line.strip():
             yield number, line
 
 
 def split_fields(line: str) -> list[str]:
-    """At semicolons, commas or white space. A decimal comma stays inside its field."""
+    """Split at semicolons, commas or white space. A decimal comma stays inside its field."""
     line = line.replace('"', "").rstrip(",; \t")
     if ";" in line:
         return [field.strip() for field in line.split(";")]
@@ -76,8 +110,8 @@ def read_rows(file: Path) -> Iterator[tuple[int, list[str]]]:
     for number, line in read_lines(file):
         if not _COMMENT.match(line) and (fields := split_fields(line)):
             # Spreadsheets that part fields by semicolons also group digits by points.
-            for field in filter(_MAY_BE_THOUSANDS.fullmatch, fields) if ";" in line else ():
-                problem = f"the point in {field} may mark thousands; part the fields by commas"
+            if ";" in line and (unclear := list(filter(_MAY_BE_THOUSANDS.fullmatch, fields))):
+                problem = f"the point in {unclear[0]} may mark thousands; part the fields by commas"
                 raise bad_line(file, number, problem)
             yield number, fields
 
@@ -107,7 +141,7 @@ def wrong_length(file: Path, line: int, fields: list[str], columns: Sequence[str
 def read_table(
     file: Path, columns: Sequence[str], optional: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Line numbers, and rows of numbers. The last `optional` columns are NaN if left out."""
+    """Return line numbers and rows of numbers. The last `optional` columns may be left NaN."""
     lines, rows = [], []
     for line, fields in read_rows(file):
         absent = len(columns) - len(fields)
@@ -121,7 +155,10 @@ def read_table(
 def whole_numbers(
     file: Path, lines: np.ndarray, column: np.ndarray, name: str, least: int, most: int
 ) -> np.ndarray:
-    for row in np.flatnonzero((column != column.round()) | (column < least) | (column > most)):
+    """Return a column as integers, or name a line that holds none from `least` to `most`."""
+    is_bad = (column != column.round()) | (column < least) | (column > most)
+    if is_bad.any():
+        row = is_bad.argmax()
         problem = f"the {name} is {column[row]:g}, not a whole number from {least} to {most}"
         raise bad_line(file, lines[row], problem)
     return column.astype(np.int64)

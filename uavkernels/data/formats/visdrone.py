@@ -1,62 +1,86 @@
-"""VisDrone-DET: a text file for each image."""
+"""VisDrone: DET has a text file for each image, and VID and MOT one for each sequence."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from uavkernels.data.boxes import from_corner_and_sides
 from uavkernels.data.dataset import Category
-from uavkernels.data.formats.folders import (
-    child,
-    entries,
-    folders_near,
-    holds,
-    note_unlabelled,
-    pair_with_images,
-    split_name,
-)
-from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, Part, from_corner_and_sides
-from uavkernels.data.formats.text import read_table, whole_numbers
-from uavkernels.files import walk_files
+from uavkernels.data.formats import per_image, sequences
+from uavkernels.data.formats.finding import ImageFinder
+from uavkernels.data.formats.labels import ImageLabels, Kind, Labels
+from uavkernels.data.formats.layout import Candidates, Layout
+from uavkernels.data.formats.sequences import MOST_FRAMES, Sequence
+from uavkernels.data.formats.text import Head, read_table, whole_numbers
+from uavkernels.errors import InputError
 
 _NAMES = "pedestrian people bicycle car van truck tricycle awning-tricycle bus motor"
 CLASSES = tuple(Category(*pair) for pair in enumerate(_NAMES.split(), start=1))
 COLUMNS = ("left", "top", "width", "height", "score", "class", "truncation", "occlusion")
+VIDEO_COLUMNS = ("frame", "track", *COLUMNS)
 IGNORED_REGION, OTHERS = 0, 11
 
 
-def find(data: Path) -> list[Part]:
-    return [
-        Part(split_name(folder, data), labels, partial(read, labels, folder))
-        for folder in folders_near(data)
-        if (labels := child(folder, "annotations"))
-        and holds(labels, ".txt")
-        and not holds(labels, ".xml")  # Then the text is VOC's list of classes.
+def recognises(file: Path, head: Head) -> bool:
+    """Return whether a file's first row is that of one image's object."""
+    return len(head.numbers) == len(COLUMNS)
+
+
+def recognises_video(file: Path, head: Head) -> bool:
+    """Return whether a file's first row is that of a sequence, and not MOT's, which ends on -1."""
+    is_in_place = file.parent.name.lower() == "annotations"
+    return is_in_place and len(head.numbers) == len(VIDEO_COLUMNS) and min(head.numbers[-3:]) >= 0
+
+
+def lay_out(candidates: Candidates) -> Layout:
+    """Find the splits of VisDrone-DET."""
+    return per_image.lay_out(candidates, read)
+
+
+def lay_out_videos(candidates: Candidates) -> Layout:
+    """Find the splits of VisDrone-VID or -MOT, where a file is named as its folder of frames."""
+    finder, found = ImageFinder(candidates.index), []
+    label_folders = {file.parent for file in candidates.files}
+    for file in sorted([*candidates.files, *candidates.unsure]):
+        folders = finder.folders_called(file, file.stem)
+        if len(folders) > 1:
+            raise InputError(f"both {folders[0].path} and {folders[1].path} could be {file}'s")
+        if file in candidates.files or (folders and file.parent in label_folders):
+            folder = folders[0].path if folders else file.parent.parent / "sequences" / file.stem
+            frames = sequences.numbered_frames(folders[0].own_images if folders else [])
+            found.append(Sequence(file.stem, file, file.parent, folder, frames))
+    return sequences.lay_out(candidates.index, found, read_videos)
+
+
+def read(pairs: list[tuple[Path, Path | None]]) -> Labels:
+    """Read the images of one split."""
+    images = [
+        _objects(image, file, *read_table(file, COLUMNS)) if file else ImageLabels.empty(image)
+        for image, file in pairs
     ]
+    return Labels(images, CLASSES, "visdrone")
 
 
-def find_bare(data: Path) -> list[Part]:
-    """A folder of label files alone, which nothing but their rows marks as VisDrone's."""
-    if not any(file.suffix.lower() == ".txt" for file in entries(data)):
-        return []
-    beside = data.resolve().parent if data.resolve().name.lower() == "annotations" else data
-    return [Part(split_name(beside, beside), data, partial(read, data, beside))]
+def read_videos(own: list[Sequence]) -> Labels:
+    """Read the sequences of one split."""
+    frames = []
+    for sequence in own:
+        file = sequence.file
+        lines, table = read_table(file, VIDEO_COLUMNS)
+        frame_of = whole_numbers(file, lines, table[:, 0], "frame", 1, MOST_FRAMES)
+        rows = _objects(file, file, lines, table[:, 2:])
+        frames += sequences.split_into_frames(sequence, frame_of, rows)
+    return Labels(frames, CLASSES, "visdrone")
 
 
-def read_rows(file: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The lines, boxes, scores and class numbers of a file of labels or of results."""
-    lines, table = read_table(file, COLUMNS)
-    numbers = whole_numbers(file, lines, table[:, 5], "class", IGNORED_REGION, OTHERS)
-    return lines, from_corner_and_sides(table[:, :4]), table[:, 4], numbers
+def class_numbers(file: Path, lines: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Return the checked class of each row, of labels or of results."""
+    return whole_numbers(file, lines, table[:, 5], "class", IGNORED_REGION, OTHERS)
 
 
-def read(labels: Path, folder: Path) -> Labels:
-    files = walk_files(labels, {".txt"})
-    pairs, unlabelled = pair_with_images(files, labels, child(folder, "images") or folder)
-    images = []
-    for file, image, stem in pairs:
-        lines, boxes, scores, numbers = read_rows(file)
-        kinds = np.where(scores == 0, Kind.CROWD, Kind.OBJECT)
-        kinds[numbers == IGNORED_REGION], kinds[numbers == OTHERS] = Kind.REGION, Kind.OTHER
-        images.append(ImageLabels(image, stem, file, lines, boxes, numbers - 1, kinds))
-    return Labels(images, CLASSES, "visdrone", notes=note_unlabelled(unlabelled))
+def _objects(image: Path, file: Path, lines: np.ndarray, table: np.ndarray) -> ImageLabels:
+    numbers = class_numbers(file, lines, table)
+    kinds = np.where(table[:, 4] == 0, Kind.CROWD, Kind.OBJECT)
+    kinds[numbers == IGNORED_REGION] = Kind.REGION
+    kinds[numbers == OTHERS] = Kind.OTHER
+    return ImageLabels(image, file, lines, from_corner_and_sides(table[:, :4]), numbers - 1, kinds)

@@ -1,6 +1,6 @@
-"""Pascal VOC, as DUT Anti-UAV and Det-Fly use it: an XML file for each image."""
+"""Pascal VOC, as DUT Anti-UAV, Det-Fly and labelImg use it: an XML file for each image."""
 
-from functools import partial
+import re
 from pathlib import Path
 from typing import NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -8,78 +8,39 @@ from xml.parsers import expat
 
 import numpy as np
 
-from uavkernels.data.formats.folders import (
-    SPLIT_WORD,
-    FilesByStem,
-    child,
-    entries,
-    folders_near,
-    holds,
-    note_unlabelled,
-    pair_with_images,
-    split_name,
-)
-from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, Part, number_names
-from uavkernels.data.formats.text import bad_line, checked_file, read_lines, to_number
-from uavkernels.data.images import SUFFIXES
+from uavkernels.data.boxes import around_rotated
+from uavkernels.data.formats import per_image
+from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, number_names
+from uavkernels.data.formats.layout import Candidates, Layout
+from uavkernels.data.formats.text import Head, bad_line, checked_file, to_number
 from uavkernels.errors import InputError
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+_ROOT = re.compile(r"(?i)<annotation[\s/>]")
 
 
-def find(data: Path, given: Path | None = None) -> list[Part]:
-    """A list that is `given` is a split, whatever its name."""
-    if data.is_file():
-        is_list = data.absolute().parent.name.lower() == "main"
-        return find(data.absolute().parents[2], data.absolute()) if is_list else []
-    parts = []
-    for folder in folders_near(data):
-        labels, images = child(folder, "Annotations", "xml"), child(folder, "JPEGImages", "img")
-        if labels and holds(labels, ".xml"):
-            images = images or child(folder, "images") or folder
-            lists = entries(child(child(folder, "ImageSets"), "Main"))
-            parts += [
-                Part(file.stem, file, partial(read, labels, images, file))
-                for file in lists
-                if file == given
-                or (SPLIT_WORD.fullmatch(file.stem.lower()) and any(read_lines(file)))
-            ] or [Part(split_name(folder, data), labels, partial(read, labels, images))]
-    return parts
+def recognises(file: Path, head: Head) -> bool:
+    """Return whether an XML file has VOC's root element."""
+    return _ROOT.search(head.text) is not None
 
 
-def find_beside_images(data: Path) -> list[Part]:
-    """As labelImg and Roboflow save it. Other formats' images may have XML side files too."""
-
-    def is_labelled(folder: Path) -> bool:
-        return any(file.suffix.lower() == ".xml" for file in entries(folder))
-
-    folders = [data] if is_labelled(data) else filter(is_labelled, entries(data))
-    return [Part(split_name(f, data), f, partial(read, f, f)) for f in folders]
+def lay_out(candidates: Candidates) -> Layout:
+    """Find the splits, by the lists in ImageSets/Main or else by folders."""
+    return per_image.lay_out(candidates, read)
 
 
-def read(labels: Path, images: Path, listing: Path | None = None) -> Labels:
-    index = FilesByStem(labels, {".xml"})
-    files = index.paths if listing is None else _listed(listing, index)
-    pairs, unlabelled = pair_with_images(files, labels, images)
+def read(pairs: list[tuple[Path, Path | None]]) -> Labels:
+    """Read the images of one split."""
     names: dict[str, int] = {}
-    by_image = [_read_image(*pair, names) for pair in pairs]
-    return Labels(by_image, list(names), notes=[] if listing else note_unlabelled(unlabelled))
-
-
-def _listed(listing: Path, index: FilesByStem) -> list[Path]:
-    files = {}
-    for line, text in read_lines(listing):
-        stem = text.strip('",;').replace("\\", "/")
-        if Path(stem).suffix.lower() in {*SUFFIXES, ".xml"}:
-            stem = stem.rpartition(".")[0]
-        if (file := index.find(stem)) is None:
-            raise bad_line(listing, line, f"{index.folder} holds no {stem[:80]}.xml")
-        files[file] = line
-    return list(files)
+    images = [
+        _read_image(file, image, names) if file else ImageLabels.empty(image)
+        for image, file in pairs
+    ]
+    return Labels(images, list(names))
 
 
 def _parse(file: Path) -> Element:
-    """With tags in lower case, and each element's line as its only attribute."""
+    """Return the tree with tags in lower case, and each element's line as its only attribute."""
     builder, parser = TreeBuilder(), expat.ParserCreate()
 
     def start(tag: str, _: object) -> None:
@@ -100,7 +61,7 @@ def _parse(file: Path) -> Element:
     return builder.close()
 
 
-def _read_image(file: Path, image: Path, stem: str, met: dict[str, int]) -> ImageLabels:
+def _read_image(file: Path, image: Path, met: dict[str, int]) -> ImageLabels:
     def line(element: Element) -> int:
         return int(element.attrib["line"])
 
@@ -114,6 +75,13 @@ def _read_image(file: Path, image: Path, stem: str, met: dict[str, int]) -> Imag
         if (flag := item.findtext("difficult", "").strip().lower()) not in _FLAGS:
             raise bad_line(file, line(item), f"difficult is {flag[:20]!r}, not 0 or 1")
         return _FLAGS[flag]
+
+    def rotation(item: Element) -> float:
+        """CVAT states it among an object's attributes, in degrees about the box's centre."""
+        for attribute in item.iterfind("attributes/attribute"):
+            if attribute.findtext("name", "").strip() == "rotation":
+                return to_number(file, *field(attribute, "value"))
+        return 0
 
     root = _parse(file)
     if root.tag != "annotation":
@@ -130,10 +98,9 @@ def _read_image(file: Path, image: Path, stem: str, met: dict[str, int]) -> Imag
     ]
     return ImageLabels(
         image,
-        stem,
         file,
         np.array(list(map(line, objects)), dtype=int),
-        np.array(corners).reshape(-1, 4),
+        around_rotated(np.array(corners).reshape(-1, 4), np.array([*map(rotation, objects)])),
         number_names([field(item, "name")[1] for item in objects], met),
         np.where(list(map(is_difficult, objects)), Kind.DIFFICULT, Kind.OBJECT),
         (width, height),

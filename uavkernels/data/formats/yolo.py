@@ -1,168 +1,166 @@
-"""YOLO: a text file of normalised boxes for each image, in a twin of the images' folder."""
+"""YOLO and Darknet: a text file of normalised boxes or polygons for each image."""
 
-import os
-from contextlib import nullcontext, suppress
-from functools import cache, partial, reduce
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from uavkernels.data.dataset import Category
-from uavkernels.data.formats.folders import (
-    SPLIT_WORD,
-    FilesByStem,
-    child,
-    entries,
-    files_in,
-    folders_near,
-    holds,
-    split_name,
-)
-from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, Part, distinct, number_names
+from uavkernels.data.formats import per_image
+from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, join_classes, number_names
+from uavkernels.data.formats.layout import Candidates, Layout
 from uavkernels.data.formats.text import (
+    Head,
     bad_line,
-    read_lines,
+    read_head,
     read_rows,
     to_number,
     whole_numbers,
     wrong_length,
 )
-from uavkernels.data.formats.yolo_index import Index, locate, locate_splits, read_index
-from uavkernels.data.images import SUFFIXES
-from uavkernels.errors import InputError
+from uavkernels.data.formats.yolo_classes import ClassLists
+from uavkernels.data.formats.yolo_index import find_index_files, locate_splits
 
 COLUMNS = ("class", "centre x", "centre y", "width", "height")
-CLASSES_FILE = "classes.txt"
 MOST_CLASSES = 100_000
-Classes = tuple[Category, ...] | None
+LARGEST_SHARE = 2  # Boxes may cross an image's edge, but a number from here on is in pixels.
+_EDGE_SLACK = 0.05
 
 
-def find(data: Path) -> list[Part]:
-    files = [data] if data.is_file() else entries(data)
-    files = [file for file in files if file.suffix.lower() in (".yaml", ".yml")]
-    usual = [file for file in files if file.stem.lower() == "data"]
-    indices = {}
-    for file in usual or files:
-        # Other programs' settings may lie beside a set of any format.
-        with nullcontext() if usual or file == data else suppress(InputError):
-            if index := read_index(file):
-                indices[file] = index
-    if len(indices) > 1:
-        raise InputError(f"{data} holds {' and '.join(f.name for f in indices)}; give one of them")
-    for file, index in indices.items():
-        classes, has_points = _declared(file, index), index.kpt_shape is not None
-        splits = locate_splits(file, index) or _twin_folders(file.parent)
-        if "test" in splits and not any(map(_list_images, splits["test"])):
-            del splits["test"]
-        return [
-            Part(name, file, partial(read, places, classes, has_points))
-            for name, places in splits.items()
-        ]
-    return []
+class _Row(NamedTuple):
+    line: int
+    number: float  # Of its class.
+    values: list[float]
 
 
-def find_without_index(data: Path) -> list[Part]:
-    splits = _twin_folders(data)
-    if not splits and child(data, CLASSES_FILE):  # labelImg keeps everything in one folder.
-        splits = {split_name(data, data): [data]}
-    lists = (child(folder, CLASSES_FILE) for folder in folders_near(data))
-    file = next(filter(None, lists), None) if splits else None
-    classes = None
-    if file is not None:
-        classes = _numbered(file, dict(enumerate(name for _, name in read_lines(file))))
-    return [
-        Part(name, places[0], partial(read, places, classes)) for name, places in splits.items()
-    ]
+def recognises(file: Path, head: Head) -> bool:
+    """Return whether the first row is a class and shares of the image, or at least as long."""
+    shares = head.numbers[1:5]
+    has_shares = any(share % 1 for share in shares) and max(map(abs, shares)) < LARGEST_SHARE
+    return len(head.numbers) == len(COLUMNS) or (len(head.numbers) > len(COLUMNS) and has_shares)
 
 
-def _twin_folders(root: Path) -> dict[str, list[Path]]:
-    splits: dict[str, list[Path]] = {}
-    for folder in folders_near(root):
-        if (images := child(folder, "images")) and holds(child(folder, "labels"), ".txt"):
-            named = [path for path in entries(images) if SPLIT_WORD.fullmatch(path.name.lower())]
-            for place in named or [images]:
-                splits.setdefault(split_name(place if named else folder, root), []).append(place)
-    return splits
+def lay_out(candidates: Candidates) -> Layout:
+    """Find the splits that a data.yaml or obj.data states, and else those of lists and folders."""
+    index, known = candidates.index, len(candidates.index.texts[".txt"])
+    index_files = find_index_files(index, candidates.given, candidates.files)
+    listings = {own.file.parent: locate_splits(own, index) for own in index_files}
+    # Their paths may have led outside the folder, to more label files.
+    files, unsure = list(candidates.files), list(candidates.unsure)
+    for file in index.texts[".txt"][known:]:
+        (files if recognises(file, read_head(file)) else unsure).append(file)
+
+    classes = ClassLists(index, index_files)
+    governed = per_image.Governed(
+        [listing for own in listings.values() for listing in own],
+        [folder for folder, own in listings.items() if own],
+    )
+    return per_image.lay_out(
+        replace(candidates, files=files, unsure=unsure),
+        partial(read, classes=classes, has_points=any(own.has_points for own in index_files)),
+        governed,
+        has_backgrounds=True,
+    )
 
 
-def _declared(file: Path, index: Index) -> Classes:
-    names = dict(enumerate(index.names)) if isinstance(index.names, list) else index.names
-    if names is not None and index.nc not in (None, len(names)):
-        raise InputError(f"{file}: nc is {index.nc}, but there are {len(names)} names")
-    return None if names is None else _numbered(file, names)
+def read(pairs: list[tuple[Path, Path | None]], classes: ClassLists, has_points: bool) -> Labels:
+    """Read the images of one split. With `has_points`, key points follow each box."""
+    rows = {file: _read_rows(file, has_points) for _, file in pairs if file}
+    has_polygons = _has_polygons(rows.items())
+    class_lists = [classes.for_file(file or image) for image, file in pairs]
+    declared = list(dict.fromkeys(filter(None, class_lists)))
+    joined, indices = join_classes(declared)
+    index_of = {
+        own: dict(zip((category.id for category in own), relabel.tolist(), strict=True))
+        for own, relabel in zip(declared, indices, strict=True)
+    }
 
-
-def _numbered(file: Path, names: dict[int, str]) -> tuple[Category, ...]:
-    return distinct(file, tuple(Category(*pair) for pair in sorted(names.items())))
-
-
-def read(places: list[Path], classes: Classes, has_points: bool = False) -> Labels:
-    @cache
-    def labels_in(folder: Path) -> FilesByStem:
-        return FilesByStem(_label_folder(folder), {".txt"})
-
-    paths = list(dict.fromkeys(path for place in places for path in _list_images(place)))
-    # Results name an image by its stem, and by its folder too where stems repeat.
-    repeats = len({path.stem for path in paths}) < len(paths)
-    root = os.path.commonpath(map(os.path.abspath, paths)) if repeats else None
     names: dict[str, int] = {}
-    index_of = {category.id: index for index, category in enumerate(classes or ())}
     images = []
-    for path in paths:
-        file = labels_in(path.parent).find(path.stem, anywhere=False)
-        lines, numbers, boxes = _read_boxes(file, has_points)
-        if classes is None:
+    for (image, file), own in zip(pairs, class_lists, strict=True):
+        if file is None:
+            images.append(ImageLabels.empty(image))
+            continue
+        lines = np.array([row.line for row in rows[file]], dtype=int)
+        stated = np.array([row.number for row in rows[file]])
+        numbers = whole_numbers(file, lines, stated, "class", 0, MOST_CLASSES).tolist()
+        if own:
+            known = index_of[own]
+            for line, number in zip(lines, numbers, strict=True):
+                if number not in known:
+                    raise bad_line(file, line, f"class {number} has no name")
+            labels = np.array([known[number] for number in numbers], dtype=int)
+        else:
             labels = number_names(list(map(str, numbers)), names)
-        else:
-            labels = np.array([index_of.get(number, -1) for number in numbers.tolist()], dtype=int)
-        for row in np.flatnonzero(labels < 0):
-            raise bad_line(file or path, lines[row], f"class {numbers[row]} has no name")
+        boxes = np.array([_box(file, row, has_polygons) for row in rows[file]]).reshape(-1, 4)
         kinds = np.full(len(lines), Kind.OBJECT)
-        name = os.path.relpath(path, root) if root else path.stem
-        images.append(ImageLabels(path, name, file or path, lines, boxes, labels, kinds))
-
-    # A missing label file means background, so one that is misnamed must not go unseen.
-    folders = {path.parent for path in paths} if all(map(Path.is_dir, places)) else set()
-    unused = {file for folder in folders for file in labels_in(folder).paths}
-    strays = sorted(f for f in unused - {i.file for i in images} if f.name.lower() != CLASSES_FILE)
-    notes = [f"{len(strays)} label files have no image; the first is {file}" for file in strays[:1]]
-    return Labels(images, list(names) if classes is None else classes, normalised=True, notes=notes)
+        images.append(ImageLabels(image, file, lines, boxes, labels, kinds))
+    return Labels(images, joined if declared else list(names), normalised=True)
 
 
-def _list_images(place: Path) -> list[Path]:
-    if place.is_dir():
-        return list(files_in(child(place, "images") or place, SUFFIXES))
-    return [locate(place.parent, entry) or place.parent / entry for _, entry in read_lines(place)]
-
-
-def _label_folder(images: Path) -> Path:
-    parts = images.absolute().parts
-    for depth in reversed(range(len(parts))):
-        if parts[depth].lower() == "images":
-            twin = reduce(child, ("labels", *parts[depth + 1 :]), Path(*parts[:depth]))  # type: ignore[arg-type]
-            return twin or images
-    return images
-
-
-def _read_boxes(file: Path | None, has_points: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Lines, class numbers and corners. A polygon gives the box around it."""
-    if file is None:
-        return np.zeros(0, dtype=int), np.zeros(0, dtype=int), np.zeros((0, 4))
-    lines, numbers, boxes = [], [], []
+def _read_rows(file: Path, has_points: bool) -> list[_Row]:
+    rows = []
     for line, fields in read_rows(file):
-        fields = fields[: len(COLUMNS)] if has_points else fields
-        if len(fields) < len(COLUMNS) or len(fields) % 2 == 0:
+        if has_points:
+            fields = fields[: len(COLUMNS)]
+        number, *values = (to_number(file, line, field) for field in fields)
+        # A box, or the four corners of an oriented one, may be followed by a score or a track id.
+        if len(values) in (5, 9) and _is_score_or_track(values[-1]):
+            values.pop()
+        if len(values) < 4 or len(values) % 2:
             raise wrong_length(file, line, fields, COLUMNS)
-        number, *shares = (to_number(file, line, field) for field in fields)
-        if (largest := max(map(abs, shares))) >= 2:
-            raise bad_line(file, line, f"{largest:g} is no share of the image's side, from 0 to 1")
-        if len(shares) == 4:
-            x, y, width, height = shares
-            boxes.append([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
-        else:
-            boxes.append([side(shares[axis::2]) for side in (min, max) for axis in (0, 1)])
-        lines.append(line)
-        numbers.append(number)
-    places = np.array(lines, dtype=int)
-    classes = whole_numbers(file, places, np.array(numbers), "class", 0, MOST_CLASSES)
-    return places, classes, np.array(boxes).reshape(-1, 4)
+        rows.append(_Row(line, number, values))
+    return rows
+
+
+def _is_score_or_track(value: float) -> bool:
+    return 0 <= value <= 1 or value.is_integer()
+
+
+def _is_track(value: float) -> bool:
+    return value.is_integer() and value not in (0, 1)
+
+
+def _is_surely_tracked(row: _Row) -> bool:
+    """Return whether a row is a box with a score and a track id, which no share could be."""
+    return len(row.values) == 6 and 0 <= row.values[4] <= 1 and _is_track(row.values[5])
+
+
+def _may_be_tracked(row: _Row) -> bool:
+    """Return whether a row could be a triangle, or a tracker's box, which stays in its image."""
+    if len(row.values) != 6 or row.values[5] not in (0, 1):
+        return False
+    x, y, width, height = row.values[:4]
+    return max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2) <= 0.5 + _EDGE_SLACK
+
+
+def _has_polygons(files: Iterable[tuple[Path, list[_Row]]]) -> bool:
+    """Return whether a split has polygons, which decides the rows that could be either."""
+    has_polygons, has_tracks, either = False, False, None
+    for file, rows in files:
+        for row in rows:
+            if _is_surely_tracked(row):
+                has_tracks = True
+            elif _may_be_tracked(row):
+                either = either or (file, row.line)
+            elif len(row.values) > 4:
+                has_polygons = True
+    if has_polygons and has_tracks and either:
+        problem = "it may be a triangle, or a box with a score and a track id, as the set has both"
+        raise bad_line(*either, problem)
+    return has_polygons
+
+
+def _box(file: Path, row: _Row, has_polygons: bool) -> list[float]:
+    """Return a row's corners. A polygon gives the box around it."""
+    is_tracked = _is_surely_tracked(row) or (_may_be_tracked(row) and not has_polygons)
+    shares = row.values[:4] if is_tracked else row.values
+    if (largest := max(map(abs, shares))) >= LARGEST_SHARE:
+        raise bad_line(file, row.line, f"{largest:g} is no share of the image's side, from 0 to 1")
+    if len(shares) > 4:
+        xs, ys = shares[::2], shares[1::2]
+        return [min(xs), min(ys), max(xs), max(ys)]
+    x, y, width, height = shares
+    return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]

@@ -1,0 +1,440 @@
+"""One rule finds the splits, and pairs labels with images, in every format and layout."""
+
+import io
+import json
+import os
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from uavkernels.data.formats import finding
+from uavkernels.data.formats.split_names import name_splits
+from uavkernels.data.own_files import PREDICTIONS_MARK
+from uavkernels.data.splits import DataSet
+from uavkernels.data.survey import survey
+from uavkernels.errors import DataWarning, InputError
+
+from .writers import HEIGHT, WIDTH, as_sides, save, voc_file
+
+pytestmark = pytest.mark.filterwarnings("ignore::uavkernels.errors.DataWarning")
+_picture = io.BytesIO()
+Image.new("L", (WIDTH, HEIGHT)).save(_picture, "PNG")
+PER_IMAGE = ["yolo", "voc", "dota", "visdrone"]
+each_format = pytest.mark.parametrize("format", PER_IMAGE)
+
+
+def image(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(_picture.getvalue())
+    return path
+
+
+def label(format, stem, left):
+    """Labels one 16 by 24 box, which is known by its left edge."""
+    if format == "voc":
+        voc_file(Path(f"{stem}.xml"), [("car", (left, 12, left + 16, 36))])
+        return Path(f"{stem}.xml")
+    rows = {
+        "yolo": f"0 {(left + 8) / WIDTH} 0.25 0.1 0.25",
+        "dota": f"{left} 12 {left + 16} 12 {left + 16} 36 {left} 36 car 0",
+        "visdrone": f"{left},12,16,24,1,4,0,0",
+    }
+    save(Path(f"{stem}.txt"), rows[format])
+    return Path(f"{stem}.txt")
+
+
+def coco_file(file, lefts, category=(1, "car")):
+    """`lefts` are by the images' stated names."""
+    content = {
+        "images": [{"id": id, "file_name": name} for id, name in enumerate(lefts)],
+        "annotations": [
+            {"image_id": id, "category_id": category[0], "bbox": as_sides((x, 12, x + 16, 36))}
+            for id, x in enumerate(lefts.values())
+        ],
+        "categories": [{"id": category[0], "name": category[1]}],
+    }
+    save(file, json.dumps(content))
+
+
+def pair(format, root, stem, left, images="images", labels="labels"):
+    return image(root / images / f"{stem}.png"), label(format, root / labels / stem, left)
+
+
+def lefts_of(split):
+    return {
+        Path(path): split.objects(index)[0][:, 0].round().tolist()
+        for index, path in enumerate(split.paths)
+    }
+
+
+def boxes_by_split(data, format=None):
+    return {
+        checked.split.name: sorted(checked.split.boxes[:, 0].round().tolist())
+        for checked in survey(data, format).splits
+    }
+
+
+def notes_of(data):
+    return " ".join(survey(data).report()["notes"])
+
+
+SPELLINGS = [
+    ("train", "val", "test"),
+    ("Train", "Validation", "Test"),
+    ("training", "valid", "testing"),
+    ("obj_train_data", "obj_valid_data", "obj_test_data"),
+    ("Drones2019-DET-train", "Drones2019-DET-val", "Drones2019-DET-test-dev"),
+    ("DroneTrainSet", "DroneValSet", "DroneTestSet"),
+    ("train_day", "val_day", "test_day"),
+]
+FOLDER_NAMES = [("images", "labels"), ("JPEGImages", "Annotations"), ("pics", "boxes"), ("", "")]
+# Where the split, the kind of file and the flight stand in a path. With no split there, lists tell.
+ORDERS = ["SKF", "KSF", "SFK", "FSK", "FKS", "KFS", "KF", "FK"]
+
+
+@settings(max_examples=150)
+@given(
+    format=st.sampled_from([*PER_IMAGE, "coco"]),
+    spelling=st.sampled_from(SPELLINGS),
+    folders=st.sampled_from(FOLDER_NAMES),
+    order=st.sampled_from(ORDERS),
+    flights=st.sampled_from([[""], ["north", "south"]]),
+    wrapper=st.sampled_from(["", "download", "test"]),
+    names_repeat=st.booleans(),
+    stale=st.sampled_from(["", "/content/drive/", "C:\\Users\\me\\"]),
+    suffix=st.sampled_from([".png", ".JPG"]),
+)
+def test_a_set_in_any_layout_gives_the_same_boxes_and_splits(
+    format, spelling, folders, order, flights, wrapper, names_repeat, stale, suffix
+):
+    with tempfile.TemporaryDirectory() as data:
+        root, expected, left = Path(data, wrapper), {}, 0
+        for kind, split in zip(("train", "val", "test"), spelling, strict=True):
+            expected[kind], stated = {}, {}
+            for flight in flights:
+                for number in range(2):
+                    left += 8
+                    stem = f"frame{number if names_repeat and 'S' in order else left}"
+                    images, labels = (
+                        Path(*({"S": split, "K": name, "F": flight}[letter] for letter in order))
+                        for name in folders
+                    )
+                    path = image(root / images / f"{stem}{suffix}")
+                    expected[kind][path] = [left]
+                    stated[f"{stale}{path.relative_to(root)}"] = left
+                    if format != "coco":
+                        label(format, root / labels / stem, left)
+            if format == "coco":
+                coco_file(root / "annotations" / f"{split}.json", stated)
+            elif "S" not in order:
+                save(root / f"{kind}.txt", "\n".join(stated))
+
+        dataset = DataSet(data)
+        assert dataset.format == format
+        assert {kind: lefts_of(dataset.read(kind)) for kind in expected} == expected
+        training, validation, division = dataset.for_training(0)
+        assert (lefts_of(training), lefts_of(validation)) == (expected["train"], expected["val"])
+        assert (division, dataset.left_out()) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("paths", "splits"),
+    [
+        (["train_station", "harbour"], [None, None]),
+        (["train/test_site", "val/a"], ["train", "val"]),
+        (["train/night_test", "val/a"], ["train", "val"]),
+        (["train/train", "val/train", "test/obj_train_data"], ["train", "val", "test"]),
+        (["trainval/train", "trainval/val", "testset"], ["train", "val", "test"]),
+        (["train/a", "train/b"], ["train", "train"]),
+        (["train1", "train2", "val2017"], ["train", "train", "val2017"]),
+        (["contest", "interval", "restraint"], [None, None, None]),
+    ],
+)
+def test_which_names_are_splits(paths, splits):
+    assert name_splits([tuple(path.split("/")) for path in paths], "set") == splits
+
+
+@pytest.mark.parametrize("format", [*PER_IMAGE, "coco"])
+def test_flights_are_pooled_and_divided_and_each_can_be_scored(tmp_path, format):
+    for left, flight in enumerate(["harbour", "train_station", "field"], start=1):
+        if format == "coco":  # Each export numbers its images and classes for itself.
+            image(tmp_path / flight / "images" / "default" / "a.png")
+            file = tmp_path / flight / "annotations" / "instances_default.json"
+            coco_file(file, {"a.png": left}, (left, "car"))
+        else:
+            pair(format, tmp_path / flight, "a", left)
+    training, validation, division = DataSet(tmp_path).for_training(0)
+    assert sorted([*training.boxes[:, 0], *validation.boxes[:, 0]]) == pytest.approx([1, 2, 3])
+    assert (len(division.val), len({*training.ids, *validation.ids})) == (1, 3)
+    assert len({*training.labels, *validation.labels}) == 1
+    assert DataSet(tmp_path).for_scoring("field").boxes[:, 0] == pytest.approx([3])
+
+
+@each_format
+def test_flights_beside_a_test_folder_are_trained_on_without_it(tmp_path, format):
+    for left, folder in enumerate(["a", "b", "test"], start=1):
+        pair(format, tmp_path / folder, "x", left)
+    training, validation, _ = DataSet(tmp_path).for_training(0)
+    assert sorted([*training.boxes[:, 0], *validation.boxes[:, 0]]) == pytest.approx([1, 2])
+
+
+@each_format
+def test_a_folder_beside_the_splits_is_named_and_not_trained_on(tmp_path, format):
+    for left, folder in enumerate(["train", "val", "holdout"], start=1):
+        pair(format, tmp_path / folder, "x", left)
+    with pytest.warns(DataWarning, match="split other: .*holdout"):
+        assert len(DataSet(tmp_path).for_training(0)[0]) == 1
+
+
+@each_format
+def test_val_is_never_trained_on_for_want_of_a_readable_train(tmp_path, format):
+    pair(format, tmp_path / "val", "a", 1)
+    pair(format, tmp_path / "train", "b", 2)[1].unlink()
+    with pytest.raises(InputError, match=r"no usable train split.*b\.png"):
+        DataSet(tmp_path).for_training(0)
+
+
+@pytest.mark.parametrize("lists", [("train", "val"), ("trainval", "val"), ("train", "test")])
+def test_an_image_in_two_splits_is_not_trained_on(tmp_path, lists):
+    for left, stem in enumerate("abc", start=1):
+        pair("voc", tmp_path, stem, left)
+    save(tmp_path / f"ImageSets/Main/{lists[0]}.txt", "a\nb\nc")
+    save(tmp_path / f"ImageSets/Main/{lists[1]}.txt", "c")
+    save(tmp_path / "ImageSets/Main/car_train.txt", "a 1\nb -1")
+    with pytest.warns(DataWarning, match="1 images of .* so they are not trained on"):
+        training = DataSet(tmp_path).for_training(0)[0]
+    assert 3 not in training.boxes[:, 0]
+
+
+def test_a_val_that_repeats_train_is_replaced_by_a_division(tmp_path):
+    for left in range(1, 6):
+        pair("yolo", tmp_path, f"{left}", left)
+    save(tmp_path / "data.yaml", "train: images\nval: images\nnames: [car]")
+    assert [len(split) for split in DataSet(tmp_path).for_training(0)[:2]] == [4, 1]
+
+
+@each_format
+def test_every_file_is_used_or_named(tmp_path, format):
+    pair(format, tmp_path, "a", 1)
+    unused = [
+        label(format, tmp_path / "labels" / "gone", 2),
+        label(format, tmp_path / "backup" / "a", 3),
+        image(tmp_path / "masks" / "a.png"),
+        image(tmp_path / "not yet labelled" / "b.png"),
+    ]
+    report = survey(tmp_path).report()
+    assert boxes_by_split(tmp_path) == {"all": [1]}
+    assert report["images"] == 1
+    assert {file for files in report["left_out"].values() for file in files} == set(
+        map(str, unused)
+    )
+    assert all(str(file) in " ".join(report["notes"]) for file in unused)
+    with pytest.warns(DataWarning, match="gone"):
+        DataSet(tmp_path).for_scoring(None)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize(
+    ("format", "stray"),
+    [
+        *(("yolo", f"labels/{stem}") for stem in ("b 01.png", "b_1", "b%2001", "b 01 (1)")),
+        ("yolo", "labels/7f3a-b 01"),
+        ("yolo", "old/b 01"),
+        ("voc", "images/b 01"),
+    ],
+)
+def test_an_image_that_a_stray_label_may_belong_to_is_no_background(
+    tmp_path, format, stray, listed
+):
+    pair("yolo", tmp_path, "a", 1)
+    label("yolo", tmp_path / "old" / "a", 1)
+    label(format, tmp_path / stray, 2)
+    for stem in ("b 01", "b 02"):
+        image(tmp_path / "images" / f"{stem}.png")
+    if listed:
+        save(tmp_path / "train.txt", "images/a.png\nimages/b 01.png\nimages/b 02.png")
+    (checked,) = survey(tmp_path, "yolo").splits
+    assert {path.stem: own for path, own in lefts_of(checked.split).items()} == {
+        "a": [1],
+        "b 02": [],
+    }
+
+
+@each_format
+def test_a_label_never_goes_to_the_same_name_in_another_flight_or_split(tmp_path, format):
+    for folder in ("north", "south"):
+        pair(format, tmp_path / folder, "a", 1)
+    label(format, tmp_path / "north" / "labels" / "b", 2)
+    image(tmp_path / "south" / "images" / "b.png")
+    assert boxes_by_split(tmp_path) == {"all": [1, 1]}
+
+
+@each_format
+def test_two_readings_are_refused_and_both_are_named(tmp_path, format):
+    _, first = pair(format, tmp_path / "labels twice", "a", 1)
+    second = label(format, tmp_path / "labels twice" / "images" / "a", 2)
+    with pytest.raises(InputError, match=f"both {second} and {first} label"):
+        DataSet(tmp_path / "labels twice")
+    shutil.copy(first, second)
+    assert boxes_by_split(tmp_path / "labels twice") == {"all": [1]}
+
+    label(format, tmp_path / "images twice" / "labels" / "a", 1)
+    images = [image(tmp_path / "images twice" / folder / "a.png") for folder in ("ir", "rgb")]
+    with pytest.raises(InputError, match=f"both {images[0]} and {images[1]} could be a"):
+        DataSet(tmp_path / "images twice")
+
+
+def test_two_coco_files_for_one_image_are_refused_unless_one_is_given(tmp_path):
+    image(tmp_path / "images" / "a.png")
+    for left in (1, 2):
+        coco_file(tmp_path / f"v{left}.json", {"a.png": left})
+    with pytest.raises(InputError, match=r"both .*v1\.json and .*v2\.json label"):
+        survey(tmp_path)
+    assert boxes_by_split(tmp_path / "v2.json") == {"all": [2]}
+
+
+def test_a_missing_coco_image_is_not_taken_from_another_split(tmp_path):
+    for split in ("train", "val"):
+        coco_file(tmp_path / f"{split}.json", {"a.png": 1, "b.png": 2})
+        image(tmp_path / split / "a.png")
+    image(tmp_path / "train" / "b.png")
+    image(tmp_path / "train" / "unlisted.png")
+    assert "unlisted.png" in notes_of(tmp_path)
+    with pytest.raises(InputError, match=r"val\.json lists a bad image.*val/b\.png"):
+        DataSet(tmp_path).read("val")
+
+
+def test_coco_images_in_trainval_beside_a_folder_of_plots_called_train(tmp_path):
+    for left, split in enumerate(["train", "val"], start=1):
+        coco_file(tmp_path / "annotations" / f"v2_{split}.json", {f"{left}.png": left})
+        image(tmp_path / "trainval" / "images" / f"{left}.PNG")
+    image(tmp_path / "runs" / "train" / "results.png")
+    assert boxes_by_split(tmp_path) == {"train": [1], "val": [2]}
+
+
+@pytest.mark.parametrize("given", ["", "obj.data"])
+def test_a_darknet_export(tmp_path, given):
+    for left, split in enumerate(["Train", "Validation"], start=1):
+        folder = f"obj_{split}_data"
+        pair("yolo", tmp_path, "a", left, folder, folder)
+        save(tmp_path / f"{split}.txt", f"data/{folder}/a.png")
+    save(tmp_path / "obj.names", "boat\n")
+    keys = "Train = data/Train.txt\nValidation = data/Validation.txt\nnames = data/obj.names"
+    save(tmp_path / "obj.data", f"classes = 1\n{keys}\nbackup = backup/")
+    assert boxes_by_split(tmp_path / given) == {"train": [1], "val": [2]}
+    assert DataSet(tmp_path / given).read("val").classes == ((0, "boat"),)
+
+
+def test_exports_that_each_call_themselves_train_go_by_their_folders(tmp_path):
+    for left, (split, names) in enumerate([("train", "car, bus"), ("val", "bus, car")], start=1):
+        pair("yolo", tmp_path / split, "a", left, "images/train", "labels/train")
+        save(tmp_path / split / "train.txt", "data/images/train/a.png")
+        save(tmp_path / split / "data.yaml", f"path: .\ntrain: train.txt\nnames: [{names}]")
+    training, validation, _ = DataSet(tmp_path).for_training(0)
+    assert [split.classes[split.labels[0]].name for split in (training, validation)] == [
+        "car",
+        "bus",
+    ]
+
+
+@pytest.mark.parametrize("way", ["relative", "absolute", "list", "link"])
+def test_a_data_yaml_may_name_folders_elsewhere(tmp_path, way):
+    project, data = tmp_path / "project", tmp_path / "sets" / "drones"
+    for left, split in enumerate(["train", "val"], start=1):
+        path, _ = pair("yolo", data, "a", left, f"images/{split}", f"labels/{split}")
+        save(project / f"{split}.txt", str(path))
+    start = {"relative": "../sets/drones", "absolute": data, "link": "linked"}.get(way)
+    if way == "link":
+        (project / "linked").symlink_to(data)
+    keys = f"path: {start}\ntrain: images/train\nval: images/val"
+    keys = "train: train.txt\nval: val.txt" if way == "list" else keys
+    save(project / "drones.yaml", f"{keys}\nnames: [car]")
+    for data in (project, project / "drones.yaml"):
+        assert (boxes_by_split(data), notes_of(data)) == ({"train": [1], "val": [2]}, "")
+
+
+def test_a_set_reads_the_same_from_inside_its_folder(tmp_path, monkeypatch):
+    for left, split in enumerate(["train", "val"], start=1):
+        pair("voc", tmp_path, split, left, "JPEGImages", "Annotations")
+        save(tmp_path / "ImageSets" / "Main" / f"{split}.txt", split)
+    for folder, data in [("", "."), ("ImageSets", ".."), ("ImageSets/Main", "train.txt")]:
+        monkeypatch.chdir(tmp_path / folder)
+        assert boxes_by_split(data) == {"train": [1], "val": [2]}
+
+
+def test_what_we_wrote_into_a_set_is_no_part_of_it(tmp_path):
+    pair("yolo", tmp_path, "a", 1, "", "")
+    plots = {
+        "curves": "metrics.jsonl",
+        "confusion": "scores.json",
+        "precision-recall": "scores.json",
+        "candidates": "candidates.csv",
+    }
+    for folder in (tmp_path, tmp_path / "runs" / "train"):
+        for plot, companion in plots.items():
+            image(folder / f"{plot}.png")
+            save(folder / companion, "{}")
+    assert (survey(tmp_path).report()["images"], notes_of(tmp_path)) == (1, "")
+
+    pair("yolo", tmp_path / "out" / "yolo", "a", 2)
+    save(tmp_path / "out" / "yolo" / PREDICTIONS_MARK, "")
+    label("visdrone", tmp_path / "out" / "visdrone-submission" / "a", 3)
+    assert boxes_by_split(tmp_path) == {"all": [1]}
+    assert boxes_by_split(tmp_path / "out" / "yolo") == {"all": [2]}
+
+
+def test_file_names_that_are_not_utf_8_are_divided_and_saved(tmp_path):
+    for left in range(1, 4):
+        pair("voc", tmp_path / "set", os.fsdecode(b"caf\xe9%d" % left), left)
+    division = DataSet(tmp_path / "set").for_training(0)[2]
+    division.save(tmp_path)
+    assert division.beside(tmp_path / "results.json") == division
+
+
+@pytest.mark.parametrize("layout", ["stale list", "flights"])
+def test_the_work_of_finding_images_grows_with_their_number(tmp_path, layout, monkeypatch):
+    calls = []
+    monkeypatch.setattr(finding, "folded", lambda name: calls.append(name) or name.lower())
+
+    def work(count):
+        root = tmp_path / str(count)
+        for number in range(count):
+            if layout == "flights":
+                pair("yolo", root / f"flight{number}", "a", 1)
+            else:
+                pair("yolo", root, str(number), 1, "", "")
+        stated = "/old/flight{}/images/a.png" if layout == "flights" else "data/obj/{}.png"
+        save(root / "train.txt", "\n".join(map(stated.format, range(count))))
+        calls.clear()
+        with warnings.catch_warnings(action="error"):
+            assert len(DataSet(root).read("train", decode=False)) == count
+        return len(calls)
+
+    assert work(100) <= 11 * work(10)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("GT/M0101_gt_whole.txt", "1,1,10,10,8,8,1,1,1", "does not read, UAVDT"),
+        ("IR_label.json", '{"exist": [1], "gt_rect": [[1, 1, 8, 8]]}', "does not read, Anti-UAV"),
+        ("a.json", '{"version": "5", "flags": {}, "shapes": []}', "does not read, LabelMe"),
+        ("a.json", '[{"annotations": [{"type": "rectanglelabels"}]}]', "Label Studio's own JSON"),
+        ("a.json", '[{"annotations": [{"coordinates": {"x": 1}}]}]', "does not read, Create ML"),
+        ("a.xml", "<annotations>\n <version>1.1</version>", "does not read, CVAT's own XML"),
+        ("clip.txt", "1,1,10,10,8,8,1,1,1", "does not read, MOT rows outside"),
+        ("a.txt", "car 0.5 0.5 0.1 0.1", r"a\.txt begins with 'car 0\.5"),
+        ("b.txt", "0 0.5 0.5 0.1 0.1", r"no label file has the name of an image.*b\.txt"),
+    ],
+)
+def test_a_refusal_says_what_the_folder_holds(tmp_path, name, content, message):
+    image(tmp_path / "a.png")
+    save(tmp_path / name, content)
+    with pytest.raises(InputError, match=message):
+        DataSet(tmp_path)

@@ -1,0 +1,36 @@
+"""Arithmetic on boxes, which are NumPy arrays whose last axis is x0, y0, x1, y1."""
+
+import numpy as np
+
+
+def from_corner_and_sides(boxes: np.ndarray) -> np.ndarray:
+    """Return (N, 4) corners, given left, top, width and height."""
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+def around_rotated(boxes: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """Return the upright box around each of (N, 4) boxes, once it is turned about its centre."""
+    if not degrees.any():
+        return boxes
+    angles = np.radians(degrees)[:, None]
+    centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
+    reach = abs(np.cos(angles)) * halves + abs(np.sin(angles)) * halves[:, ::-1]
+    turned = np.hstack([centres - reach, centres + reach]).round(6)
+    return np.where(angles == 0, boxes, turned)
+
+
+def area(boxes: np.ndarray) -> np.ndarray:
+    """Return each box's area, which is 0 if a side is negative."""
+    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
+
+
+def iou(first: np.ndarray, second: np.ndarray, within: np.ndarray | bool = False) -> np.ndarray:
+    """Return the intersection over union of boxes whose leading axes broadcast.
+
+    Where `within` is true, the intersection is taken over the first box's area alone.
+    """
+    low = np.maximum(first[..., :2], second[..., :2])
+    high = np.minimum(first[..., 2:], second[..., 2:])
+    shared, own = (high - low).clip(0).prod(-1), area(first)
+    whole = np.where(within, own, own + area(second) - shared)
+    return shared / np.where(whole > 0, whole, 1)
