@@ -1,6 +1,7 @@
 """The full-size detectors at 640x640, by the wall clock, beside the same model on the reference."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -47,10 +48,11 @@ def test_prediction(benchmark, request, tmp_path, name, place):
         networks["ours, not replayed"] = fused
     elif not request.config.getoption("--no-compile"):
         networks["compiled"] = on_reference(torch.compile(copy.deepcopy(unfused)))
+    calls = {way: lambda net=net: net(images).boxes.cpu() for way, net in networks.items()}
     if place == "cpu":
         exported = export(Detector(fused, list("abcdefghij")), tmp_path / "model.onnx")
-        networks["ONNX Runtime"] = Detector.load(exported.path).run
-    calls = {way: lambda net=net: net(images).boxes.cpu() for way, net in networks.items()}
+        pixels = (255 * images).byte().permute(0, 2, 3, 1).contiguous().numpy()
+        calls["ONNX Runtime"] = functools.partial(Detector.load(exported.path).runner, pixels)
     compare_models(benchmark, name, "prediction, batch 1", bench, calls)
 
 

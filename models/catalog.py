@@ -3,10 +3,9 @@
 from typing import Any, NamedTuple
 
 from uavkernels.errors import InputError
-from uavkernels.models.networks.autouavformer import AutoUAVFormer
 from uavkernels.models.networks.base import DetectionModel
+from uavkernels.models.networks.building import build_model
 from uavkernels.models.networks.config import AutoUAVFormerConfig, HSFDETRConfig, ModelConfig
-from uavkernels.models.networks.hsf_detr import HSFDETR
 from uavkernels.models.training.recipe import Recipe
 
 
@@ -95,17 +94,16 @@ def preset(name: str) -> Preset:
     return PRESETS[name]
 
 
-def build_model(config: ModelConfig, pretrained: bool = False) -> DetectionModel:
-    if isinstance(config, AutoUAVFormerConfig):
-        return AutoUAVFormer(config, pretrained)
-    if pretrained:
-        raise InputError("HSF-DETR's backbones have no pretrained weights")
-    return HSFDETR(config)
-
-
 def create_model(name: str, *, pretrained: bool = False, **options: Any) -> DetectionModel:
-    """A model with random weights or, if `pretrained`, with timm's in its backbone.
+    """Build a named model with random weights.
 
-    `options` change fields of its config, such as num_classes.
+    Args:
+        name: The model's name, such as "hsf-detr" or "autouavformer-nano".
+        pretrained: Whether AutoUAVFormer's backbone starts from timm's weights.
+        **options: Changes to fields of its config, such as `num_classes`.
+
+    Returns:
+        A module that takes RGB images (B, 3, H, W) in [0, 1], and gives logits and boxes. Given
+        targets too, it gives the losses.
     """
     return build_model(preset(name).config.replace(**options), pretrained)

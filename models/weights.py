@@ -1,94 +1,135 @@
-"""The weights file: a model's tensors, with everything else that prediction needs."""
+"""The weights file: a model's tensors, with its model card."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Annotated
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, ValidationError
 from torch import Tensor
 
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
-from uavkernels.models.catalog import build_model
-from uavkernels.models.deploy.inference import InferenceSettings
 from uavkernels.models.networks.base import DetectionModel
+from uavkernels.models.networks.building import build_model
 from uavkernels.models.networks.config import ModelConfig
-from uavkernels.models.tensor_file import Header, read_tensors, write_tensors
+from uavkernels.models.tensor_file import read_tensors, write_tensors
+from uavkernels.runtime.card import InferenceSettings, ModelCard
+from uavkernels.runtime.header import explain
+from uavkernels.runtime.onnx_runner import is_onnx
 
 STARTER = "starter"
-_STARTER_FILE = Path(__file__).with_name("starter.safetensors")
+BUNDLED = {STARTER: Path(__file__).with_name("starter.safetensors")}
+WEIGHTS_FILE = "best.safetensors"  # In a run's folder.
+DUPLICATE_IOU = 0.55
+
+_CONFIG: TypeAdapter[ModelConfig] = TypeAdapter(
+    Annotated[ModelConfig, Field(discriminator="family")]
+)
 
 
 def locate(weights: str | os.PathLike[str]) -> Path:
-    """The file that a user's name for weights stands for."""
-    return _STARTER_FILE if weights == STARTER else Path(weights)
+    """Return the file that a bundled name or a run's folder stands for, and any other as it is."""
+    if isinstance(weights, str) and weights in BUNDLED:
+        return BUNDLED[weights]
+    in_run = Path(weights, WEIGHTS_FILE)
+    return in_run if in_run.is_file() else Path(weights)
 
 
-class Description(Header):
-    KEY: ClassVar[str] = "uavkernels"
-    KIND: ClassVar[str] = "weights"
-    VERSION: ClassVar[int] = 1
+def inference_for(config: ModelConfig, given: InferenceSettings | None = None) -> InferenceSettings:
+    """Return the settings, with the duplicate suppression that a model needs unless they state one.
 
-    config: ModelConfig = Field(discriminator="family")
-    fused: bool
-    classes: tuple[Category, ...]
-    inference: InferenceSettings
-    trained_on: tuple[str, ...] = ()  # As in data.division, where the set was divided.
+    A model that learns with several matches for each object proposes each object several times.
+    """
+    settings = given or InferenceSettings()
+    if config.matches_per_object == 1 or "duplicate_iou" in settings.model_fields_set:
+        return settings
+    return settings.replace(duplicate_iou=DUPLICATE_IOU)
 
-    @model_validator(mode="after")
-    def _check_classes(self) -> Self:
-        if len(self.classes) != self.config.num_classes:
-            raise ValueError(f"{len(self.classes)} names for {self.config.num_classes} classes")
-        return self
+
+def describe(
+    model: DetectionModel,
+    classes: Sequence[Category],
+    inference: InferenceSettings,
+    trained_on: Sequence[str] = (),
+) -> ModelCard:
+    """Return the card of a model as it is stored, which is without its training-only branches."""
+    if len(classes) != model.config.num_classes:
+        raise InputError(f"{len(classes)} class names for {model.config.num_classes} classes")
+    return ModelCard(
+        config=model.deployable().config.model_dump(mode="json"),
+        fused=model.fused,
+        classes=tuple(classes),
+        inference=inference,
+        trained_on=tuple(trained_on),
+    )
 
 
 def save_weights(
     path: Path,
     model: DetectionModel,
-    classes: tuple[Category, ...],
+    classes: Sequence[Category],
     inference: InferenceSettings,
-    trained_on: tuple[str, ...],
+    trained_on: Sequence[str] = (),
 ) -> None:
-    model = model.deployable()
-    header = Description(
-        config=model.config,
-        fused=model.fused,
-        classes=classes,
-        inference=inference,
-        trained_on=trained_on,
-    )
-    write_tensors(path, model.state_dict(), header)
+    """Write a model and its card, whole or not at all."""
+    card = describe(model, classes, inference, trained_on)
+    write_tensors(path, model.deployable().state_dict(), card)
 
 
-def load_weights(path: Path) -> tuple[DetectionModel, Description]:
-    tensors, description = read_tensors(path, Description)
-    with torch.random.fork_rng(devices=[]):
-        # On the meta device, a config that the tensors do not back allocates nothing.
-        with torch.device("meta"):
-            _check_tensors(path, tensors, _build(path, description))
-        model = _build(path, description)
-    model.load_state_dict(tensors)
-    return model.eval(), description
-
-
-def _build(path: Path, description: Description) -> DetectionModel:
+def load_weights(path: Path) -> tuple[DetectionModel, ModelCard]:
+    """Return a weights file's model, on the CPU and in evaluation mode, and its card."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, but no run's: it holds no {WEIGHTS_FILE}")
+    if is_onnx(path):
+        raise InputError(f"{path} can only predict; give the weights that it was exported from")
+    tensors, card = read_tensors(path, ModelCard)
     try:
-        model = build_model(description.config)
+        config = _CONFIG.validate_python(card.config)
+    except ValidationError as error:
+        raise explain(path, error) from None
+    if len(card.classes) != config.num_classes:
+        raise InputError(
+            f"{path} has a damaged header: {len(card.classes)} names for "
+            f"{config.num_classes} classes"
+        )
+    try:
+        _check_shapes(tensors, build_outline(config, card.fused))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return model.fuse() if description.fused else model
+    check_finite(path, tensors)
+    with torch.random.fork_rng(devices=[]):
+        model = _build(config, card.fused)
+    model.load_state_dict(tensors)
+    return model.eval(), card
 
 
-def _check_tensors(path: Path, tensors: dict[str, Tensor], model: DetectionModel) -> None:
+def build_outline(config: ModelConfig, fused: bool) -> DetectionModel:
+    """Return the network that loading would build, on the meta device, where it takes no memory."""
+    with torch.random.fork_rng(devices=[]), torch.device("meta"):
+        return _build(config, fused)
+
+
+def _build(config: ModelConfig, fused: bool) -> DetectionModel:
+    model = build_model(config)
+    return model.fuse() if fused else model
+
+
+def misfit_tensor(tensors: Mapping[str, Tensor], model: DetectionModel) -> str | None:
+    """Return the name of a tensor that only one side has, or that has another shape there."""
     expected = {name: tensor.shape for name, tensor in model.state_dict().items()}
     found = {name: tensor.shape for name, tensor in tensors.items()}
-    for name, _ in sorted(expected.items() ^ found.items()):
-        raise InputError(f"{path}: tensor {name} is missing or does not fit the file's config")
-    check_finite(path, tensors)
+    return min((name for name, _ in expected.items() ^ found.items()), default=None)
 
 
-def check_finite(path: Path, tensors: dict[str, Tensor]) -> None:
+def _check_shapes(tensors: Mapping[str, Tensor], model: DetectionModel) -> None:
+    if (name := misfit_tensor(tensors, model)) is not None:
+        raise InputError(f"tensor {name} is missing or does not fit the file's config")
+
+
+def check_finite(source: object, tensors: Mapping[str, Tensor]) -> None:
+    """Refuse tensors that hold NaN or infinite values, naming their source."""
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():
-            raise InputError(f"{path}: tensor {name} holds NaN or infinite values")
+            raise InputError(f"{source}: tensor {name} holds NaN or infinite values")

@@ -11,14 +11,16 @@ from torch import Tensor, nn
 
 from uavkernels.data.dataset import Split
 from uavkernels.data.division import divide
+from uavkernels.data.frames import ImageFrame
 from uavkernels.errors import InputError
 from uavkernels.metrics.scores import Scores, score
-from uavkernels.models.deploy.inference import SCORE_FLOOR, find_objects
+from uavkernels.models.deploy.torch_runner import to_inputs, to_outputs
 from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.networks.base import pad
 from uavkernels.models.networks.layers.conv import fold_all
-from uavkernels.models.networks.structures import Predictions
 from uavkernels.models.training.job import Job
+from uavkernels.runtime.runner import Outputs
+from uavkernels.runtime.scanning import SCORE_FLOOR, find_objects
 from uavkernels.search.supernet import Supernet
 
 
@@ -72,15 +74,18 @@ class Scorer:
             return []
         statistics = [self._own_statistics(architecture) for architecture in architectures]
 
-        def networks(inputs: Tensor) -> Iterator[Predictions]:
-            padded = pad(inputs.to(self.job.device))
+        @torch.no_grad()
+        def networks(pixels: np.ndarray) -> Iterator[Outputs]:
+            padded = pad(to_inputs(pixels, self.job.device))
             levels = self._levels(padded.images)
             for architecture, own in zip(architectures, statistics, strict=True):
                 torch._foreach_copy_(self._statistics, own)
-                yield self.supernet.decode(self.supernet.mix(levels, architecture), padded.extent)
+                maps = self.supernet.mix(levels, architecture)
+                yield to_outputs(self.supernet.decode(maps, padded.extent))
 
         split, by_image = self.job.validation, []
-        for found in find_objects(split.images(), networks, self.job.inference, SCORE_FLOOR):
+        frames = map(ImageFrame, split.images())
+        for found in find_objects(frames, networks, self.job.inference, SCORE_FLOOR):
             by_image.append(found)
             on_image()
         return [score(split, found) for found in zip(*by_image, strict=True)]

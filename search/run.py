@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 from uavkernels.errors import InputError
+from uavkernels.files import locked
 from uavkernels.models.catalog import preset
 from uavkernels.models.networks.config import AutoUAVFormerConfig
 from uavkernels.models.training.arguments import check_length, configure
-from uavkernels.models.training.folder import locked, run_folder
+from uavkernels.models.training.folder import run_folder
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingResult
 from uavkernels.models.training.ranks import join_ranks

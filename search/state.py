@@ -5,23 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError
-
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
-from uavkernels.models.tensor_file import VERSION_KEY, check_version
 from uavkernels.models.training.checkpoint import SavedSettings, check_same_settings, differences
+from uavkernels.runtime.header import VERSION_KEY, Header
 from uavkernels.search.evolution import Candidate
 from uavkernels.search.plan import Plan
 from uavkernels.search.settings import supernet_settings
-from uavkernels.settings import Settings, first_problem
 
 STATE_FILE = "search.json"
-FORMAT_VERSION = 1
 
 
-class SearchState(Settings):
-    format_version: int = FORMAT_VERSION
+class SearchState(Header):
     settings: SavedSettings
     plan: Plan
     generations_scored: int = 0
@@ -33,19 +28,18 @@ class SearchState(Settings):
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / STATE_FILE, self.model_dump_json(indent=1).encode())
+        content = {VERSION_KEY: self.version(), **self.model_dump(mode="json")}
+        write_atomically(folder / STATE_FILE, json.dumps(content, indent=1).encode())
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         path = folder / STATE_FILE
         try:
             content = json.loads(path.read_bytes())
-            check_version(path, content[VERSION_KEY], FORMAT_VERSION)
-            return cls.model_validate(content)
-        except ValidationError as error:
-            raise InputError(f"{path} is damaged: {first_problem(error)}") from None
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+            version = content.pop(VERSION_KEY)
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{path} is cut off, or is not a search's state") from None
+        return cls.from_content(path, content, version)
 
 
 def open_state(

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -20,6 +22,12 @@ settings.load_profile("quick")
 def _require_the_extension():
     if extension.load_error:
         pytest.fail(extension.load_error)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _heed_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, but some tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

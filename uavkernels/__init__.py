@@ -1,7 +1,28 @@
 """Fast kernels and detectors for small objects in UAV imagery."""
 
-from uavkernels import nn, ops
-from uavkernels.nn.patching import patch
-from uavkernels.ops.dispatch import backend
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["backend", "nn", "ops", "patch"]
+__version__ = "0.1.0"
+__all__ = ["__version__", "backend", "nn", "ops", "patch"]
+
+# These names need torch, which is slow to import and which `uavkernels.runtime` does without.
+_MODULES = ("nn", "ops")
+_FUNCTIONS = {"backend": "ops.dispatch", "patch": "nn.patching"}
+
+if TYPE_CHECKING:
+    from uavkernels import nn, ops
+    from uavkernels.nn.patching import patch
+    from uavkernels.ops.dispatch import backend
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Import a public name when it is first used."""
+        if name in _MODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name in _FUNCTIONS:
+            return getattr(importlib.import_module(f"{__name__}.{_FUNCTIONS[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,94 +1,83 @@
-"""A trained model with its class names and preprocessing: images in, boxes out."""
+"""A detector that holds its PyTorch model, so that it can also be saved and looked into."""
 
 import copy
 import os
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
 import torch
 from PIL import Image
-from torch import Tensor
 
-from uavkernels.data.dataset import Category, DetectionArrays
-from uavkernels.data.drawing import Mark, draw_boxes
-from uavkernels.data.images import to_rgb
-from uavkernels.data.sources import Frame, Source, open_source
+from uavkernels import runtime
+from uavkernels.data.dataset import Category
+from uavkernels.data.frames import Frame
+from uavkernels.data.sources import Source, is_single_image, read_frames
 from uavkernels.errors import InputError
-from uavkernels.models.deploy.devices import choose_device, choose_dtype
+from uavkernels.models.deploy.alterations import find_alteration, fuses_to
+from uavkernels.models.deploy.devices import choose_device
 from uavkernels.models.deploy.heatmap import draw_heatmap
-from uavkernels.models.deploy.inference import InferenceSettings, find_objects
-from uavkernels.models.deploy.onnx_file import OnnxDescription, OnnxNetwork, is_onnx
-from uavkernels.models.deploy.replay import Replayed
+from uavkernels.models.deploy.torch_runner import TorchRunner
 from uavkernels.models.networks.base import DetectionModel
-from uavkernels.models.networks.structures import Predictions
-from uavkernels.models.weights import STARTER, Description, load_weights, locate, save_weights
+from uavkernels.models.weights import (
+    STARTER,
+    check_finite,
+    describe,
+    inference_for,
+    load_weights,
+    locate,
+    save_weights,
+)
+from uavkernels.runtime.card import InferenceSettings, ModelCard
+from uavkernels.runtime.onnx_runner import is_onnx
+from uavkernels.runtime.runner import Runner, RunnerOptions, choose_runner
+
+# The runners of fused PyTorch models, fastest first.
+RUNNERS: dict[str, Callable[[DetectionModel, ModelCard, RunnerOptions], Runner]] = {
+    "torch": TorchRunner,
+}
 
 
-@dataclass(frozen=True)
-class Detection:
-    label: str
-    category_id: int  # As in the training set's annotations.
-    score: float
-    box: tuple[float, float, float, float]  # x0, y0, x1, y1 in the upright image's pixels.
+class Detector(runtime.Detector):
+    """Finds objects with a fused copy of a PyTorch model. `Detector.load` makes one from a file.
 
+    Args:
+        model: The network, on the device where it is to run. It is left as it is.
+        classes: A name, or an id and a name, for each of its classes.
+        inference: The input size, tiling and threshold. By default a picture is stretched to
+            640x640. Unless it states a `duplicate_iou`, the model's config decides that.
+        runner: What runs the network, which is "torch".
+        precision: "float32", "bfloat16" or "float16". By default it is the model's own.
+        cuda_graph: Whether a GPU replays the network, from the second batch of each shape on.
+        batch_size: The images or tiles in a batch. By default a batch has half a million pixels.
+        trained_on: Digests of the images that `evaluate` is to leave out.
+    """
 
-@dataclass(frozen=True)
-class Result:
-    source: str | None  # None for an image that was passed in memory.
-    frame: int
-    width: int
-    height: int
-    detections: list[Detection]  # By falling score.
-
-
-class Detector:
-    trained_on: tuple[str, ...] = ()  # Images that `evaluate` leaves out; see data.division.
+    # The model as it was given, and its fused copy. A detector from an ONNX file has neither.
+    _networks: tuple[DetectionModel, DetectionModel] | None = None
 
     def __init__(
         self,
-        model: DetectionModel | OnnxNetwork,
+        model: DetectionModel,
         classes: Sequence[str | Category],
         inference: InferenceSettings | None = None,
         *,
+        runner: str | None = None,
         precision: str | None = None,
         cuda_graph: bool = False,
         batch_size: int | None = None,
+        trained_on: Sequence[str] = (),
     ) -> None:
-        """Predicts with a fused copy of `model`, and saves the model as it was given.
-
-        The copy is in `precision`, by default the model's. With `cuda_graph`, a GPU replays it
-        from its second batch of each shape on. `batch_size` counts images or tiles.
-        """
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"batch_size must be at least 1, not {batch_size}")
-        self.classes = tuple(
+        make_runner = choose_runner(RUNNERS, runner, "a PyTorch model")
+        categories = [
             Category(index, item) if isinstance(item, str) else item
             for index, item in enumerate(classes)
-        )
-        self.model, self.inference, self.batch_size = (
-            model,
-            inference or InferenceSettings(),
-            batch_size,
-        )
-        if isinstance(model, OnnxNetwork):
-            if precision not in (None, "float32") or cuda_graph:
-                raise InputError(
-                    f"{model.path} runs as it was exported: in float32, with no replay"
-                )
-            return
-        if len(classes) != model.config.num_classes:
-            raise InputError(f"{len(classes)} class names for {model.config.num_classes} classes")
-        self._fused = copy.deepcopy(model.deployable()).fuse()
-        if precision is not None:
-            self._fused.to(choose_dtype(precision))
-        self._network = Replayed(self._fused) if cuda_graph else self._fused
-
-    @property
-    def class_names(self) -> list[str]:
-        return [category.name for category in self.classes]
+        ]
+        card = describe(model, categories, inference_for(model.config, inference), trained_on)
+        fused = _fused_copy(model)
+        options = RunnerOptions(precision=precision, cuda_graph=cuda_graph)
+        super().__init__(make_runner(fused, card, options), batch_size=batch_size)
+        self._networks = model, fused
 
     @classmethod
     def load(
@@ -96,116 +85,113 @@ class Detector:
         path: str | os.PathLike[str] = STARTER,
         device: str | torch.device | None = None,
         *,
+        runner: str | None = None,
         precision: str | None = None,
         cuda_graph: bool = False,
         batch_size: int | None = None,
     ) -> Self:
-        """From a weights file or an exported ONNX file. By default, the bundled drone spotter."""
+        """Open a trained model.
+
+        Args:
+            path: A weights file, a run's folder, an exported ONNX file, or "starter" for the
+                bundled drone spotter.
+            device: Where it runs. By default that is a CUDA GPU if there is one, else the CPU.
+                An ONNX file runs on the CPU.
+            runner: "torch" for weights, or "onnxruntime" for ONNX. By default it is the fastest.
+            precision: "float32", which is the default, or for weights "bfloat16" or "float16".
+            cuda_graph: Whether a GPU replays the network, from the second batch of each shape on.
+            batch_size: The images or tiles in a batch.
+
+        Returns:
+            A detector with the classes and settings that the file holds.
+        """
         file = locate(path)
-        model: DetectionModel | OnnxNetwork
-        saved: Description | OnnxDescription
         if is_onnx(file):
-            model = OnnxNetwork(file, device)
-            saved = model.description
-        else:
-            model, saved = load_weights(file)
-            model.to(choose_device(device))
-        detector = cls(
-            model,
-            saved.classes,
-            saved.inference,
+            return super().load(
+                file,
+                None if device is None else str(device),
+                runner=runner,
+                precision=precision,
+                cuda_graph=cuda_graph,
+                batch_size=batch_size,
+            )
+        model, card = load_weights(file)
+        return cls(
+            model.to(choose_device(device)),
+            card.classes,
+            card.inference,
+            runner=runner,
             precision=precision,
             cuda_graph=cuda_graph,
             batch_size=batch_size,
+            trained_on=card.trained_on,
         )
-        detector.trained_on = saved.trained_on
-        return detector
 
-    def pytorch_model(self, purpose: str) -> DetectionModel:
-        if isinstance(self.model, OnnxNetwork):
-            raise InputError(
-                f"{purpose} needs the weights that {self.model.path} was exported from"
-            )
-        return self.model
+    @property
+    def model(self) -> DetectionModel:
+        """Return the PyTorch model. To use changes to it, make a new Detector of it."""
+        return self._networks_for("a PyTorch model")[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        save_weights(
-            Path(path), self.pytorch_model("saving"), self.classes, self.inference, self.trained_on
-        )
+        """Write a weights file that predicts what this detector predicts.
 
-    def predict(
-        self, source: Source | Sequence[Source], threshold: float | None = None
-    ) -> list[Result]:
-        """One result for each frame: of a file, folder, pattern, Pillow image, RGB array or list.
+        Args:
+            path: The file. One that exists is replaced only once the new one is whole.
 
-        The default threshold is the one saved with the weights.
+        Raises:
+            InputError: The model has changed since the detector was made, or has modules that
+                its config does not build, so the file would predict something else.
         """
-        return list(self.stream(source, threshold))
+        model, _ = self._networks_for("saving")
+        if (alteration := find_alteration(model)) is not None:
+            raise InputError(
+                f"{path} was not written, as it would load as another network: {alteration}"
+            )
+        check_finite(f"{path} was not written", model.deployable().state_dict())
+        self.check_unchanged()
+        save_weights(Path(path), model, self.classes, self.inference, self.trained_on)
 
-    def stream(
-        self, source: Source | Sequence[Source], threshold: float | None = None
-    ) -> Iterator[Result]:
-        """As `predict`, in flat memory. The results before an unreadable frame come first."""
-        threshold = self.checked_threshold(threshold)
-        for item in self.find_in_frames(open_source(source), threshold):
-            if isinstance(item, InputError):
-                raise item
-            yield self.describe(*item)
+    def heatmap(self, image: Source) -> Image.Image | list[Image.Image]:
+        """Colour a picture by where the model looks.
 
-    def checked_threshold(self, threshold: float | None) -> float:
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise InputError(f"threshold must be from 0 to 1, not {threshold}")
-        return self.inference.threshold if threshold is None else threshold
+        Args:
+            image: Whatever `predict` takes.
 
-    def describe(self, frame: Frame, found: DetectionArrays) -> Result:
-        detections = [
-            Detection(self.classes[label].name, self.classes[label].id, score, tuple(box))
-            for box, score, label in zip(*(array.tolist() for array in found), strict=True)
-        ]
-        source = None if frame.path is None else str(frame.path)
-        return Result(source, frame.number, *frame.image.size, detections)
+        Returns:
+            An RGB picture for a single image, and a list of them for a video, folder, batch,
+            list or iterator.
+        """
+        pictures = [self.heatmap_of(frame) for frame in read_frames(image)]
+        return pictures[0] if is_single_image(image) else pictures
 
-    def draw(self, image: Image.Image, result: Result) -> Image.Image:
-        """A copy of the image with the result's boxes on it."""
-        labels = {category.name: index for index, category in enumerate(self.classes)}
-        marks = [
-            Mark(d.box, d.label, d.category_id, labels[d.label], f"{d.score:.2f}")
-            for d in result.detections
-        ]
-        return draw_boxes(to_rgb(image), marks)
+    def heatmap_of(self, frame: Frame) -> Image.Image:
+        """Return one frame's heatmap."""
+        return draw_heatmap(self.fused_model("a heatmap"), frame, self.inference)
 
-    def heatmap(self, image: Image.Image) -> Image.Image:
-        """A copy of the image, coloured where the model looks."""
-        self.pytorch_model("a heatmap")
-        return draw_heatmap(self._fused, to_rgb(image), self.inference)
+    def fused_model(self, purpose: str) -> DetectionModel:
+        """Return the network that predicts, to be read only. An error names the `purpose`."""
+        return self._networks_for(purpose)[1]
 
-    def find(self, images: Iterable[Image.Image], threshold: float) -> Iterator[DetectionArrays]:
-        """The detections in each RGB image as arrays, by falling score."""
-        results = find_objects(
-            images, lambda inputs: [self.run(inputs)], self.inference, threshold, self.batch_size
-        )
-        return (found for (found,) in results)
+    def check_unchanged(self) -> None:
+        """Refuse a model that no longer is the one that this detector predicts with."""
+        if not fuses_to(*self._networks_for("this")):
+            raise InputError(
+                "the model was changed after this detector was made, and the detector predicts "
+                "as before; to keep the change, use "
+                "Detector(detector.model, detector.classes, detector.inference)"
+            )
 
-    def find_in_frames(
-        self, frames: Iterable[Frame | InputError], threshold: float
-    ) -> Iterator[tuple[Frame, DetectionArrays] | InputError]:
-        """Errors keep their place among the frames."""
-        waiting: deque[Frame | InputError] = deque()
+    def _networks_for(self, purpose: str) -> tuple[DetectionModel, DetectionModel]:
+        if self._networks is None:
+            raise InputError(f"{purpose} needs the weights that the ONNX file was exported from")
+        return self._networks
 
-        def images() -> Iterator[Image.Image]:
-            for frame in frames:
-                waiting.append(frame)
-                if isinstance(frame, Frame):
-                    yield frame.image
 
-        for found in self.find(images(), threshold):
-            while isinstance(first := waiting.popleft(), InputError):
-                yield first
-            yield first, found
-        yield from (error for error in waiting if isinstance(error, InputError))
-
-    def run(self, inputs: Tensor) -> Predictions:
-        """The network's output for inputs (B, 3, H, W) in [0, 1]."""
-        if isinstance(self.model, OnnxNetwork):
-            return self.model(inputs)
-        return self._network(inputs.to(next(self._fused.parameters())))
+def _fused_copy(model: DetectionModel) -> DetectionModel:
+    try:
+        return copy.deepcopy(model.deployable()).fuse()
+    except (AssertionError, AttributeError, TypeError) as error:
+        # Folding counts on the modules that the config builds.
+        if (alteration := find_alteration(model)) is None:
+            raise
+        raise InputError(f"the model cannot be fused: {alteration}") from error

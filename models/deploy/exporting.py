@@ -17,10 +17,12 @@ from uavkernels.data.synthetic import draw_scene
 from uavkernels.errors import DriftError, InputError
 from uavkernels.files import write_atomically
 from uavkernels.models.deploy.detector import Detector
-from uavkernels.models.deploy.inference import to_inputs
-from uavkernels.models.deploy.onnx_file import INPUT_NAME, OnnxDescription, OnnxNetwork, is_onnx
-from uavkernels.models.networks.structures import Predictions
-from uavkernels.models.tensor_file import to_metadata
+from uavkernels.models.deploy.torch_runner import TorchRunner
+from uavkernels.models.networks.base import DetectionModel
+from uavkernels.models.weights import load_weights, locate
+from uavkernels.runtime.card import ModelCard
+from uavkernels.runtime.onnx_runner import INPUT_NAME, OnnxRunner, is_onnx
+from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
 
 OPSET = 18
 MOST_DRIFT = 1e-3  # Of a score, or of a box's normalised numbers.
@@ -30,24 +32,41 @@ TRIES = 3
 
 @dataclass(frozen=True)
 class Export:
+    """Describes a finished export.
+
+    Attributes:
+        path: The ONNX file.
+        drift: The largest difference from PyTorch, in a score or a box, that the check saw.
+    """
+
     path: Path
-    drift: float  # The largest difference from PyTorch that the check saw.
+    drift: float
 
 
 def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[str]) -> Export:
-    """For any batch of inputs of the trained size. If the outputs drift, nothing is written."""
+    """Write a detector as ONNX, for batches of any length at the trained input size.
+
+    Args:
+        weights: A weights file, a run's folder, "starter", or a Detector.
+        out: The file to write, whose name ends in .onnx.
+
+    Returns:
+        The file, and how far ONNX Runtime's outputs lie from PyTorch's.
+
+    Raises:
+        DriftError: They differ by more than 0.001. Nothing is written then.
+    """
     path = Path(out)
     if not is_onnx(path):
         raise InputError(f"{path} must end in .onnx")
-    source = weights if isinstance(weights, Detector) else Detector.load(weights, "cpu")
-    model = copy.deepcopy(source.pytorch_model("export").deployable()).to("cpu", torch.float32)
-    detector = Detector(model.fuse(), source.classes, source.inference)
+    model, card = _fused_model(weights)
+    model.to("cpu", torch.float32)
     with _quietly():
         program = torch.onnx.export(
             model.requires_grad_(False),
-            (torch.zeros(2, 3, *source.inference.size),),  # Tracing would fix a batch of 1.
+            (torch.zeros(2, 3, *card.inference.size),),  # Tracing would fix a batch of 1.
             input_names=[INPUT_NAME],
-            output_names=list(Predictions._fields),
+            output_names=list(Outputs._fields),
             opset_version=OPSET,
             dynamic_shapes=({0: "batch"},),
             dynamo=True,
@@ -56,11 +75,12 @@ def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[st
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
-    program.model.metadata_props.update(_metadata(source))
+    program.model.metadata_props.update(_metadata(card))
     content = program.model_proto.SerializeToString()
 
-    network = OnnxNetwork(path, content=content)
-    drift = max(_drift(detector, network, batch) for batch in CHECKED_BATCHES)
+    ours = TorchRunner(model, card, RunnerOptions())
+    theirs = OnnxRunner(path, RunnerOptions(), content)
+    drift = max(_drift(ours, theirs, batch) for batch in CHECKED_BATCHES)
     if not drift <= MOST_DRIFT:
         raise DriftError(
             f"ONNX Runtime differs from PyTorch by {drift:.2g}, over the limit of {MOST_DRIFT:g}; "
@@ -71,9 +91,19 @@ def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[st
     return Export(path, drift)
 
 
+def _fused_model(weights: str | os.PathLike[str] | Detector) -> tuple[DetectionModel, ModelCard]:
+    """Return a fused network that nobody else holds, and its card."""
+    if isinstance(weights, Detector):
+        fused = weights.fused_model("export")
+        weights.check_unchanged()
+        return copy.deepcopy(fused), weights.runner.card
+    model, card = load_weights(locate(weights))
+    return model.fuse(), card
+
+
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter reports on its own insides, which no user can act on."""
+    """Silence the exporter's reports on its own insides, which no user can act on."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -83,44 +113,42 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _metadata(detector: Detector) -> dict[str, str]:
-    """Our own header, and the same in words for other programs."""
-    inference = detector.inference
+def _metadata(card: ModelCard) -> dict[str, str]:
+    """Return the model card's entries, and the same in words for other programs."""
+    inference = card.inference
     height, width = inference.size
     fitted = (
         f"scaled by {inference.scale:g} and cut into {width}x{height} tiles"
         if inference.tiled
         else f"stretched to {width}x{height}"
     )
-    return to_metadata(
-        OnnxDescription(
-            classes=detector.classes, inference=inference, trained_on=detector.trained_on
-        )
-    ) | {
-        "class_names": json.dumps(detector.class_names),
+    return card.to_metadata(exclude={"config", "fused"}) | {
+        "class_names": json.dumps([category.name for category in card.classes]),
         "preprocessing": f"upright RGB, {fitted}, over 255, as float32 (batch, 3, height, width)",
         "postprocessing": "score = sigmoid(logits); boxes are cx, cy, w, h as shares of the input",
     }
 
 
-@torch.no_grad()
-def _drift(detector: Detector, network: OnnxNetwork, batch: int) -> float:
-    """Rounding may choose another of two equally good queries, so a few scenes are tried.
+def _drift(ours: Runner, theirs: Runner, batch: int) -> float:
+    """Return the largest difference between two runners, on synthetic scenes.
 
-    A fault would show in all of them. Each place in the batch must agree in one.
+    Rounding may choose another of two equally good queries, so a few scenes are tried. A fault
+    would show in all of them. Each place in the batch must agree in one.
     """
     random, least = np.random.default_rng(batch), torch.full((batch,), torch.inf)
+    size = ours.card.inference.size[::-1]
     for _ in range(TRIES):
-        scenes = [draw_scene(detector.inference.size[::-1], random)[0] for _ in range(batch)]
-        inputs = to_inputs(list(map(np.asarray, scenes)))
-        ours, theirs = (
-            torch.cat([logits.sigmoid(), boxes], dim=-1)
-            for logits, boxes in (detector.run(inputs), network(inputs))
-        )
+        pixels = np.stack([np.asarray(draw_scene(size, random)[0]) for _ in range(batch)])
+        expected, found = _scores_and_boxes(ours(pixels)), _scores_and_boxes(theirs(pixels))
         # Equally good queries may also come in another order.
-        distances = torch.cdist(ours, theirs, p=torch.inf)
+        distances = torch.cdist(expected, found, p=torch.inf)
         worst = torch.maximum(distances.amin(1), distances.amin(2)).amax(1)
-        least = least.fmin(worst.where(theirs.isfinite().all(2).all(1), torch.inf))
+        least = least.fmin(worst.where(found.isfinite().all(2).all(1), torch.inf))
         if least.max() <= MOST_DRIFT:
             break
     return float(least.max())
+
+
+def _scores_and_boxes(outputs: Outputs) -> torch.Tensor:
+    logits, boxes = map(torch.from_numpy, outputs)
+    return torch.cat([logits.sigmoid(), boxes], dim=-1)

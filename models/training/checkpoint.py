@@ -9,9 +9,9 @@ from pydantic import AfterValidator
 
 from uavkernels.errors import InputError
 from uavkernels.metrics.scores import Scores
-from uavkernels.models.tensor_file import Header
 from uavkernels.models.training.record import Row
 from uavkernels.models.training.schedule import Schedule
+from uavkernels.runtime.header import Header
 
 # What a run of format version 1 had where it names no value.
 _IMPLIED = {
@@ -29,7 +29,6 @@ SavedSettings = Annotated[dict[str, Any], AfterValidator(lambda settings: _IMPLI
 class Checkpoint(Header):
     KEY: ClassVar[str] = "uavkernels_checkpoint"
     KIND: ClassVar[str] = "checkpoint"
-    VERSION: ClassVar[int] = 1
 
     settings: SavedSettings
     schedule: Schedule | None  # None while a time limit's steps are still being timed.

@@ -23,10 +23,10 @@ from uavkernels.metrics.result_files import read_detections
 from uavkernels.metrics.scores import Scores, summarise
 from uavkernels.metrics.submissions import SUBMISSIONS, write_coco_results
 from uavkernels.models.deploy.detector import Detector
-from uavkernels.models.deploy.inference import SCORE_FLOOR
-from uavkernels.models.deploy.onnx_file import is_onnx
 from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.progress import progress_bars
+from uavkernels.runtime.onnx_runner import is_onnx
+from uavkernels.runtime.scanning import SCORE_FLOOR
 
 SCORES_FILE, RESULTS_FILE = "scores.json", "coco-results.json"
 
@@ -50,7 +50,7 @@ def evaluate(
 
     Args:
         data: the set's folder or index file.
-        weights: a weights file, an ONNX file, "starter", or a Detector.
+        weights: a weights file, a run's folder, an ONNX file, "starter", or a Detector.
         detections: a COCO result list, or the folder of a VisDrone or DOTA submission.
         split: by default the index file's, else val, else test, else the only one.
         protocol: coco, visdrone, aitod or dota; by default the data set's own.
@@ -73,7 +73,7 @@ def evaluate(
 
     detector = weights
     if not isinstance(detector, Detector):
-        own = device if is_onnx(Path(detector)) else ranks.device(device)
+        own = device if is_onnx(detector) else ranks.device(device)
         detector = Detector.load(detector, own, precision=precision, batch_size=batch_size)
     division = Division(trained_on=detector.trained_on) if detector.trained_on else None
     labelled = dataset.for_scoring(split, division)

@@ -1,16 +1,13 @@
-"""A run's folder, which no other run may write to."""
+"""A run's folder, in which no earlier run's files are overwritten."""
 
-import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from uavkernels.errors import InputError
-from uavkernels.files import PARTIAL_SUFFIX, unused_folder
+from uavkernels.files import unused_folder
+from uavkernels.models.weights import WEIGHTS_FILE
 
-WEIGHTS_FILE, CHECKPOINT_FILE = "best.safetensors", "checkpoint.safetensors"
-METRICS_FILE, LOCK_FILE = "metrics.jsonl", ".lock"
+CHECKPOINT_FILE, METRICS_FILE = "checkpoint.safetensors", "metrics.jsonl"
 
 
 def run_folder(
@@ -30,25 +27,3 @@ def run_folder(
             advice = "resume it, or choose" if file in (state_file, METRICS_FILE) else "choose"
             raise InputError(f"{folder / file} is from an earlier run; {advice} another folder")
     return folder
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Makes the folder, and keeps other processes out. The lock ends with its process."""
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / LOCK_FILE).open("w") as file:
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise InputError(f"another run is writing to {folder}; choose another folder") from None
-        except OSError:
-            pass  # Some cluster file systems have no locks.
-        for abandoned in folder.glob(f".*{PARTIAL_SUFFIX}"):
-            abandoned.unlink()
-        try:
-            yield
-        finally:
-            (folder / LOCK_FILE).unlink(missing_ok=True)
-            if is_new and not any(folder.iterdir()):
-                folder.rmdir()

@@ -20,7 +20,6 @@ from uavkernels.data.division import Division
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.models.deploy.devices import choose_device
-from uavkernels.models.deploy.inference import InferenceSettings
 from uavkernels.models.networks.boxes import to_centres
 from uavkernels.models.networks.config import ModelConfig
 from uavkernels.models.networks.structures import Target
@@ -28,8 +27,9 @@ from uavkernels.models.training.interruption import follow_only_the_parent
 from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
 from uavkernels.models.training.sampling import TrainingSamples, order_of, scale_for_tiles
+from uavkernels.models.weights import inference_for
+from uavkernels.runtime.card import InferenceSettings
 
-DUPLICATE_IOU = 0.55
 DOTA_TILE = 1024
 LEAST_OVERLAP = 0.05  # Boxes are joined by what two tiles both see.
 
@@ -136,9 +136,7 @@ class Job:
 
 def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> InferenceSettings:
     """Prediction sees objects at the size that training did."""
-    whole = InferenceSettings(
-        size=recipe.size, duplicate_iou=DUPLICATE_IOU if config.matches_per_object > 1 else None
-    )
+    whole = inference_for(config, InferenceSettings(size=recipe.size))
     if recipe.scene_tile:
         scale, overlap = (n / recipe.scene_tile for n in (max(recipe.size), recipe.scene_overlap))
         return whole.replace(tiled=True, scale=scale, tile_overlap=max(overlap, LEAST_OVERLAP))

@@ -14,19 +14,19 @@ import torch
 from rich.progress import Progress, TaskID
 from torch import Tensor
 
+from uavkernels.interruption import Interruption
 from uavkernels.metrics.scores import Scores, score
 from uavkernels.models.deploy.detector import Detector
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.tensor_file import read_tensors, write_tensors
 from uavkernels.models.training.checkpoint import Checkpoint, check_same_settings
 from uavkernels.models.training.evaluation import estimate_scoring_seconds, find_in_split
-from uavkernels.models.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE
-from uavkernels.models.training.interruption import Interruption
+from uavkernels.models.training.folder import CHECKPOINT_FILE
 from uavkernels.models.training.job import Batch, Job
 from uavkernels.models.training.record import Row, RunRecord
 from uavkernels.models.training.schedule import Pacer, Schedule, TimeLimit, learning_rate
 from uavkernels.models.training.stepper import Stepper
-from uavkernels.models.weights import save_weights
+from uavkernels.models.weights import WEIGHTS_FILE, save_weights
 from uavkernels.progress import progress_bars
 
 LOG_EVERY = 20

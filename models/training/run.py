@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from uavkernels.errors import InputError
-from uavkernels.models.catalog import build_model, preset
+from uavkernels.files import locked
+from uavkernels.models.catalog import preset
+from uavkernels.models.networks.building import build_model
 from uavkernels.models.training.arguments import check_length, configure
 from uavkernels.models.training.finetuning import open_initial_weights
-from uavkernels.models.training.folder import locked, run_folder
+from uavkernels.models.training.folder import run_folder
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop, TrainingResult
 from uavkernels.models.training.ranks import join_ranks

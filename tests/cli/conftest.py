@@ -5,7 +5,7 @@ import pytest
 
 from uavkernels import cli
 from uavkernels.models import Detector, create_model
-from uavkernels.models.deploy.inference import InferenceSettings
+from uavkernels.runtime import InferenceSettings
 
 from ..helpers import TINY_MODEL
 

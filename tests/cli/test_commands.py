@@ -4,8 +4,8 @@ import re
 import pytest
 
 from uavkernels.models import Detector, create_model
-from uavkernels.models.deploy.inference import InferenceSettings
 from uavkernels.ops import extension
+from uavkernels.runtime import InferenceSettings
 from uavkernels.workloads import workloads
 
 from ..helpers import TINY_MODEL, editing

@@ -10,9 +10,9 @@ pytest.importorskip("pydantic")
 
 import uavkernels
 from uavkernels.models import Detector, Recipe, Target, create_model
-from uavkernels.models.deploy.inference import InferenceSettings
 from uavkernels.models.deploy.replay import Replayed
 from uavkernels.models.training.stepper import Stepper
+from uavkernels.runtime import InferenceSettings
 
 from ..helpers import randomise, some_targets
 from .stand_ins import DEVICE

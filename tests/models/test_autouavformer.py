@@ -6,9 +6,9 @@ from safetensors.torch import load_file
 
 from uavkernels.errors import InputError
 from uavkernels.models import Detector, Recipe, Target, create_model, train
-from uavkernels.models.deploy.inference import InferenceSettings
 from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.training.stepper import Stepper, make_optimizers
+from uavkernels.runtime import InferenceSettings
 
 from ..helpers import TINY_AUTOUAVFORMER, count, randomise, some_targets
 

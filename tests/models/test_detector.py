@@ -6,12 +6,12 @@ from scipy import ndimage
 
 from uavkernels.errors import InputError
 from uavkernels.models import Detector, create_model
-from uavkernels.models.deploy import inference
-from uavkernels.models.deploy.inference import InferenceSettings, select_detections
 from uavkernels.models.networks.base import pad
 from uavkernels.models.networks.boxes import to_centres
 from uavkernels.models.networks.structures import Predictions
 from uavkernels.nn import MultiScaleDeformableAttention
+from uavkernels.runtime import InferenceSettings, scanning
+from uavkernels.runtime.runner import Outputs
 
 from ..helpers import TINY_MODEL
 
@@ -39,7 +39,7 @@ def perfect_detector(**settings):
         ["patch"],
         InferenceSettings(**settings),
     )
-    detector._network = FindsWhite()
+    detector.runner._network = FindsWhite()
     return detector
 
 
@@ -98,14 +98,14 @@ def test_an_array_of_floats_is_refused():
 
 
 def test_a_query_that_scores_high_for_two_classes_gives_one_box():
-    predictions = Predictions(torch.tensor([[[3.0, 4.0]]]), torch.tensor([[[0.5, 0.5, 0.2, 0.2]]]))
-    (found,) = select_detections(predictions, (100, 200), 0.5)
+    predictions = Outputs(np.array([[[3.0, 4.0]]]), np.array([[[0.5, 0.5, 0.2, 0.2]]]))
+    (found,) = scanning.select_detections(predictions, (100, 200), 0.5)
     assert found.labels.tolist() == [1]
     np.testing.assert_allclose(found.boxes, [[80, 40, 120, 60]], atol=1e-4)
 
 
 def test_batches_that_span_images_keep_each_images_boxes(monkeypatch):
-    monkeypatch.setattr(inference, "PIXELS_PER_BATCH", 5 * 64 * 64)
+    monkeypatch.setattr(scanning, "PIXELS_PER_BATCH", 5 * 64 * 64)
     boxes = [(4 * i, 8, 4 * i + 30, 20) for i in range(5)]
     images = [Image.fromarray(scene(60 + 40 * i, 70, box)) for i, box in enumerate(boxes)]
     found = perfect_detector(size=64, tiled=True, duplicate_iou=0.5).find(images, 0.5)
@@ -147,7 +147,7 @@ def test_a_heatmap_is_hottest_where_a_confident_query_samples(tiled):
             return found
 
     detector = perfect_detector(size=(100, 150), tiled=tiled)
-    detector._fused = LooksAtWhite()
+    detector._networks = detector.model, LooksAtWhite()
     pixels = scene(300, 200, (250, 160, 262, 172))
     colours = np.asarray(detector.heatmap(Image.fromarray(pixels)), float) - pixels / 2
     red = colours[..., 0] > 2 * colours[..., 1:].max(-1)

@@ -8,9 +8,9 @@ import torch
 from uavkernels import ops
 from uavkernels.errors import DriftError, InputError
 from uavkernels.models import Detector, create_model, evaluate, export
-from uavkernels.models.deploy.inference import InferenceSettings
-from uavkernels.models.deploy.onnx_file import OnnxNetwork
 from uavkernels.ops.fft_attention import by_matrices
+from uavkernels.runtime import InferenceSettings
+from uavkernels.runtime.onnx_runner import OnnxRunner
 
 from ..helpers import TINY_AUTOUAVFORMER, TINY_MODEL, randomise
 
@@ -20,7 +20,9 @@ TINY = {"hsf-detr-nano": TINY_MODEL, "autouavformer-nano": TINY_AUTOUAVFORMER}
 
 def make_detector(name, size, **options):
     model = randomise(create_model(name, num_classes=3, **options))
-    return Detector(model, CLASSES, InferenceSettings(size=size, threshold=0))
+    return Detector(
+        model, CLASSES, InferenceSettings(size=size, threshold=0), trained_on=["0123456789abcdef"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,6 @@ def make_detector(name, size, **options):
 )
 def test_an_export_is_standard_and_predicts_as_pytorch_does(dataset, tmp_path, name, size):
     detector = make_detector(name, size, **TINY.get(name, {}))
-    detector.trained_on = ("0123456789abcdef",)
     path = export(detector, tmp_path / "new" / "model.onnx").path
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
@@ -58,7 +59,7 @@ def test_an_export_is_standard_and_predicts_as_pytorch_does(dataset, tmp_path, n
         np.testing.assert_allclose(*rows, atol=0.02)
     assert expected.detections
     for refused in (lambda: exported.save(tmp_path / "w"), lambda: export(path, path)):
-        with pytest.raises(InputError, match="needs the weights that"):
+        with pytest.raises(InputError, match="the weights that"):
             refused()
 
 
@@ -74,13 +75,13 @@ def test_drift_fails_the_export_and_writes_nothing(tmp_path, monkeypatch, error)
         model_proto = onnx.ModelProto()
 
     def drifting(_, images):
-        logits, boxes = detector.run(images)
+        logits, boxes = detector.runner(images)
         boxes[2:, 0, 0] += error
         return logits, boxes
 
     monkeypatch.setattr(torch.onnx, "export", lambda *_, **__: Program)
-    monkeypatch.setattr(OnnxNetwork, "__init__", lambda *_, **__: None)
-    monkeypatch.setattr(OnnxNetwork, "__call__", drifting)
+    monkeypatch.setattr(OnnxRunner, "__init__", lambda *_, **__: None)
+    monkeypatch.setattr(OnnxRunner, "__call__", drifting)
     with pytest.raises(DriftError, match="was not written"):
         export(detector, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -9,9 +9,9 @@ from transformers.modeling_outputs import BaseModelOutput
 from uavkernels.data.dataset import Category
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.models import Detector, create_model, train
-from uavkernels.models.catalog import build_model
-from uavkernels.models.deploy.inference import InferenceSettings
+from uavkernels.models.networks.building import build_model
 from uavkernels.models.training.finetuning import open_initial_weights
+from uavkernels.runtime import InferenceSettings
 
 from ..helpers import TINY_MODEL, randomise, train_tiny
 

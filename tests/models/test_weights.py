@@ -12,7 +12,7 @@ from safetensors import safe_open
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
 from uavkernels.models import Detector, create_model
-from uavkernels.models.deploy.inference import InferenceSettings
+from uavkernels.runtime import InferenceSettings
 
 from ..helpers import TINY_MODEL, randomise
 

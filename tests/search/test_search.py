@@ -144,7 +144,8 @@ def test_a_finished_search_is_neither_overwritten_nor_resumed_with_other_setting
     [
         (lambda text: text[:100], "cut off"),
         (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "version 2"),
-        (lambda text: text.replace('"plan"', '"plot"'), "damaged"),
+        (lambda text: text.replace('"plan": {', '"plan": 1, "settings": {'), "damaged"),
+        (lambda text: text.replace('"plan"', '"plot": 1, "plan"'), "in plot; upgrade"),
     ],
 )
 def test_a_bad_state_file_is_named(data, unbroken, tmp_path, spoil, message):

@@ -1,5 +1,6 @@
 """The `uavkernels` command: argument parsing and printing, nothing else."""
 
+import io
 import sys
 import warnings
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import typer
 
 from uavkernels.allocator import keep_freed_memory
-from uavkernels.cli import data, demo, detect, info, learn, profile
+from uavkernels.cli import data, demo, detect, info, learn, predict, profile
 from uavkernels.errors import DETECT_ADVICE, BackendError, DivergenceError, DriftError, InputError
 
 app = typer.Typer(
@@ -24,7 +25,7 @@ for command in (
     learn.train,
     learn.search,
     detect.evaluate,
-    detect.predict,
+    predict.predict,
     detect.export,
     profile.profile,
 ):
@@ -36,6 +37,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def main() -> None:
+    """Run the command, and end it with one line for an error that the user can mend."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may not be UTF-8.
     keep_freed_memory()
     warnings.showwarning = _show_warning
     try:
@@ -43,4 +47,6 @@ def main() -> None:
     except (InputError, BackendError, DivergenceError, DriftError, OSError) as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        sys.exit(f"error: {error}. {DETECT_ADVICE}")
+        needs_torch = error.name in ("torch", "uavkernels.models")
+        without = ". Without torch, predict needs an ONNX file as --weights" if needs_torch else ""
+        sys.exit(f"error: {error}. {DETECT_ADVICE}{without}")

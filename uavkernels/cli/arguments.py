@@ -9,6 +9,9 @@ from typer import Argument, Option
 
 from uavkernels.errors import InputError
 
+WEIGHTS_HELP = "A weights or ONNX file, a run's folder, or starter for the bundled drone spotter."
+
+BatchSize = Annotated[int | None, Option(help="Images or tiles at a time. Raise it on a GPU.")]
 Data = Annotated[Path, Argument(help="A data set's folder, or its index file.")]
 Format = Annotated[
     str | None, Option(help="coco, visdrone, voc, yolo, dota or mot, if the data has several.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from uavkernels.cli.detect import predict
+from uavkernels.cli.predict import predict
 from uavkernels.cli.printing import console, print_scores, say, table
 from uavkernels.files import unused_folder
 

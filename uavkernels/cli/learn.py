@@ -34,7 +34,10 @@ def train(
     resume: Resume = False,
     weights: Annotated[
         str | None,
-        Option(help="Start from a weights file, starter, or transformers' D-FINE or RT-DETR."),
+        Option(
+            help="Start from a weights file, a run's folder, starter, or transformers' D-FINE or "
+            "RT-DETR."
+        ),
     ] = None,
     pretrained: Pretrained = False,
     format: Format = None,

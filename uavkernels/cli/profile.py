@@ -1,9 +1,8 @@
-"""`uavkernels profile`. It imports the `detect` extra only when run."""
+"""`uavkernels profile`. It imports torch only when it runs."""
 
 from pathlib import Path
 from typing import Annotated
 
-import torch
 from typer import Argument, Option
 
 from uavkernels.cli.arguments import Assignments, Device, Precision, parse_options
@@ -14,7 +13,9 @@ SHOWN_OPS = 15
 
 
 def profile(
-    name: Annotated[str, Argument(help="A model's name, or a weights file.")],
+    name: Annotated[
+        str, Argument(help="A model's name, a weights file, a run's folder, or starter.")
+    ],
     size: Annotated[
         int | None, Option(min=32, max=8192, help="The input's side. By default the model's own.")
     ] = None,
@@ -27,21 +28,24 @@ def profile(
     precision: Precision = "float32",
 ) -> None:
     """Show a model's parameters, GFLOPs and time, by module and by op."""
+    import torch
+
     from uavkernels.models import catalog
     from uavkernels.models.deploy import profiling
     from uavkernels.models.deploy.devices import choose_device, choose_dtype
-    from uavkernels.models.weights import load_weights
+    from uavkernels.models.weights import load_weights, locate
 
     options = parse_options(assignments, catalog.create_model)
     if trace is not None and trace.suffix != ".json":
         raise InputError(f"{trace}: a trace's name must end in .json")
-    if name in catalog.PRESETS or not Path(name).suffix:
+    file = locate(name)
+    if name in catalog.PRESETS or not (file.suffix or file.exists()):
         model, sides = catalog.create_model(name, **options), catalog.preset(name).recipe.size
     elif options:
         raise InputError(f"--set cannot change the model in {name}")
     else:
-        model, description = load_weights(Path(name))
-        sides = description.inference.size
+        model, card = load_weights(file)
+        sides = card.inference.size
     place = choose_device(device), choose_dtype(precision)
     model = (model.fuse() if fuse else model.deployable().eval()).to(*place)
     images = torch.rand(batch, 3, *((size, size) if size else sides)).to(*place)

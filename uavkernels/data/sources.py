@@ -1,104 +1,159 @@
-"""The frames that a file, folder, pattern or image in memory stands for."""
+"""The frames that a file, folder, pattern or picture in memory stands for."""
 
 import glob
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from uavkernels.data import images, video
-from uavkernels.errors import InputError
+from uavkernels.data.arrays import Tensor, to_image
+from uavkernels.data.frames import Frame, ImageFrame
+from uavkernels.data.own_files import PREDICTIONS_MARK, is_our_picture
+from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import walk_files
 
 SUFFIXES = images.SUFFIXES | video.SUFFIXES
+_MOST_NAMED = 3  # Files of each suffix, of those that were passed over.
 
-Source = str | os.PathLike[str] | Image.Image | np.ndarray
-
-
-class Frame(NamedTuple):
-    image: Image.Image
-    path: Path | None = None
-    number: int = 0
-    seconds: float = 0.0
+Source: TypeAlias = (
+    "str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | Frame | Iterable[Source]"
+)
 
 
 class Sources(NamedTuple):
+    """Lists the files to predict for, and the folder that all of them lie in or below."""
+
     paths: list[Path]
-    root: Path  # The folder that all of them lie in or below.
+    root: Path
 
 
 def list_sources(source: Path) -> Sources:
-    """A folder is searched at any depth. A name that exists is never taken for a pattern."""
+    """List the images and videos of a file, folder or pattern, and warn of other files there.
+
+    A folder is searched at any depth. A name that exists is never taken for a pattern. What an
+    earlier prediction left among the files is no input.
+    """
     if source.is_file():
         return Sources([source], source.parent)
+    root = list(itertools.takewhile(_is_literal, [*reversed(source.parents), source]))[-1]
     if source.is_dir():
-        paths, root = list(walk_files(source, SUFFIXES)), source
+        files = list(_walk(source))
+    elif root == source:
+        raise InputError(f"{source}: there is no such file or folder")
     else:
-        fixed = list(itertools.takewhile(_is_literal, _prefixes(source)))
-        root = fixed[-1]
-        if root == source:
-            raise InputError(f"{source}: there is no such file or folder")
-        matches = sorted(glob.glob(str(source.relative_to(root)), root_dir=root, recursive=True))
-        found = (_files(root / match) for match in matches)
-        paths = list(dict.fromkeys(itertools.chain.from_iterable(found)))
+        files = list(dict.fromkeys(_matches(source.relative_to(root), root)))
+    inputs = [file for file in files if not is_our_picture(file)]
+    if files and not inputs:
+        raise InputError(f"{source} holds only the pictures of an earlier prediction")
+    _warn_of_others([file for file in inputs if file.suffix.lower() not in SUFFIXES], root)
+    paths = [file for file in inputs if file.suffix.lower() in SUFFIXES]
     if not paths:
         raise InputError(f"{source} gives no image or video ({', '.join(sorted(SUFFIXES))})")
     return Sources(paths, root)
-
-
-def _prefixes(path: Path) -> list[Path]:
-    return [*reversed(path.parents), path]
 
 
 def _is_literal(path: Path) -> bool:
     return path.exists() or glob.escape(path.name) == path.name
 
 
-def _files(path: Path) -> Iterator[Path]:
-    if path.is_dir():
-        yield from walk_files(path, SUFFIXES)
-    elif path.suffix.lower() in SUFFIXES:
-        yield path
+def _holds_predictions(folder: Path) -> bool:
+    return (folder / PREDICTIONS_MARK).exists()
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    return walk_files(folder, skips=_holds_predictions)
+
+
+def _matches(pattern: Path, root: Path) -> Iterator[Path]:
+    for match in map(Path, sorted(glob.glob(str(pattern), root_dir=root, recursive=True))):
+        below_root = [match, *match.parents[:-1]]
+        if any(_holds_predictions(root / folder) for folder in below_root):
+            continue
+        if (root / match).is_dir():
+            yield from _walk(root / match)
+        else:
+            yield root / match
+
+
+def _warn_of_others(files: list[Path], root: Path) -> None:
+    by_suffix: dict[str, list[str]] = {}
+    for file in files:
+        by_suffix.setdefault(file.suffix.lower(), []).append(str(file.relative_to(root)))
+    groups = []
+    for suffix, names in by_suffix.items():
+        named, more = ", ".join(names[:_MOST_NAMED]), len(names) - _MOST_NAMED
+        groups.append(f"{named} and {more} more {suffix or 'such'} files" if more > 0 else named)
+    if files:
+        count = "1 file" if len(files) == 1 else f"{len(files)} files"
+        warnings.warn(
+            f"passed over {count} in {root}, of no image or video format that can be read: "
+            + "; ".join(groups),
+            DataWarning,
+            stacklevel=2,
+        )
 
 
 def is_video(path: Path) -> bool:
+    """Return whether a file is read as a video, which its name decides."""
     return path.suffix.lower() in video.SUFFIXES
 
 
-def read_sources(paths: Iterable[Path]) -> Iterator[Frame | InputError]:
-    """Each file's frames in turn, and where a file cannot be read further, the reason."""
-    for path in paths:
-        try:
-            if is_video(path):
-                for image, seconds, number in video.read_frames(path):
-                    yield Frame(image, path, number, seconds)
-            else:
-                yield Frame(images.read_image(path), path)
-        except InputError as error:
-            yield error
+def read_file(path: Path) -> Iterator[Frame]:
+    """Yield a video's frames or an image's pages, and raise InputError where it is damaged."""
+    if is_video(path):
+        for image, seconds, number in video.read_frames(path):
+            yield ImageFrame(image, path=path, number=number, seconds=seconds)
+        return
+    pages = images.count_pages(path)
+    for page in range(pages):
+        image = images.read_image(path, page)
+        yield ImageFrame(image, path=path, number=page, is_whole_file=pages == 1)
 
 
-def _from_array(pixels: np.ndarray) -> Image.Image:
-    is_colour = pixels.ndim == 3 and pixels.shape[2] in (3, 4) and pixels.dtype == np.uint8
-    if pixels.size == 0 or not (pixels.ndim == 2 or is_colour):
-        found = f"{pixels.dtype} {pixels.shape}"
-        raise InputError(f"an array must be (H, W) or uint8 (H, W, 3), not {found}")
-    return Image.fromarray(pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32))
+def read_frames(source: Source, number: int = 0) -> Iterator[Frame]:
+    """Yield a source's frames, and raise InputError at the first that cannot be read.
 
-
-def open_source(source: Source | Sequence[Source]) -> Iterator[Frame | InputError]:
-    if isinstance(source, (str, os.PathLike)):
-        yield from read_sources(list_sources(Path(source)).paths)
-    elif isinstance(source, (Image.Image, np.ndarray)):
-        yield Frame(
-            images.to_rgb(_from_array(source) if isinstance(source, np.ndarray) else source)
-        )
-    elif isinstance(source, (list, tuple)):
+    Args:
+        source: Whatever `Detector.predict` takes.
+        number: The frame number that a single picture in memory gets.
+    """
+    if isinstance(source, Frame):
+        yield source
+    elif isinstance(source, (str, os.PathLike)):
+        for path in list_sources(Path(source)).paths:
+            yield from read_file(path)
+    elif isinstance(source, Image.Image):
+        yield ImageFrame(images.to_rgb(source), number=number)
+    elif isinstance(source, (np.ndarray, Tensor)) and not _is_batch(source):
+        yield ImageFrame(to_image(source), number=number)
+    elif isinstance(source, (list, tuple)):  # Separate sources, not the frames of one.
         for item in source:
-            yield from open_source(item)
+            yield from read_frames(item)
+    elif isinstance(source, Iterable) and not isinstance(source, (bytes, Mapping)):
+        for place, item in enumerate(source):
+            yield from read_frames(item, place)
     else:
-        raise TypeError(f"source must be a path, image, array or list, not {type(source).__name__}")
+        raise TypeError(
+            "source must be a path, image, array or tensor, or a list or iterator of those, "
+            f"not {type(source).__name__}"
+        )
+
+
+def _is_batch(pixels: np.ndarray | Tensor) -> bool:
+    return pixels.ndim == 4
+
+
+def is_single_image(source: Source) -> bool:
+    """Return whether a source is one picture by its kind, unlike a folder, video, batch or list."""
+    if isinstance(source, (str, os.PathLike)):
+        path = Path(source)
+        return path.is_file() and not is_video(path) and images.count_pages(path) == 1
+    if isinstance(source, (np.ndarray, Tensor)):
+        return not _is_batch(source)
+    return isinstance(source, (Image.Image, Frame))

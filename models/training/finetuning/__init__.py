@@ -7,12 +7,10 @@ from typing import Any
 
 from uavkernels.errors import InputError
 from uavkernels.models.catalog import PRESETS, Preset, preset
-from uavkernels.models.deploy.inference import InferenceSettings
-from uavkernels.models.deploy.onnx_file import is_onnx
 from uavkernels.models.training.finetuning import transformers_format
 from uavkernels.models.training.finetuning.initial_weights import InitialWeights
-from uavkernels.models.training.folder import WEIGHTS_FILE
 from uavkernels.models.weights import load_weights, locate
+from uavkernels.runtime.card import InferenceSettings
 
 
 def open_initial_weights(weights: str | os.PathLike[str], model: str | None) -> InitialWeights:
@@ -20,8 +18,6 @@ def open_initial_weights(weights: str | os.PathLike[str], model: str | None) -> 
     path = locate(weights)
     if _names_a_hub_model(path):
         return transformers_format.from_hub(str(path), model)
-    if (path / WEIGHTS_FILE).is_file():
-        return _from_our_file(path / WEIGHTS_FILE, model)
     if path.is_dir() or (path.name == transformers_format.TENSORS_FILE and _has_config(path)):
         return transformers_format.from_folder(path if path.is_dir() else path.parent, model)
     return _from_our_file(path, model)
@@ -40,21 +36,19 @@ def _names_a_hub_model(path: Path) -> bool:
 
 def _from_our_file(path: Path, model: str | None) -> InitialWeights:
     """The file decides the network and its input, and the model's name only the recipe."""
-    if is_onnx(path):
-        raise InputError(f"{path} cannot be trained; give the weights that it was exported from")
     network, saved = load_weights(path)
     if saved.fused:
         raise InputError(f"{path} is fused, and has lost its training parts; give unfused weights")
-    stated = saved.config.model_dump().items()
+    stated = network.config.model_dump().items()
     model = model or max(
         PRESETS, key=lambda name: len(stated & PRESETS[name].config.model_dump().items())
     )
     config, recipe = preset(model)
-    if config.family != saved.config.family:
-        raise InputError(f"{path} holds an {saved.config.family}, not an {model}")
+    if config.family != network.config.family:
+        raise InputError(f"{path} holds an {network.config.family}, not an {model}")
     recipe = recipe.replace(**_input_options(saved.inference))
     return InitialWeights(
-        str(path), model, Preset(saved.config, recipe), network.state_dict(), saved.classes
+        str(path), model, Preset(network.config, recipe), network.state_dict(), saved.classes
     )
 
 

@@ -1,0 +1,130 @@
+"""`uavkernels predict`. With an ONNX file it runs where torch is not installed."""
+
+import sys
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from uavkernels.cli.arguments import WEIGHTS_HELP, BatchSize, Device, Precision
+from uavkernels.cli.printing import say
+from uavkernels.errors import InputError
+from uavkernels.interruption import unwinding_on_sigterm
+from uavkernels.progress import progress_bars
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from uavkernels.runtime import Result
+
+
+def predict(
+    source: Annotated[Path, Argument(help="An image, video, folder, or quoted glob pattern.")],
+    out: Annotated[Path, Option(help="The folder that the results are added to.")],
+    weights: Annotated[str, Option(help=WEIGHTS_HELP)] = "starter",
+    save: Annotated[
+        str, Option(help="Any of jsonl, pictures, csv, coco and yolo, with commas between.")
+    ] = "jsonl,pictures",
+    threshold: Annotated[
+        float | None, Option(help="The lowest score kept. By default the one in the weights.")
+    ] = None,
+    classes: Annotated[
+        str | None, Option(help="Keep only the classes of these names, with commas between.")
+    ] = None,
+    heatmap: Annotated[bool, Option("--heatmap", help="Also draw where the model looks.")] = False,
+    submission: Annotated[
+        str | None, Option(help="Also write visdrone's or dota's result files.")
+    ] = None,
+    device: Device = None,
+    precision: Precision = "float32",
+    batch_size: BatchSize = None,
+    cuda_graph: Annotated[
+        bool, Option("--cuda-graph", help="On a GPU, replay the network, which saves its launches.")
+    ] = False,
+) -> None:
+    """Detect objects, and save them as data or pictures."""
+    from uavkernels import runtime
+    from uavkernels.data.sources import list_sources
+    from uavkernels.runtime.onnx_runner import is_onnx
+    from uavkernels.runtime.prediction import choose_writers, predict_to_folder
+    from uavkernels.runtime.writers import WRITERS, PictureWriter
+    from uavkernels.runtime.writers.submission import SUBMISSION_WRITERS
+
+    formats = choose_writers(WRITERS, _split(save), "each format of --save")
+    if submission is not None:
+        formats += choose_writers(SUBMISSION_WRITERS, [submission], "submission")
+    sources = list_sources(source)
+    if is_onnx(weights):
+        if heatmap:
+            raise InputError(f"a heatmap needs the weights that {weights} was exported from")
+        detector = runtime.Detector.load(
+            weights, device, precision=precision, cuda_graph=cuda_graph, batch_size=batch_size
+        )
+    else:
+        from uavkernels import models
+
+        detector = with_model = models.Detector.load(
+            weights, device, precision=precision, cuda_graph=cuda_graph, batch_size=batch_size
+        )
+        if heatmap:
+            formats.append(partial(PictureWriter, kind="heatmap", backdrop=with_model.heatmap_of))
+    names = None if classes is None else _class_names(classes, detector.class_names)
+
+    with unwinding_on_sigterm(), progress_bars(True) as bars:
+        tally = _Tally(bars, len(sources.paths))
+        predict_to_folder(
+            detector, sources, out, formats, tally.add, threshold=threshold, classes=names
+        )
+        tally.end()
+    say(f"{tally}; results in {out}")
+    if tally.errors:
+        raise typer.Exit(1)
+
+
+def _split(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",")]
+
+
+def _class_names(text: str, known: list[str]) -> list[str]:
+    """Split a list at its commas, but not at those inside the name of a class."""
+    parts, names = text.split(","), []
+    while parts:
+        lengths = range(len(parts), 1, -1)
+        length = next((n for n in lengths if ",".join(parts[:n]).strip() in known), 1)
+        names.append(",".join(parts[:length]).strip())
+        parts = parts[length:]
+    return names
+
+
+class _Tally:
+    """Counts what was found, shows the progress, and prints each file's error."""
+
+    def __init__(self, bars: "Progress", total: int) -> None:
+        self.bars, self.total = bars, total
+        self.task = bars.add_task("predicting", total=total, note="")
+        self.objects: Counter[str] = Counter()
+        self.frames: Counter[str | None] = Counter()  # By source.
+        self.errors = 0
+
+    def add(self, result: "Result | InputError") -> None:
+        if isinstance(result, InputError):
+            print(f"error: {result}", file=sys.stderr)
+            self.errors += 1
+            return
+        self.objects.update(detection.label for detection in result.detections)
+        self.frames[result.source] += 1
+        note = f"frame {result.frame}" if result.frame > 0 else ""
+        self.bars.update(self.task, completed=len(self.frames) - 1, note=note)
+
+    def end(self) -> None:
+        self.bars.update(self.task, completed=self.total, note="")
+
+    def __str__(self) -> str:
+        found = ", ".join(f"{count} {label}" for label, count in self.objects.most_common())
+        read, frames = f"{len(self.frames)} of {self.total}", self.frames.total()
+        if frames > len(self.frames):
+            return f"found {found or 'nothing'} in {frames} frames of {read} files"
+        return f"found {found or 'nothing'} in {read} {'images' if frames else 'files'}"

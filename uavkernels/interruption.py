@@ -1,0 +1,54 @@
+"""Lets Ctrl-C and SIGTERM end a program only where nothing is half written."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interruption:
+    """Notes a signal that arrives during `held_back`, in `received`."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+
+    @contextmanager
+    def held_back(self) -> Iterator[None]:
+        """Put a signal off until the block has ended. A second Ctrl-C takes its course at once."""
+        in_main = threading.current_thread() is threading.main_thread()
+        usual = {number: signal.getsignal(number) for number in SIGNALS if in_main}
+        usual = {
+            n: handler for n, handler in usual.items() if handler not in (None, signal.SIG_IGN)
+        }
+        for number in usual:
+            signal.signal(number, self._receive)
+        try:
+            yield
+        finally:
+            for number, handler in usual.items():
+                signal.signal(number, handler)
+        if (received := self.received) is not None:
+            self.received = None
+            signal.raise_signal(received)
+
+    def _receive(self, number: int, _: FrameType | None) -> None:
+        if number == self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.received = number
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM raise SystemExit, so that open files are closed as they are after Ctrl-C."""
+
+    def leave(number: int, _: FrameType | None) -> None:
+        raise SystemExit(128 + number)  # The status that a shell reports for that signal.
+
+    usual = signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)

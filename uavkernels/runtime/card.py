@@ -1,0 +1,58 @@
+"""The one description of a trained model, which weights files and ONNX files both hold."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import ConfigDict, Field
+
+from uavkernels.data.dataset import Category
+from uavkernels.runtime.header import Header
+from uavkernels.settings import InputSize, Settings
+
+
+class InferenceSettings(Settings):
+    """Says how a picture becomes the network's inputs, and how its outputs become boxes.
+
+    Attributes:
+        size: The height and width of the network's input.
+        tiled: Whether a picture is cut into tiles of that size. Otherwise it is stretched to it.
+        scale: The factor by which a picture is scaled before it is cut into tiles.
+        tile_overlap: The least share of its side that a tile has in common with the next.
+        pixels: The rule by which a file becomes RGB values.
+        duplicate_iou: Of boxes of one class that overlap by more, only the best is kept. With None,
+            all are kept.
+        threshold: The lowest score that is reported by default.
+    """
+
+    size: InputSize = (640, 640)
+    tiled: bool = False
+    scale: float = Field(default=1.0, gt=0, le=1)
+    tile_overlap: float = Field(default=0.25, ge=0, le=0.75)
+    pixels: Literal["upright-rgb"] = "upright-rgb"
+    duplicate_iou: float | None = Field(default=None, gt=0, le=1)
+    threshold: float = Field(default=0.5, ge=0, le=1)
+
+
+class ModelCard(Header):
+    """Describes a trained model: all that prediction needs beside the network itself.
+
+    A later release may add a field here that only describes the model, and this one ignores it.
+    What changes the boxes belongs in `config` or `inference`, where an unknown field is refused.
+
+    Attributes:
+        config: What the network is built from. An ONNX file holds the network, and has None.
+        fused: Whether the tensors are those of the fused network.
+        classes: Each class's id and name, in the order of the network's outputs.
+        inference: The steps before and after the network.
+        trained_on: Digests of the training images of a set that was divided, which `evaluate`
+            leaves out.
+    """
+
+    KEY: ClassVar[str] = "uavkernels"
+    KIND: ClassVar[str] = "weights"
+    model_config = ConfigDict(extra="ignore")
+
+    config: dict[str, Any] | None = None
+    fused: bool = True
+    classes: tuple[Category, ...] = Field(min_length=1)
+    inference: InferenceSettings
+    trained_on: tuple[str, ...] = ()

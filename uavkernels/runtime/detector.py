@@ -1,0 +1,200 @@
+"""A trained model with its class names and preprocessing: pictures in, boxes out."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Self, TypeVar, overload
+
+from PIL import Image
+
+from uavkernels.data.dataset import Category, DetectionArrays
+from uavkernels.data.frames import Frame, ImageFrame
+from uavkernels.data.sources import Source, read_frames
+from uavkernels.errors import InputError
+from uavkernels.runtime.card import InferenceSettings
+from uavkernels.runtime.onnx_runner import OnnxRunner, is_onnx
+from uavkernels.runtime.results import Detection, Result
+from uavkernels.runtime.runner import Runner, RunnerOptions, choose_runner
+from uavkernels.runtime.scanning import find_objects
+
+Other = TypeVar("Other")
+
+# The runners of ONNX files, fastest first.
+RUNNERS: dict[str, Callable[[Path, RunnerOptions], Runner]] = {"onnxruntime": OnnxRunner}
+
+
+class Detector:
+    """Finds objects in images and videos. `Detector.load` makes one from an ONNX file.
+
+    Args:
+        runner: What runs the network.
+        batch_size: The images or tiles in a batch. By default a batch has half a million pixels.
+
+    Attributes:
+        runner: Takes uint8 pixels (B, H, W, 3), and returns the network's logits and boxes.
+    """
+
+    def __init__(self, runner: Runner, *, batch_size: int | None = None) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"batch_size must be at least 1, not {batch_size}")
+        self.runner, self.batch_size = runner, batch_size
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        device: str | None = None,
+        *,
+        runner: str | None = None,
+        precision: str | None = None,
+        cuda_graph: bool = False,
+        batch_size: int | None = None,
+    ) -> Self:
+        """Open an ONNX file that `uavkernels export` wrote.
+
+        Args:
+            path: The file.
+            device: Where it runs, which for ONNX is the CPU.
+            runner: What runs it, which for ONNX is "onnxruntime".
+            precision: What it computes in, which for ONNX is "float32".
+            cuda_graph: Whether a GPU replays it, which for ONNX it does not.
+            batch_size: The images or tiles in a batch.
+
+        Returns:
+            A detector with the classes and settings that the file holds.
+        """
+        if not is_onnx(path):
+            raise InputError(
+                f"{path} is not an .onnx file; export it, or open it with "
+                "uavkernels.models.Detector, which needs torch"
+            )
+        open_runner = choose_runner(RUNNERS, runner, path)
+        opened = open_runner(Path(path), RunnerOptions(device, precision, cuda_graph))
+        # A subclass's own constructor takes a PyTorch model, which an ONNX file does not hold.
+        detector = cls.__new__(cls)
+        Detector.__init__(detector, opened, batch_size=batch_size)
+        return detector
+
+    @property
+    def classes(self) -> tuple[Category, ...]:
+        """Return each class's id and name, by class index."""
+        return self.runner.card.classes
+
+    @property
+    def class_names(self) -> list[str]:
+        """Return each class's name, by class index."""
+        return [category.name for category in self.classes]
+
+    @property
+    def inference(self) -> InferenceSettings:
+        """Return the input size, the tiling and the default threshold."""
+        return self.runner.card.inference
+
+    @property
+    def trained_on(self) -> tuple[str, ...]:
+        """Return the digests of the images that `evaluate` leaves out, as they were trained on."""
+        return self.runner.card.trained_on
+
+    def predict(self, source: Source, threshold: float | None = None) -> list[Result]:
+        """Find the objects in each frame of a source.
+
+        Args:
+            source: A file, folder or glob pattern; a Pillow image; an RGB array of uint8
+                (H, W, 3), or a grey one (H, W); a tensor (3, H, W) of uint8, or of floats from 0
+                to 1; a stacked batch of arrays or tensors; or a list or iterator of any of these.
+            threshold: The lowest score kept. By default it is the one saved with the model.
+
+        Returns:
+            One result for each image, page or video frame, in order.
+        """
+        return list(self.stream(source, threshold))
+
+    def stream(self, source: Source, threshold: float | None = None) -> Iterator[Result]:
+        """Predict one frame at a time, so that memory does not grow with a video's length.
+
+        Args:
+            source: As for `predict`.
+            threshold: As for `predict`.
+
+        Yields:
+            The results of `predict`. Those before an unreadable frame come before its error.
+        """
+
+        def frames_then_error() -> Iterator[Frame | InputError]:
+            try:
+                yield from read_frames(source)
+            except InputError as error:
+                yield error
+
+        for item in self.predict_frames(frames_then_error(), self.checked_threshold(threshold)):
+            if isinstance(item, InputError):
+                raise item
+            yield item[1]
+
+    @overload
+    def draw(self, image: Source, result: Result) -> Image.Image: ...
+    @overload
+    def draw(self, image: Source, result: Sequence[Result]) -> list[Image.Image]: ...
+
+    def draw(
+        self, image: Source, result: Result | Sequence[Result]
+    ) -> Image.Image | list[Image.Image]:
+        """Draw boxes, with their names and scores.
+
+        Args:
+            image: The source that was given to `predict`.
+            result: One of its results, or the list of all of them.
+
+        Returns:
+            An RGB copy of the result's picture with its boxes, or a list of them for a list.
+        """
+        if isinstance(result, Result):
+            return result.plot(image)
+        frames = list(read_frames(image))
+        if len(frames) != len(result):
+            raise InputError(f"there are {len(result)} results for {len(frames)} pictures")
+        return [own.plot(frame) for frame, own in zip(frames, result, strict=True)]
+
+    def checked_threshold(self, threshold: float | None) -> float:
+        """Return a threshold that is from 0 to 1, or for None the model's own."""
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"threshold must be from 0 to 1, not {threshold}")
+        return self.inference.threshold if threshold is None else threshold
+
+    def find(self, images: Iterable[Image.Image], threshold: float) -> Iterator[DetectionArrays]:
+        """Yield the detections in each upright RGB image as arrays, by falling score."""
+        return self._scan(map(ImageFrame, images), threshold)
+
+    def predict_frames(
+        self, items: Iterable[Frame | Other], threshold: float
+    ) -> Iterator[tuple[Frame, Result] | Other]:
+        """Yield each frame with its result. Any other item, such as an error, keeps its place."""
+        waiting: deque[Frame | Other] = deque()
+
+        def frames() -> Iterator[Frame]:
+            for item in items:
+                waiting.append(item)
+                if isinstance(item, Frame):
+                    yield item
+
+        for found in self._scan(frames(), threshold):
+            while not isinstance(first := waiting.popleft(), Frame):
+                yield first
+            yield first, self._describe(first, found)
+        yield from (item for item in waiting if not isinstance(item, Frame))
+
+    def _scan(self, frames: Iterable[Frame], threshold: float) -> Iterator[DetectionArrays]:
+        by_network = find_objects(
+            frames, lambda pixels: [self.runner(pixels)], self.inference, threshold, self.batch_size
+        )
+        return (found for (found,) in by_network)
+
+    def _describe(self, frame: Frame, found: DetectionArrays) -> Result:
+        classes = self.classes
+        detections = [
+            Detection(classes[index].name, classes[index].id, score, tuple(box), index)
+            for box, score, index in zip(*(array.tolist() for array in found), strict=True)
+        ]
+        source = None if frame.path is None else str(frame.path)
+        return Result(source, frame.number, frame.seconds, *frame.size, detections)

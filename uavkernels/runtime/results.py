@@ -1,0 +1,132 @@
+"""What a detector found in one frame."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from uavkernels.data.dataset import DetectionArrays
+from uavkernels.data.drawing import Mark, draw_boxes
+from uavkernels.data.frames import Frame
+from uavkernels.data.sources import Source, read_frames
+from uavkernels.errors import InputError
+
+if TYPE_CHECKING:
+    import supervision
+
+
+@dataclass(frozen=True)
+class Detection:
+    """Describes one object that was found.
+
+    Attributes:
+        label: The name of its class.
+        category_id: Its class's id in the annotations that the model was trained on.
+        score: The model's confidence, from 0 to 1.
+        box: Its corners x0, y0, x1, y1, in the upright picture's pixels.
+        class_index: Its class's place in `Detector.class_names`.
+    """
+
+    label: str
+    category_id: int
+    score: float
+    box: tuple[float, float, float, float]
+    class_index: int
+
+
+@dataclass(frozen=True)
+class Result:
+    """Holds the detections in one image, page or video frame.
+
+    Attributes:
+        source: The file's path, or None for a picture in memory.
+        frame: The number of the frame or page, or the place in a batch or iterator, from 0.
+        seconds: The frame's time since its video began, and 0 for any other picture.
+        width: The upright picture's width in pixels.
+        height: Its height.
+        detections: The objects, by falling score.
+    """
+
+    source: str | None
+    frame: int
+    seconds: float
+    width: int
+    height: int
+    detections: list[Detection]
+
+    @property
+    def xyxy(self) -> np.ndarray:
+        """Return the boxes as floats (N, 4): x0, y0, x1, y1 in pixels."""
+        return np.array([found.box for found in self.detections], float).reshape(-1, 4)
+
+    @property
+    def scores(self) -> np.ndarray:
+        """Return the scores as floats (N,), highest first."""
+        return np.array([found.score for found in self.detections], float)
+
+    @property
+    def class_index(self) -> np.ndarray:
+        """Return each box's place in `Detector.class_names`, as integers (N,)."""
+        return np.array([found.class_index for found in self.detections], int)
+
+    def to_arrays(self) -> DetectionArrays:
+        """Return `xyxy`, `scores` and `class_index` as one tuple."""
+        return DetectionArrays(self.xyxy, self.scores, self.class_index)
+
+    def to_supervision(self) -> "supervision.Detections":
+        """Convert the result for the `supervision` package, which must be installed.
+
+        Returns:
+            Its `Detections`, with the class index as `class_id` and the name as `class_name`.
+        """
+        import supervision
+
+        names = np.array([found.label for found in self.detections], str)
+        return supervision.Detections(
+            self.xyxy, confidence=self.scores, class_id=self.class_index, data={"class_name": names}
+        )
+
+    def plot(self, image: Source) -> Image.Image:
+        """Draw the boxes, with their names and scores.
+
+        Args:
+            image: The picture that the result is of, in any form that `Detector.predict` takes.
+                Of a video, folder or batch, the result's own frame is drawn.
+
+        Returns:
+            An upright RGB copy of the picture, with the boxes on it.
+        """
+        frame = self._own_frame(image)
+        if frame.size != (self.width, self.height):
+            raise InputError(
+                f"the result is of a {self.width}x{self.height} picture, "
+                f"but this one is {frame.size[0]}x{frame.size[1]}"
+            )
+        marks = [
+            Mark(found.box, found.label, found.category_id, found.class_index, f"{found.score:.2f}")
+            for found in self.detections
+        ]
+        return draw_boxes(frame.read(), marks)
+
+    def _own_frame(self, source: Source) -> Frame:
+        """Return the source's only frame, or else the one that the result names."""
+        count, own = 0, []
+        for frame in read_frames(source):
+            count += 1
+            if frame.number == self.frame and self._is_from(frame.path):
+                if frame.path is not None:
+                    return frame  # The rest of a video need not be read.
+                own.append(frame)
+        if count == 1:
+            return frame
+        if len(own) != 1:
+            raise InputError(f"cannot tell which of these {count} pictures the result is of")
+        return own[0]
+
+    def _is_from(self, path: Path | None) -> bool:
+        if path is None or self.source is None:
+            return path is None and self.source is None
+        return os.path.realpath(path) == os.path.realpath(self.source)

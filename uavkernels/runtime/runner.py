@@ -1,0 +1,74 @@
+"""What a detector needs of whatever runs its network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from uavkernels.errors import InputError
+from uavkernels.runtime.card import ModelCard
+
+Maker = TypeVar("Maker")
+
+
+class Outputs(NamedTuple):
+    """Holds what a network gives for a batch, as float32 arrays.
+
+    Attributes:
+        logits: (B, queries, classes). A score is the sigmoid of its logit.
+        boxes: (B, queries, 4) as cx, cy, w, h, in shares of the input's sides.
+    """
+
+    logits: np.ndarray
+    boxes: np.ndarray
+
+
+@dataclass(frozen=True)
+class RunnerOptions:
+    """Holds the options of `Detector.load`. A runner refuses those that it cannot follow."""
+
+    device: str | None = None
+    precision: str | None = None
+    cuda_graph: bool = False
+
+
+class Runner(ABC):
+    """Runs a trained network on batches of pixels.
+
+    Attributes:
+        card: The description of the model that it runs.
+    """
+
+    card: ModelCard
+
+    def __call__(self, pixels: np.ndarray) -> Outputs:
+        """Run the network.
+
+        Args:
+            pixels: RGB as uint8 (B, H, W, 3), where H and W are `card.inference.size`.
+
+        Returns:
+            The logits (B, queries, classes) and the boxes (B, queries, 4).
+        """
+        height, width = self.card.inference.size
+        pixels = np.asarray(pixels)
+        if pixels.dtype != np.uint8 or pixels.shape[1:] != (height, width, 3) or len(pixels) == 0:
+            raise InputError(
+                f"pixels must be uint8 (B, {height}, {width}, 3), not {pixels.dtype} {pixels.shape}"
+            )
+        return self.run(pixels)
+
+    @abstractmethod
+    def run(self, pixels: np.ndarray) -> Outputs:
+        """Run the network on pixels whose type and shape have been checked."""
+
+
+def choose_runner(runners: Mapping[str, Maker], name: str | None, model: object) -> Maker:
+    """Return the named row of a table of runners, or its first. An error names the `model`."""
+    if name is None:
+        return next(iter(runners.values()))
+    if name not in runners:
+        raise InputError(f"the runner for {model} must be {' or '.join(runners)}, not {name!r}")
+    return runners[name]

@@ -1,0 +1,18 @@
+"""The formats that `predict --save` writes."""
+
+from collections.abc import Callable
+
+from uavkernels.runtime.writers.base import Destination, Writer
+from uavkernels.runtime.writers.coco import CocoWriter
+from uavkernels.runtime.writers.jsonl import JsonlWriter
+from uavkernels.runtime.writers.pictures import PictureWriter
+from uavkernels.runtime.writers.tables import CsvWriter
+from uavkernels.runtime.writers.yolo import YoloWriter
+
+WRITERS: dict[str, Callable[[Destination], Writer]] = {
+    "jsonl": JsonlWriter,
+    "pictures": PictureWriter,
+    "csv": CsvWriter,
+    "coco": CocoWriter,
+    "yolo": YoloWriter,
+}

@@ -1,0 +1,67 @@
+"""Writes `detections.jsonl`, with a line for each frame."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Self
+
+from uavkernels.data.frames import Frame
+from uavkernels.runtime.results import Result
+from uavkernels.runtime.writers.base import Destination, Writer
+from uavkernels.runtime.writers.row_file import RowFile
+from uavkernels.runtime.writers.source_index import SourceIndex
+
+DETECTIONS_FILE = "detections.jsonl"
+
+
+def _stated_source(line: bytes) -> str | None:
+    try:
+        source = json.loads(line)["source"]
+    except (ValueError, KeyError, TypeError):
+        return None
+    return source if isinstance(source, str) else None
+
+
+def count_lines(folder: Path) -> Counter[str]:
+    """Count the lines that a folder's file has for each source, as the lines name them."""
+    if not (folder / DETECTIONS_FILE).exists():
+        return Counter()
+    with (folder / DETECTIONS_FILE).open("rb") as file:
+        return Counter(filter(None, map(_stated_source, file)))
+
+
+class _Lines(RowFile):
+    ROW_START = b'{"source": '
+
+    def __init__(self, path: Path, index: SourceIndex) -> None:
+        super().__init__(path)
+        self._index = index
+
+    def source_of(self, row: bytes) -> str | None:
+        source = _stated_source(row)
+        return None if source is None else self._index.file_of(source)
+
+
+class JsonlWriter(Writer):
+    """Writes each `Result` as one line of JSON."""
+
+    def __init__(self, destination: Destination) -> None:
+        super().__init__(destination)
+        self._lines = _Lines(destination.folder / DETECTIONS_FILE, destination.index)
+
+    def outputs(self) -> list[Path]:
+        return [self._lines.path]
+
+    def __enter__(self) -> Self:
+        self._lines.open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lines.close()
+
+    def write(self, frame: Frame, result: Result) -> None:
+        line = json.dumps(result, default=vars) + "\n"
+        self._lines.add(self.destination.index[frame.path].file, line.encode())
+
+    def finish(self, source: Path, replaces: bool) -> None:
+        self._lines.finish(self.destination.index[source].file, replaces)

@@ -1,0 +1,153 @@
+"""What the COCO and YOLO folders share: their images, and care for labels that a user corrected."""
+
+import hashlib
+import io
+import json
+import os
+import warnings
+from abc import abstractmethod
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from uavkernels.data import images
+from uavkernels.data.frames import Frame
+from uavkernels.data.own_files import PREDICTIONS_MARK
+from uavkernels.data.sources import is_video
+from uavkernels.errors import DataWarning, InputError
+from uavkernels.files import append_whole, write_atomically
+from uavkernels.runtime.results import Result
+from uavkernels.runtime.writers.base import Destination, Writer
+from uavkernels.runtime.writers.pictures import encode_jpeg
+from uavkernels.runtime.writers.source_index import FRAME_ENDING
+
+IMAGES_FOLDER = "images"
+# Each line has an image's name, and digests of what we have put there as it and as its labels.
+_LOG_FILE = ".written.jsonl"
+_ABSENT = ""
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _digest_labels(labels: Any) -> str:
+    return _ABSENT if labels is None else _digest(json.dumps(labels, sort_keys=True).encode())
+
+
+def _log_line(name: str, digests: set[str]) -> bytes:
+    """Start with the line end, so that half a line from a crash spoils no other."""
+    return b"\n" + json.dumps([name, sorted(digests)]).encode()
+
+
+class LabelledFolderWriter(Writer):
+    """Writes a data set with copies of the images, so that no tool can touch the originals.
+
+    An image and its labels are replaced only while both are as we wrote them.
+    """
+
+    NAME: str
+
+    def __init__(self, destination: Destination) -> None:
+        super().__init__(destination)
+        self.folder = destination.folder / self.NAME
+        is_ours = (self.folder / PREDICTIONS_MARK).exists()
+        if not is_ours and self.folder.exists() and any(self.folder.iterdir()):
+            raise InputError(f"{self.folder} was not written by predict; choose another folder")
+        inside = os.path.join(self.folder.resolve(), "")
+        for source in destination.sources:
+            if destination.index[source].file.startswith(inside):
+                raise InputError(f"{source} lies in {self.folder}; choose another folder")
+        self._ours = self._read_log()
+        self._earlier: dict[str, set[str]] = {}  # The images of each source, by its stem.
+        for name in self._ours:
+            self._earlier.setdefault(FRAME_ENDING.sub("", Path(name).stem), set()).add(name)
+        self._corrected: list[str] = []
+
+    @abstractmethod
+    def labels_for(self, result: Result) -> Any:
+        """Return a result's labels, as values that JSON can hold."""
+
+    @abstractmethod
+    def stored_labels(self, name: str) -> Any:
+        """Return an image's labels as `labels_for` gives them, or None if it has none."""
+
+    @abstractmethod
+    def store(self, name: str, size: tuple[int, int], labels: Any) -> None:
+        """Set an image's labels."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """Remove an image's labels."""
+
+    def __enter__(self) -> Self:
+        self.folder.mkdir(exist_ok=True)
+        (self.folder / PREDICTIONS_MARK).touch()
+        (self.folder / IMAGES_FOLDER).mkdir(exist_ok=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        lines = (_log_line(name, digests) for name, digests in self._ours.items())
+        write_atomically(self.folder / _LOG_FILE, b"".join(lines))
+        if self._corrected:
+            warnings.warn(
+                f"kept the labels of {len(self._corrected)} images in {self.folder}, as they have "
+                f"been changed since they were predicted; the first is {self._corrected[0]}",
+                DataWarning,
+                stacklevel=2,
+            )
+
+    def write(self, frame: Frame, result: Result) -> None:
+        stem = self.destination.index[frame.path].stem
+        name, image = _image_file(frame, stem)
+        self._earlier.get(stem, set()).discard(name)
+        before = self._digests(name)
+        if before != {_ABSENT} and not before <= self._ours.get(name, set()):
+            self._corrected.append(name)
+            return
+        labels = self.labels_for(result)
+        after = {_digest(image), _digest_labels(labels)}
+        # Logged first, so that whichever state a crash leaves is known to be ours.
+        self._ours[name] = before | after
+        append_whole(self.folder / _LOG_FILE, _log_line(name, before | after))
+        # The labels come before the image, which without them would be taught as background.
+        self.store(name, frame.size, labels)
+        if _digest(image) not in before:
+            write_atomically(self.folder / IMAGES_FOLDER / name, image)
+        self._ours[name] = after
+
+    def finish(self, source: Path, replaces: bool) -> None:
+        """Remove the frames that the source no longer has, unless they were corrected."""
+        if not replaces:
+            return
+        for name in self._earlier.pop(self.destination.index[source].stem, ()):
+            if self._digests(name) <= self._ours[name]:
+                (self.folder / IMAGES_FOLDER / name).unlink(missing_ok=True)
+                self.remove(name)
+                del self._ours[name]
+
+    def _digests(self, name: str) -> set[str]:
+        file = self.folder / IMAGES_FOLDER / name
+        image = _digest(file.read_bytes()) if file.exists() else _ABSENT
+        return {image, _digest_labels(self.stored_labels(name))}
+
+    def _read_log(self) -> dict[str, set[str]]:
+        log, ours = self.folder / _LOG_FILE, dict[str, set[str]]()
+        for line in log.read_bytes().splitlines() if log.exists() else ():
+            with suppress(ValueError, TypeError):  # Without its line, an image is just kept.
+                name, digests = json.loads(line)
+                ours.setdefault(os.path.basename(name), set()).update(digests)
+        return ours
+
+
+def _image_file(frame: Frame, stem: str) -> tuple[str, bytes]:
+    """Return the name and content of a frame's image. A photo keeps its bytes, and so its tags."""
+    assert frame.path is not None
+    if frame.is_whole_file and frame.path.suffix.lower() in images.SUFFIXES:
+        return stem + frame.path.suffix, frame.path.read_bytes()
+    numbered = f"{stem}-frame{frame.number:06}"
+    if is_video(frame.path):
+        return f"{numbered}.jpg", encode_jpeg(frame.read(), 95)
+    content = io.BytesIO()
+    frame.read().save(content, "PNG")
+    return f"{numbered}.png", content.getvalue()

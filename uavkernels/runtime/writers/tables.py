@@ -1,0 +1,108 @@
+"""Writes `detections.csv`, with a row for each box, and `counts.csv`."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from uavkernels.data.frames import Frame
+from uavkernels.errors import InputError
+from uavkernels.files import printable
+from uavkernels.runtime.results import Result
+from uavkernels.runtime.writers.base import Destination, Writer
+from uavkernels.runtime.writers.row_file import RowFile
+from uavkernels.runtime.writers.source_index import SourceIndex
+
+DETECTIONS_FILE, COUNTS_FILE = "detections.csv", "counts.csv"
+_FRAME_COLUMNS = ("source", "frame", "seconds")
+_BOX_COLUMNS = ("label", "class_index", "category_id", "score", "x0", "y0", "x1", "y1")
+# A spreadsheet runs text that starts so as a formula. An apostrophe before it prevents that.
+_NEEDS_APOSTROPHE = re.compile(r"['\t\r\n]|\s*[-=+@\uff0b\uff0d\uff1d\uff20]")
+
+
+def _to_cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return printable(f"'{value}" if _NEEDS_APOSTROPHE.match(value) else value)
+
+
+class _Table(RowFile):
+    ROW_START = b'"'
+
+    def __init__(self, path: Path, columns: Sequence[str], index: SourceIndex) -> None:
+        super().__init__(path)
+        self._columns, self._index = columns, index
+        self.HEADER = f"{','.join(columns)}\r\n".encode()
+        if path.exists() and path.stat().st_size > 0:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                if file.readline().strip().replace('"', "").split(",") != list(columns):
+                    raise InputError(f"{path} has other columns than ours; choose another folder")
+
+    def rows(self, file: BinaryIO) -> Iterator[bytes]:
+        """Yield whole rows, though a quoted name may have line breaks in it."""
+        lines, quotes = [], 0
+        for line in file:
+            lines.append(line)
+            quotes += line.count(b'"')
+            if quotes % 2 == 0:
+                yield b"".join(lines)
+                lines = []
+        if lines:
+            yield b"".join(lines)
+
+    def source_of(self, row: bytes) -> str | None:
+        try:
+            cells = next(csv.reader([row.decode(errors="replace")]))
+        except csv.Error:
+            return None
+        if len(cells) != len(self._columns) or cells[1:] == list(self._columns[1:]):
+            return None
+        return self._index.file_of(cells[0].removeprefix("'"))
+
+    def add_values(self, source: str, rows: Iterable[Sequence[object]]) -> None:
+        text = io.StringIO()
+        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_to_cell, row) for row in rows)
+        self.add(source, text.getvalue().encode())
+
+
+class CsvWriter(Writer):
+    """Writes each box, and how many objects of each class each frame has, even if none."""
+
+    def __init__(self, destination: Destination) -> None:
+        super().__init__(destination)
+        folder, index = destination.folder, destination.index
+        self._boxes = _Table(folder / DETECTIONS_FILE, (*_FRAME_COLUMNS, *_BOX_COLUMNS), index)
+        self._counts = _Table(folder / COUNTS_FILE, (*_FRAME_COLUMNS, "label", "count"), index)
+
+    def outputs(self) -> list[Path]:
+        return [self._boxes.path, self._counts.path]
+
+    def __enter__(self) -> Self:
+        self._boxes.open()
+        self._counts.open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._boxes.close()
+        finally:
+            self._counts.close()
+
+    def write(self, frame: Frame, result: Result) -> None:
+        file, classes = self.destination.index[frame.path].file, self.destination.classes
+        where = result.source, result.frame, round(result.seconds, 6)
+        rows = []
+        for found in result.detections:
+            numbers = round(found.score, 6), *(round(side, 2) for side in found.box)
+            rows.append((*where, found.label, found.class_index, found.category_id, *numbers))
+        self._boxes.add_values(file, rows)
+        counts = Counter(found.class_index for found in result.detections)
+        wanted = sorted(self.destination.wanted)
+        self._counts.add_values(file, ((*where, classes[i].name, counts[i]) for i in wanted))
+
+    def finish(self, source: Path, replaces: bool) -> None:
+        for table in (self._boxes, self._counts):
+            table.finish(self.destination.index[source].file, replaces)
