@@ -53,6 +53,7 @@ def describe(
     classes: Sequence[Category],
     inference: InferenceSettings,
     trained_on: Sequence[str] = (),
+    also_trained_on: Sequence[str] = (),
 ) -> ModelCard:
     """Return the card of a model as it is stored, which is without its training-only branches."""
     if len(classes) != model.config.num_classes:
@@ -63,6 +64,7 @@ def describe(
         classes=tuple(classes),
         inference=inference,
         trained_on=tuple(trained_on),
+        also_trained_on=tuple(also_trained_on),
     )
 
 
@@ -72,9 +74,10 @@ def save_weights(
     classes: Sequence[Category],
     inference: InferenceSettings,
     trained_on: Sequence[str] = (),
+    also_trained_on: Sequence[str] = (),
 ) -> None:
     """Write a model and its card, whole or not at all."""
-    card = describe(model, classes, inference, trained_on)
+    card = describe(model, classes, inference, trained_on, also_trained_on)
     write_tensors(path, model.deployable().state_dict(), card)
 
 

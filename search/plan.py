@@ -3,10 +3,9 @@
 import copy
 import math
 import statistics
-import time
 import warnings
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
 from random import Random
 
 from uavkernels.errors import DataWarning
@@ -14,13 +13,14 @@ from uavkernels.models.deploy.detector import Detector
 from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.training.evaluation import estimate_scoring_seconds
 from uavkernels.models.training.job import Job
-from uavkernels.models.training.schedule import TimeLimit
+from uavkernels.models.training.schedule import TimeLimit, has_a_pace, usual_pace
 from uavkernels.models.training.stepper import Stepper
 from uavkernels.search.budget import Budget
 from uavkernels.search.fitness import Scorer, thinned
 from uavkernels.search.settings import SearchSettings
 from uavkernels.search.supernet import Supernet
 from uavkernels.settings import Settings
+from uavkernels.timing import median_seconds, wall_seconds
 
 TIMING_SHARE, SAFETY_SHARE = 0.02, 0.06
 EVOLUTION_SHARE = 0.27
@@ -52,7 +52,7 @@ def plan_by_time(
 ) -> Plan:
     """Times a little of each stage on a copy of the supernet."""
     trial = copy.deepcopy(supernet).to(job.device)
-    step = _step_seconds(trial, held, TIMING_SHARE * limit.seconds)
+    step = _step_seconds(trial, held, limit)
     # A sandwich step trains four architectures, and fine-tuning one.
     finetune_step = step / (2.5 if settings.sampling == "sandwich" else 1)
     random = Random(0)
@@ -98,25 +98,26 @@ def fit_evolution(
     return population, generations, images, candidates * (per_candidate + per_image * images)
 
 
-def _step_seconds(supernet: Supernet, job: Job, seconds: float) -> float:
+def _step_seconds(supernet: Supernet, job: Job, limit: TimeLimit) -> float:
     stepper, stream = Stepper(supernet, job.recipe), job.batches()
-    times = [time.monotonic()]
-    while len(times) < 3 or times[-1] - times[0] < seconds:
-        stepper.step(*next(stream), job.recipe.learning_rate / 10)
-        times.append(time.monotonic())
-    # The first steps also fill caches.
-    return statistics.fmean(b - a for a, b in pairwise(times[len(times) // 3 :]))
+    times: list[float] = []
+    while not has_a_pace(times, TIMING_SHARE * limit.seconds, limit):
+        times.append(
+            wall_seconds(lambda: stepper.step(*next(stream), job.recipe.learning_rate / 10))
+        )
+    return usual_pace(times)
 
 
 def _candidate_seconds(
     supernet: Supernet, held: Job, settings: SearchSettings, samples: list[Architecture]
 ) -> tuple[float, float]:
-    """What a candidate costs in itself, and for each image."""
-    start = time.monotonic()
-    Budget(supernet, settings, held.recipe.size).latency_ms(samples[0])
-    per_candidate = time.monotonic() - start
+    """Return what a candidate costs in itself, and for each image."""
+    budget = Budget(supernet, settings, held.recipe.size)
+    # A budget remembers each latency, so every round takes another architecture.
+    per_candidate = statistics.median(
+        wall_seconds(partial(budget.latency_ms, own)) for own in samples
+    )
     few = replace(held, validation=thinned(held.validation, FEWEST_IMAGES // 2))
     scorer = Scorer(supernet, few, 0)
-    start = time.monotonic()
-    scorer.score(samples)
-    return 2 * per_candidate, (time.monotonic() - start) / len(samples) / len(few.validation)
+    seconds = median_seconds(lambda: scorer.score(samples), rounds=3)
+    return 2 * per_candidate, seconds / len(samples) / len(few.validation)

@@ -51,6 +51,7 @@ class Detector(runtime.Detector):
         cuda_graph: Whether a GPU replays the network, from the second batch of each shape on.
         batch_size: The images or tiles in a batch. By default a batch has half a million pixels.
         trained_on: Digests of the images that `evaluate` is to leave out.
+        also_trained_on: Digests of its other training images, which fine-tuning never holds out.
     """
 
     # The model as it was given, and its fused copy. A detector from an ONNX file has neither.
@@ -67,13 +68,16 @@ class Detector(runtime.Detector):
         cuda_graph: bool = False,
         batch_size: int | None = None,
         trained_on: Sequence[str] = (),
+        also_trained_on: Sequence[str] = (),
     ) -> None:
         make_runner = choose_runner(RUNNERS, runner, "a PyTorch model")
         categories = [
             Category(index, item) if isinstance(item, str) else item
             for index, item in enumerate(classes)
         ]
-        card = describe(model, categories, inference_for(model.config, inference), trained_on)
+        card = describe(
+            model, categories, inference_for(model.config, inference), trained_on, also_trained_on
+        )
         fused = _fused_copy(model)
         options = RunnerOptions(precision=precision, cuda_graph=cuda_graph)
         super().__init__(make_runner(fused, card, options), batch_size=batch_size)
@@ -125,6 +129,7 @@ class Detector(runtime.Detector):
             cuda_graph=cuda_graph,
             batch_size=batch_size,
             trained_on=card.trained_on,
+            also_trained_on=card.also_trained_on,
         )
 
     @property
@@ -149,7 +154,8 @@ class Detector(runtime.Detector):
             )
         check_finite(f"{path} was not written", model.deployable().state_dict())
         self.check_unchanged()
-        save_weights(Path(path), model, self.classes, self.inference, self.trained_on)
+        seen = self.trained_on, self.runner.card.also_trained_on
+        save_weights(Path(path), model, self.classes, self.inference, *seen)
 
     def heatmap(self, image: Source) -> Image.Image | list[Image.Image]:
         """Colour a picture by where the model looks.

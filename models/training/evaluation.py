@@ -1,11 +1,10 @@
 """Scores a detector, or a file of detections, on a labelled split."""
 
 import json
+import math
 import os
-import time
 import warnings
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,10 +12,12 @@ from rich.progress import Progress
 
 from uavkernels.data.dataset import DetectionArrays, Split
 from uavkernels.data.division import DIVISION_FILE, HELD_OUT, Division
+from uavkernels.data.own_files import DETECTIONS_FILE
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import write_atomically
 from uavkernels.metrics.comparison import Comparison
+from uavkernels.metrics.error_pictures import save_worst_pictures
 from uavkernels.metrics.plots import save_plots
 from uavkernels.metrics.protocols import protocol_named
 from uavkernels.metrics.result_files import read_detections
@@ -27,8 +28,11 @@ from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.progress import progress_bars
 from uavkernels.runtime.onnx_runner import is_onnx
 from uavkernels.runtime.scanning import SCORE_FLOOR
+from uavkernels.timing import median_seconds
 
 SCORES_FILE, RESULTS_FILE = "scores.json", "coco-results.json"
+TIMED_IMAGES = 4
+VALIDATION_OVERHEAD = 1  # Seconds, to fuse the model, match the boxes and save.
 
 
 def evaluate(
@@ -39,60 +43,83 @@ def evaluate(
     split: str | None = None,
     protocol: str | None = None,
     format: str | None = None,
+    class_map: Mapping[str, str] | None = None,
     out: str | os.PathLike[str] | None = None,
+    errors: int = 0,
     device: str | None = None,
     precision: str | None = None,
     batch_size: int | None = None,
     ranks: Ranks = ALONE,
     progress: bool = True,
 ) -> Scores:
-    """Scores either `weights` or `detections`.
+    """Score either a detector or its saved detections on one split of a data set.
 
     Args:
-        data: the set's folder or index file.
-        weights: a weights file, a run's folder, an ONNX file, "starter", or a Detector.
-        detections: a COCO result list, or the folder of a VisDrone or DOTA submission.
-        split: by default the index file's, else val, else test, else the only one.
-        protocol: coco, visdrone, aitod or dota; by default the data set's own.
-        format: the labels' format, where the data has several.
-        out: a folder for the scores, the plots and, from weights, the detections.
-        device, precision, batch_size: as for `Detector.load`, where `weights` is a file.
-        ranks: the processes that share the images. All of them must call.
-        progress: whether to show a progress bar.
+        data: The set's folder or index file.
+        weights: A weights file, a run's folder, an ONNX file, "starter", or a Detector.
+        detections: The detections.jsonl that `predict` wrote, a COCO result list, or the folder
+            of a VisDrone or DOTA submission.
+        split: The split's name. By default it is the index file's, else val, else test, else the
+            only one.
+        protocol: "coco", "visdrone", "aitod" or "dota". By default it is the data set's own.
+        format: The labels' format, where the data has several.
+        class_map: The model's name for each class that the labels call otherwise, as in
+            `{"UAV": "drone"}`.
+        out: A folder for the scores, the plots and, from weights, the detections.
+        errors: How many of the pictures with the most errors to draw, into `out`.
+        device: As for `Detector.load`, where `weights` is a file.
+        precision: As for `Detector.load`, where `weights` is a file.
+        batch_size: As for `Detector.load`, where `weights` is a file.
+        ranks: The processes that share the images. All of them must call.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The protocol's figures, overall and for each class.
     """
     if (weights is None) == (detections is None):
         raise InputError("give either weights or detections to score")
+    if errors < 0 or (errors and out is None):
+        raise InputError(f"errors is {errors}; it must be 0, or a count with a folder as out")
     if protocol is not None:
         protocol_named(protocol)
-    dataset = DataSet(data, format)
+    folder = None if out is None else Path(out)
+
+    def report(labelled: Split, found: list[DetectionArrays]) -> Scores:
+        return _report(Comparison(labelled, found, protocol), folder, errors)
+
     if weights is None:
         assert detections is not None
-        labelled = dataset.for_scoring(split, Division.beside(Path(detections)), decode=False)
-        found = read_detections(Path(detections), labelled)
-        return _report(Comparison(labelled, found, protocol), out if ranks.leads else None)
+        path = Path(detections)
+        division = Division.beside(path / DETECTIONS_FILE) if path.is_dir() else None
+        with ranks.one_voice():
+            dataset = DataSet(data, format, ranks.share)
+            labelled = dataset.for_scoring(split, division or Division.beside(path), decode=False)
+        labelled = labelled.renamed(class_map or {})
+        return ranks.from_leader(lambda: report(labelled, read_detections(path, labelled)))
 
     detector = weights
     if not isinstance(detector, Detector):
         own = device if is_onnx(detector) else ranks.device(device)
         detector = Detector.load(detector, own, precision=precision, batch_size=batch_size)
     division = Division(trained_on=detector.trained_on) if detector.trained_on else None
-    labelled = dataset.for_scoring(split, division)
+    with ranks.one_voice():
+        labelled = DataSet(data, format, ranks.share).for_scoring(split, division)
+    labelled = labelled.renamed(class_map or {})
     relabelled = labelled.with_classes(detector.classes)
     with progress_bars(progress and ranks.leads) as bars:
         found = find_in_split(detector, relabelled, bars, ranks)
-    comparison = Comparison(relabelled, found, protocol)
-    scores = _report(comparison, out if ranks.leads else None)
-    if out is not None and ranks.leads:
-        write_coco_results(Path(out, RESULTS_FILE), labelled, detector.classes, found)
-        _record_division(Path(out), division if labelled.name == HELD_OUT else None)
+    scores = ranks.from_leader(lambda: report(relabelled, found))
+    if folder is not None and ranks.leads:
+        write_coco_results(folder / RESULTS_FILE, labelled, detector.classes, found)
+        _record_division(folder, division if labelled.name == HELD_OUT else None)
         # The protocol alone may have been borrowed, for classes that its benchmark does not know.
         if scores.protocol == labelled.protocol and scores.protocol in SUBMISSIONS:
-            _write_submission(Path(out), relabelled, found)
+            _write_submission(folder, relabelled, found)
     return scores
 
 
 def _record_division(out: Path, division: Division | None) -> None:
-    """So that the detections there are scored on the same images. A run's own file stays."""
+    """Save which images were left out, for scoring the detections again. A run's own file stays."""
     earlier = Division.beside(out / RESULTS_FILE)
     if earlier is None or earlier.seed is None:
         (out / DIVISION_FILE).unlink(missing_ok=True)
@@ -112,19 +139,29 @@ def _write_submission(out: Path, split: Split, found: list[DetectionArrays]) -> 
         submission.add(*pair)
 
 
-def _report(comparison: Comparison, out: str | os.PathLike[str] | None) -> Scores:
-    scores = summarise(comparison)
+def _report(comparison: Comparison, out: Path | None, errors: int) -> Scores:
+    scores, capped = summarise(comparison), comparison.capped_images()
+    if len(capped):
+        warnings.warn(
+            f"the {scores.protocol} protocol's cap of {scores.cap} cut detections from "
+            f"{len(capped)} crowded images, which lowers the scores; the first is "
+            f"{comparison.split.paths[capped[0]]}",
+            DataWarning,
+            stacklevel=2,
+        )
     if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)
-        write_atomically(Path(out, SCORES_FILE), json.dumps(asdict(scores), indent=1).encode())
-        save_plots(comparison, scores, Path(out))
+        out.mkdir(parents=True, exist_ok=True)
+        write_atomically(out / SCORES_FILE, json.dumps(asdict(scores), indent=1).encode())
+        save_plots(comparison, scores, out)
+        if errors:
+            save_worst_pictures(comparison, scores.threshold, errors, out)
     return scores
 
 
 def find_in_split(
     detector: Detector, split: Split, bars: Progress, ranks: Ranks = ALONE
 ) -> list[DetectionArrays]:
-    """The detections in each image. One rank finds them, and all ranks get them."""
+    """Return the detections in each image. One rank finds them, and all ranks get them."""
 
     def find(share: Sequence[int]) -> list[DetectionArrays]:
         task = bars.add_task(f"scoring {split.name}", total=len(share), note="")
@@ -139,8 +176,9 @@ def find_in_split(
 
 
 def estimate_scoring_seconds(detector: Detector, split: Split) -> float:
-    """From a few of its images."""
-    sample = range(0, len(split), max(1, len(split) // 8))
-    start = time.monotonic()
-    deque(detector.find(map(split.read_image, sample), SCORE_FLOOR), maxlen=0)
-    return 1 + (time.monotonic() - start) * len(split) / len(sample)
+    """Return about how long a validation takes, from a few images once the kernels are warm."""
+    sample = range(0, len(split), math.ceil(len(split) / TIMED_IMAGES))
+    seconds = median_seconds(
+        lambda: list(detector.find(map(split.read_image, sample), SCORE_FLOOR)), rounds=3
+    )
+    return VALIDATION_OVERHEAD + seconds * len(split) / len(sample)

@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from uavkernels.data.dataset import Split
-from uavkernels.data.division import Division
+from uavkernels.data.division import Division, digests
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.models.deploy.devices import choose_device
@@ -48,6 +48,7 @@ class Job:
     seed: int
     division: Division | None = None  # Where `validation` was held out of a single split.
     ranks: Ranks = ALONE
+    also_trained_on: tuple[str, ...] = ()  # As in the model card, where there is no division.
 
     @classmethod
     def prepare(
@@ -60,7 +61,9 @@ class Job:
         seed: int,
         format: str | None = None,
         ranks: Ranks = ALONE,
+        trained_on: Collection[str] = (),
     ) -> Self:
+        """Read and check the data. `trained_on` are the images that the starting weights saw."""
         if workers is not None and workers < 0:
             raise InputError(f"workers must be at least 0, not {workers}")
         if not 0 <= seed < 2**32:
@@ -68,16 +71,28 @@ class Job:
         chosen = choose_device(ranks.device(device))
         if workers is None:
             workers = 0 if chosen.type == "cpu" else min(4, os.cpu_count() or 1)
-        with warnings.catch_warnings(action=None if ranks.leads else "ignore"):
-            training, validation, division = DataSet(data, format).for_training(seed)
+        with ranks.one_voice():
+            dataset = DataSet(data, format, ranks.share)
+            training, validation, division = dataset.for_training(seed, trained_on)
             if recipe.scene_tile is None:
                 is_scenes = training.protocol == "dota" and not recipe.tiled
                 recipe = recipe.replace(scene_tile=max(DOTA_TILE, *recipe.size) * is_scenes)
             inference = _inference(training, recipe, config)
             _warn_of_crowds(training, inference, config.num_queries)
         config = config.replace(num_classes=len(training.classes))
+        seen = () if division else sorted({*trained_on, *digests(training, ranks.share)})
         return cls(
-            config, recipe, inference, training, validation, chosen, workers, seed, division, ranks
+            config,
+            recipe,
+            inference,
+            training,
+            validation,
+            chosen,
+            workers,
+            seed,
+            division,
+            ranks,
+            tuple(seen),
         )
 
     @property

@@ -197,7 +197,12 @@ class TrainingLoop:
                 tuned = self.job.inference.replace(threshold=round(scores.threshold, 3))
                 seen = self.job.division.trained_on if self.job.division else ()
                 save_weights(
-                    self.folder / WEIGHTS_FILE, self.stepper.average, split.classes, tuned, seen
+                    self.folder / WEIGHTS_FILE,
+                    self.stepper.average,
+                    split.classes,
+                    tuned,
+                    seen,
+                    self.job.also_trained_on,
                 )
             bars.console.print(f"step {self.done}: AP {scores.ap:.3f}, AP50 {scores.ap50:.3f}")
             self._record.amend({"ap": scores.ap, "ap50": scores.ap50})

@@ -4,6 +4,7 @@ import atexit
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -29,6 +30,10 @@ class Ranks:
     def leads(self) -> bool:
         """The leader alone keeps time and writes."""
         return self.rank == 0
+
+    def one_voice(self) -> AbstractContextManager[object]:
+        """Return a context in which only the leader warns, for work that all ranks do alike."""
+        return nullcontext() if self.leads else warnings.catch_warnings(action="ignore")
 
     def device(self, asked: str | None) -> str | None:
         """Each rank takes a GPU of its own, unless a device is named."""

@@ -76,7 +76,8 @@ def train(
     )
     ranks = join_ranks(device)
     ranks.from_leader(lambda: run_folder(out, name, resume))  # Refuses before the data is read.
-    job = Job.prepare(Path(data), config, recipe, device, workers, seed, format, ranks)
+    seen = start.trained_on if start else ()
+    job = Job.prepare(Path(data), config, recipe, device, workers, seed, format, ranks, seen)
 
     torch.manual_seed(seed)
     network = build_model(job.config, pretrained)

@@ -1,9 +1,10 @@
 """How long a run is, when it validates, and its learning rate at each step."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from uavkernels.models.training.recipe import Recipe
 
@@ -11,6 +12,9 @@ CALIBRATION_SHARE = 0.1  # Of a time limit, spent on steps before their total is
 VALIDATION_SHARE = 0.05
 SAFETY_SHARE = 0.03
 PACE_STEPS = 100
+# The first steps compile kernels and fill caches, which may take far longer than any later one.
+WARM_UP_STEPS, FEWEST_TIMED_STEPS, MOST_TIMED_STEPS = 2, 5, 2000
+PACE_GROUPS = 9
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ class Schedule:
     validations: int
 
     def validates_after(self, done: int) -> bool:
-        """True at evenly spaced steps, the last among them."""
+        """Return True at evenly spaced steps, the last among them."""
         return done * self.validations // self.steps > (done - 1) * self.validations // self.steps
 
 
@@ -29,10 +33,28 @@ class TimeLimit:
     seconds: float
 
     def left(self) -> float:
+        """Return the seconds until the limit, which are negative once it has passed."""
         return self.start + self.seconds - time.monotonic()
 
-    def is_calibrated(self) -> bool:
-        return self.left() <= (1 - CALIBRATION_SHARE) * self.seconds
+
+def has_a_pace(step_seconds: Sequence[float], wanted_seconds: float, limit: TimeLimit) -> bool:
+    """Return whether enough steps after the warm-up have been timed, or no more can be afforded."""
+    timed = step_seconds[WARM_UP_STEPS:]
+    if len(timed) >= FEWEST_TIMED_STEPS:
+        is_long_enough = sum(timed) - max(timed) >= min(wanted_seconds, limit.left() / 2)
+        return is_long_enough or len(timed) >= MOST_TIMED_STEPS
+    return len(step_seconds) >= 2 and limit.left() < FEWEST_TIMED_STEPS * min(step_seconds)
+
+
+def usual_pace(step_seconds: Sequence[float]) -> float:
+    """Return the seconds that a step takes, leaving out the warm-up and rare stalls.
+
+    It is the median of several groups' means, so slow steps that come regularly do count.
+    """
+    warm_up = min(max(WARM_UP_STEPS, len(step_seconds) // 4), len(step_seconds) - 1)
+    timed = step_seconds[warm_up:]
+    groups = np.array_split(timed, min(PACE_GROUPS, len(timed)))
+    return float(np.median([group.mean() for group in groups]))
 
 
 class Pacer:
@@ -44,10 +66,11 @@ class Pacer:
         self._scoring_seconds = 0.0
 
     def after_step(self, done: int, seconds: float, schedule: Schedule | None) -> Schedule | None:
-        """The schedule from now on."""
+        """Return the schedule from now on, or None while the steps are still being timed."""
         self._step_seconds.append(seconds)
         timed = len(self._step_seconds)
-        if schedule is None and timed >= 2 and self.limit.is_calibrated():
+        wanted = CALIBRATION_SHARE * self.limit.seconds
+        if schedule is None and has_a_pace(self._step_seconds, wanted, self.limit):
             self._scoring_seconds = self._time_scoring()
             fitted = fit_schedule(
                 self._step_seconds, self._scoring_seconds, self.limit.left(), self.recipe
@@ -55,26 +78,25 @@ class Pacer:
             return Schedule(done - timed + fitted.steps, fitted.validations)
         if schedule is None or done % PACE_STEPS:
             return schedule
-        pace = statistics.fmean(self._step_seconds[-2 * PACE_STEPS :])
+        pace = usual_pace(self._step_seconds[-2 * PACE_STEPS :])
         return trim_schedule(schedule, done, pace, self._scoring_seconds, self.limit.left())
 
 
 def fit_schedule(
     step_seconds: Sequence[float], validation_seconds: float, seconds_left: float, recipe: Recipe
 ) -> Schedule:
-    """The schedule that ends on time, from the steps taken so far."""
+    """Return the schedule that ends on time, from the steps taken so far."""
     affordable = int(VALIDATION_SHARE * seconds_left / validation_seconds)
     validations = max(1, min(recipe.validations, affordable))
     for_steps = (1 - SAFETY_SHARE) * seconds_left - validations * validation_seconds
-    # The first steps also fill caches, so they say little about the rest.
-    pace = statistics.fmean(step_seconds[len(step_seconds) // 4 :])
+    pace = usual_pace(step_seconds)
     return Schedule(len(step_seconds) + max(1, int(for_steps / pace)), validations)
 
 
 def trim_schedule(
     schedule: Schedule, done: int, pace: float, validation_seconds: float, seconds_left: float
 ) -> Schedule:
-    """Fewer steps if the machine has slowed so much that the run would end late."""
+    """Return fewer steps if the machine has slowed so much that the run would end late."""
     validations_left = schedule.validations - done * schedule.validations // schedule.steps
     affordable = int((seconds_left - validations_left * validation_seconds) / pace)
     # Half of what was left is always kept, so that the learning rate never drops at a stroke.
@@ -83,7 +105,7 @@ def trim_schedule(
 
 
 def learning_rate(done: int, schedule: Schedule | None, recipe: Recipe) -> float:
-    """A linear warm-up of at most a fifth of the run, a plateau, then a linear decay."""
+    """Return the rate: a linear warm-up of at most a fifth of the run, a plateau, then a decay."""
     warmup, decay = recipe.warmup_steps, 1.0
     if schedule is not None:
         warmup = min(warmup, schedule.steps // 5)

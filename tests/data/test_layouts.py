@@ -438,3 +438,10 @@ def test_a_refusal_says_what_the_folder_holds(tmp_path, name, content, message):
     save(tmp_path / name, content)
     with pytest.raises(InputError, match=message):
         DataSet(tmp_path)
+
+
+def test_two_stale_coco_paths_never_share_one_image(tmp_path):
+    image(tmp_path / "images" / "a.png")
+    coco_file(tmp_path / "result.json", {"/old/day1/a.png": 1, "/old/day2/a.png": 2})
+    with pytest.raises(InputError, match=r"both /old/day1/a\.png and /old/day2/a\.png could be"):
+        survey(tmp_path)

@@ -4,9 +4,11 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import torch
 
+from uavkernels.data import checks
 from uavkernels.models import Recipe, create_model, evaluate, train
 from uavkernels.models.training.ranks import join_ranks
 from uavkernels.models.training.stepper import Stepper
@@ -35,7 +37,11 @@ for name, batch in {
 
 options = {"epochs": 3, "device": "cpu", **TINY_RUN, "batch_size": 1}
 result = train(data, "hsf-detr-nano", out / "unbroken", **options)
-scores = evaluate(data, result.weights, split="train", device="cpu", ranks=ranks, progress=False)
+with mock.patch.object(checks, "checked_size", wraps=checks.checked_size) as check:
+    scores = evaluate(
+        data, result.weights, split="train", device="cpu", ranks=ranks, progress=False
+    )
+seen["checked images"] = check.call_count
 seen["run"] = result.steps, repr(scores)
 
 step = Stepper.step

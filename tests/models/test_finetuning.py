@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import huggingface_hub
 import pytest
@@ -7,8 +8,11 @@ import transformers
 from transformers.modeling_outputs import BaseModelOutput
 
 from uavkernels.data.dataset import Category
+from uavkernels.data.division import Division
+from uavkernels.data.splits import DataSet
+from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.errors import DataWarning, InputError
-from uavkernels.models import Detector, create_model, train
+from uavkernels.models import Detector, create_model, evaluate, train
 from uavkernels.models.networks.building import build_model
 from uavkernels.models.training.finetuning import open_initial_weights
 from uavkernels.runtime import InferenceSettings
@@ -197,3 +201,26 @@ def test_fine_tuning_sees_images_as_the_first_run_did(dataset, view):
     second = train(dataset, out=dataset / "tuned", weights=first, epochs=1, progress=False).weights
     before, after = (Detector.load(file).inference.replace(threshold=0) for file in (first, second))
     assert after == before
+
+
+@pytest.mark.filterwarnings("ignore::uavkernels.errors.DataWarning")
+def test_no_image_that_earlier_weights_trained_on_is_held_out(tmp_path):
+    """The first run has splits of its own, and the others divide a pool that keeps growing."""
+    write_synthetic_set(data := tmp_path / "set", train=6, val=6, size=(64, 64))
+    weights = train_tiny(data, "run0").weights
+    Detector.load(weights).save(weights)  # Saving again must not forget them.
+    pool, seen = tmp_path / "pool", {f"train{number}.jpg" for number in range(6)}
+    pool.mkdir()
+    for run, count in enumerate((3, 6), start=1):
+        for split, numbers in (("train", range(6)), ("val", range(count))):
+            for number in numbers:
+                shutil.copy(data / split / f"{number:04}.jpg", pool / f"{split}{number}.jpg")
+                (pool / f"{split}{number}.txt").write_text("0 0.5 0.5 0.2 0.2")
+        weights = train_tiny(pool, f"run{run}", weights=weights, seed=run).weights
+        division = Division.beside(weights)
+        assert division.val
+        assert seen.isdisjoint(division.val)
+        seen |= set(division.train)
+    assert evaluate(pool, weights, progress=False).images == len(division.val)
+    with pytest.warns(DataWarning, match="the starting weights were trained on . of the 6 images"):
+        DataSet(data).for_training(0, Detector.load(weights).trained_on)

@@ -19,6 +19,7 @@ def test_two_ranks_keep_equal_weights_count_each_image_once_and_resume(tmp_path)
     on_two_ranks(Path(__file__).with_name("on_two_ranks.py"), data, tmp_path)
     first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
     (steps, scores), other = first.pop("run"), second.pop("run")
+    assert [own.pop("checked images") for own in (first, second)] == [3, 2]
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
     bias = "model.decoder.class_heads.1.bias"

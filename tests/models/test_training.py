@@ -3,6 +3,7 @@ import json
 import multiprocessing
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,10 +14,18 @@ from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.errors import DataWarning, DivergenceError, InputError
 from uavkernels.models import Detector, Recipe, Target, create_model, evaluate, train
 from uavkernels.models.catalog import preset
+from uavkernels.models.training import schedule as schedule_module
 from uavkernels.models.training.arguments import configure
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.muon import orthogonalise
-from uavkernels.models.training.schedule import Schedule, fit_schedule, learning_rate, trim_schedule
+from uavkernels.models.training.schedule import (
+    Pacer,
+    Schedule,
+    TimeLimit,
+    fit_schedule,
+    learning_rate,
+    trim_schedule,
+)
 from uavkernels.models.training.stepper import Stepper, make_optimizers
 
 from ..helpers import TINY_MODEL, editing, labels_path, some_targets, train_tiny
@@ -233,6 +242,25 @@ def test_a_fitted_schedule_ends_on_time_and_validates_last():
     validated = [done for done in range(1, schedule.steps + 1) if schedule.validates_after(done)]
     assert (len(validated), validated[-1]) == (schedule.validations, schedule.steps)
     assert fit_schedule([1, 1], 60, -5, Recipe()) == Schedule(3, 1)
+
+
+@pytest.mark.parametrize("stalls", [{}, {0: 27}, {0: 27, 1: 20}, {0: 27, 9: 8}, {0: 100}])
+def test_slow_first_steps_and_stalls_do_not_end_a_timed_run_early(monkeypatch, stalls):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(schedule_module, "time", clock)
+    pacer, schedule, done = Pacer(TimeLimit(0, 150), Recipe(), lambda: 2), None, 0
+    while schedule is None or done < schedule.steps:
+        seconds = stalls.get(done, 0.7 if done % 4 == 0 else 0.3)
+        clock.now, done = clock.now + seconds, done + 1
+        schedule = pacer.after_step(done, seconds, schedule)
+        clock.now += 2 * (schedule is not None and schedule.validates_after(done))
+    assert 138 < clock.now < 153
+
+
+def test_a_run_whose_steps_are_all_slow_still_ends_on_time(monkeypatch):
+    monkeypatch.setattr(schedule_module, "time", SimpleNamespace(monotonic=lambda: 60))
+    pacer = Pacer(TimeLimit(0, 100), Recipe(), lambda: 2)
+    assert [pacer.after_step(done, 30, None) for done in (1, 2)] == [None, Schedule(3, 1)]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ WEIGHTS_HELP = "A weights or ONNX file, a run's folder, or starter for the bundl
 BatchSize = Annotated[int | None, Option(help="Images or tiles at a time. Raise it on a GPU.")]
 Data = Annotated[Path, Argument(help="A data set's folder, or its index file.")]
 Format = Annotated[
-    str | None, Option(help="coco, visdrone, voc, yolo, dota or mot, if the data has several.")
+    str | None, Option(help="coco, yolo, voc, visdrone, dota or mot, if the data has several.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Out = Annotated[Path | None, Option(help="By default a new folder under runs/.")]

@@ -1,7 +1,6 @@
 """`uavkernels evaluate` and `export`. They import torch only when they run."""
 
 import json
-import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -18,18 +17,28 @@ from uavkernels.cli.arguments import (
     Precision,
 )
 from uavkernels.cli.printing import print_scores, say
+from uavkernels.errors import InputError
+from uavkernels.files import unused_folder
 
 
 def evaluate(
     data: Data,
     weights: Annotated[str | None, Option(help=WEIGHTS_HELP)] = None,
     detections: Annotated[
-        Path | None, Option(help="A COCO result list, or a VisDrone or DOTA submission's folder.")
+        Path | None,
+        Option(help="predict's detections.jsonl, a COCO result list, or a submission's folder."),
     ] = None,
     split: Annotated[str | None, Option(help="By default val, or the index file given.")] = None,
     protocol: Annotated[
         str | None, Option(help="coco, visdrone, aitod or dota. By default the data set's.")
     ] = None,
+    pairs: Annotated[
+        list[str] | None,
+        Option("--map", metavar="DATA=MODEL", help="Pair two names of a class, as in UAV=drone."),
+    ] = None,
+    errors: Annotated[
+        int, Option(min=0, metavar="N", help="Draw the N pictures with the most errors.")
+    ] = 0,
     as_json: AsJson = False,
     out: Annotated[Path | None, Option(help="A folder for plots and result files.")] = None,
     format: Format = None,
@@ -42,26 +51,42 @@ def evaluate(
     from uavkernels.models.training.ranks import join_ranks
 
     ranks = join_ranks(device)
-    with warnings.catch_warnings(action=None if ranks.leads else "ignore"):
-        scores = models.evaluate(
-            data,
-            weights,
-            detections=detections,
-            split=split,
-            protocol=protocol,
-            format=format,
-            out=out,
-            device=device,
-            precision=precision,
-            batch_size=batch_size,
-            ranks=ranks,
-            progress=not as_json,
-        )
+    if errors and out is None:
+        out = ranks.from_leader(lambda: unused_folder(Path("runs", "evaluate")))
+    scores = models.evaluate(
+        data,
+        weights,
+        detections=detections,
+        split=split,
+        protocol=protocol,
+        format=format,
+        class_map=_parse_map(pairs or []),
+        out=out,
+        errors=errors,
+        device=device,
+        precision=precision,
+        batch_size=batch_size,
+        ranks=ranks,
+        progress=not as_json,
+    )
     if ranks.leads and as_json:
         print(json.dumps(asdict(scores)))
     elif ranks.leads:
         print_scores(scores)
         say(f"plots and results: {out}" if out else "--out FOLDER saves plots and result files")
+
+
+def _parse_map(pairs: list[str]) -> dict[str, str]:
+    """Each option holds one pair, or several that are parted by commas."""
+    class_map: dict[str, str] = {}
+    for option in pairs:
+        for pair in option.split(",") if option.count("=") > 1 else [option]:
+            old, _, new = map(str.strip, pair.partition("="))
+            if not (old and new):
+                raise InputError(f"--map takes two names, as in UAV=drone, not {pair!r}")
+            if class_map.setdefault(old, new) != new:
+                raise InputError(f"--map gives {old!r} two names, {class_map[old]!r} and {new!r}")
+    return class_map
 
 
 def export(

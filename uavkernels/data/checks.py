@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from uavkernels.data.dataset import Marks, Split
 from uavkernels.data.formats.labels import ImageLabels, Kind, Labels
 from uavkernels.data.formats.layout import Part
 from uavkernels.data.images import checked_size, stated_size
+from uavkernels.data.sharing import Share, alone, map_files
 from uavkernels.errors import DataWarning, InputError
 
 # Normalised labels are rounded, so a box on the image's edge may seem to cross it.
@@ -113,7 +113,7 @@ def _first_equal_rows(table: np.ndarray) -> np.ndarray:
     return firsts[groups]
 
 
-def check_labels(part: Part, labels: Labels, decode: bool = True) -> Checked:
+def check_labels(part: Part, labels: Labels, decode: bool = True, share: Share = alone) -> Checked:
     """Flatten a split's labels, and drop the rows that can't be used.
 
     With `decode`, every image is read whole. Else only sizes that the labels lack are read.
@@ -122,9 +122,8 @@ def check_labels(part: Part, labels: Labels, decode: bool = True) -> Checked:
     assert isinstance(labels.classes, tuple)
     if not images:
         raise InputError(f"{part.source} lists no images in its {part.name} split")
-    with ThreadPoolExecutor() as pool:
-        measure = partial(_measure, part=part, decode=decode)
-        measured, problems = zip(*pool.map(measure, images), strict=True)
+    measure = partial(_measure, part=part, decode=decode)
+    measured, problems = zip(*map_files(measure, images, share), strict=True)
     sizes = np.array(measured)
     image_of = np.repeat(np.arange(len(images)), [len(image.boxes) for image in images])
     places, boxes, classes, kinds = (

@@ -5,7 +5,6 @@ import math
 import os
 import warnings
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,6 +14,7 @@ from pydantic import TypeAdapter
 from uavkernels.data.dataset import Split
 from uavkernels.data.formats.text import read_json
 from uavkernels.data.names import natural_order
+from uavkernels.data.sharing import Share, alone, map_files
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import digest, write_atomically
 from uavkernels.settings import Settings
@@ -26,21 +26,21 @@ VAL_SHARE = 0.2
 
 
 def divide(
-    split: Split, share: float, seed: int, name: str, may_hold_out: np.ndarray | None = None
+    split: Split, fraction: float, seed: int, name: str, may_hold_out: np.ndarray | None = None
 ) -> tuple[Split, Split] | None:
-    """Return the rest and the held-out share, or None if they cannot both have objects.
+    """Return the rest and the held-out fraction, or None if they cannot both have objects.
 
-    The share is a few runs of neighbouring images, since neighbouring frames are near twins.
+    That is a few runs of neighbouring images, since neighbouring frames are near twins.
     With `may_hold_out`, a flag for each image, the others are passed over.
     """
     runs = np.array_split(
         np.argsort(list(map(natural_order, split.paths))),
-        min(len(split), round(HELD_OUT_RUNS / share)),
+        min(len(split), round(HELD_OUT_RUNS / fraction)),
     )
     shuffled = np.concatenate([runs[i] for i in np.random.default_rng(seed).permutation(len(runs))])
     if may_hold_out is not None:
         shuffled = shuffled[may_hold_out[shuffled]]
-    count = math.ceil(share * len(split))
+    count = math.ceil(fraction * len(split))
     for start in range(0, len(shuffled), count):
         held_out = np.sort(np.roll(shuffled, -start)[:count])
         rest = split.subset(np.setdiff1d(np.arange(len(split)), held_out), split.name)
@@ -50,10 +50,9 @@ def divide(
     return None
 
 
-def digests(split: Split) -> list[str]:
+def digests(split: Split, share: Share = alone) -> list[str]:
     """Return a digest of each image's file, by which it is known wherever it lies."""
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(digest, split.paths))
+    return map_files(digest, split.paths.tolist(), share)
 
 
 class Division(Settings):
@@ -75,10 +74,10 @@ class Division(Settings):
         file = result.absolute().with_name(DIVISION_FILE)
         return read_json(file, TypeAdapter(cls), "a run's division") if file.exists() else None
 
-    def unseen(self, split: Split) -> Split:
+    def unseen(self, split: Split, share: Share = alone) -> Split:
         """Return the images of a split that the run did not train on."""
         trained = set(self.trained_on)
-        is_new = [content not in trained for content in digests(split)]
+        is_new = [content not in trained for content in digests(split, share)]
         if all(is_new):
             return split
         part = split.subset(np.flatnonzero(is_new), HELD_OUT)
@@ -97,10 +96,10 @@ class Division(Settings):
 
 
 def divide_for_training(
-    split: Split, seed: int, trained_on: Collection[str] = ()
+    split: Split, seed: int, trained_on: Collection[str], share: Share
 ) -> tuple[Split, Split, Division | None]:
     """Hold out a fifth of a split, but none of the images whose digests are in `trained_on`."""
-    contents, earlier = digests(split), set(trained_on)
+    contents, earlier = digests(split, share), set(trained_on)
     is_new = np.array([content not in earlier for content in contents])
     parts = divide(split, VAL_SHARE, seed, HELD_OUT, is_new)
     if parts is None:
@@ -126,12 +125,12 @@ def divide_for_training(
     return *parts, Division(seed=seed, train=train, val=val, trained_on=seen)
 
 
-def warn_if_trained_on(validation: Split, trained_on: Collection[str]) -> None:
+def warn_if_trained_on(validation: Split, trained_on: Collection[str], share: Share) -> None:
     """Say so if a set's own val split has images that the starting weights were trained on."""
     if not trained_on:
         return
     earlier = set(trained_on)
-    if count := sum(content in earlier for content in digests(validation)):
+    if count := sum(content in earlier for content in digests(validation, share)):
         warnings.warn(
             f"the starting weights were trained on {count} of the {len(validation)} images of "
             f"{validation.name}, which lifts the scores",

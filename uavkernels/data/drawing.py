@@ -21,6 +21,7 @@ class Mark(NamedTuple):
         category_id: The class's id, which stands in for a name that no installed font can draw.
         class_index: The class's place among the classes, which chooses the colour.
         note: What follows the name in the caption, such as a score.
+        colour: Its red, green and blue, in place of the class's colour.
     """
 
     box: Sequence[float]
@@ -28,6 +29,7 @@ class Mark(NamedTuple):
     category_id: int | str
     class_index: int
     note: str = ""
+    colour: tuple[int, ...] | None = None
 
 
 def _colour(label: int) -> tuple[int, ...]:
@@ -44,19 +46,19 @@ def draw_boxes(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     # Small objects stand close, so a caption is left out where it would hide one, or another.
     taken = Image.new("1", image.size)
     reserve = ImageDraw.Draw(taken)
-    for (x0, y0, x1, y1), _, _, label, _ in reversed(marks):
-        draw.rectangle((x0 - line, y0 - line, x1 + line, y1 + line), None, _colour(label), line)
+    for (x0, y0, x1, y1), _, _, label, _, colour in reversed(marks):
+        colour = colour or _colour(label)
+        draw.rectangle((x0 - line, y0 - line, x1 + line, y1 + line), None, colour, line)
         reserve.rectangle((x0, y0, x1, y1), 1)
-    for (x0, y0, _, y1), name, _, label, note in marks:
+    for (x0, y0, _, y1), name, _, label, note, colour in marks:
+        colour = colour or _colour(label)
         caption = f"{name} {note}".strip()
         _, _, width, height = draw.textbbox((0, 0), caption, font)
         left = max(0, min(x0 - line, image.width - width))
         for top in (y0 - line - height - 2, y1 + line + 2):
             area = (round(left), round(top), round(left + width), round(top + height))
             if top >= 0 and area[3] <= image.height and taken.crop(area).getbbox() is None:
-                draw.text(
-                    (left, top), caption, _colour(label), font, stroke_width=line, stroke_fill=0
-                )
+                draw.text((left, top), caption, colour, font, stroke_width=line, stroke_fill=0)
                 reserve.rectangle(area, 1)
                 break
     return picture

@@ -19,16 +19,22 @@ from uavkernels.data.formats.labels import Kind, Labels
 from uavkernels.data.formats.layout import LeftOut, Part
 from uavkernels.data.formats.split_names import is_plain_split, split_kind
 from uavkernels.data.names import folded, natural_order
+from uavkernels.data.sharing import Share, alone
 from uavkernels.errors import DataWarning, InputError
 
 _DONT_CARE = "dontcare"  # HIT-UAV's and KITTI's name for a region that was not labelled.
 
 
 class DataSet:
-    """A data set's folder or index file. Its splits are found at once, and read when asked for."""
+    """A data set's folder or index file. Its splits are found at once, and read when asked for.
 
-    def __init__(self, data: str | os.PathLike[str], format: str | None = None) -> None:
-        self.path = Path(data)
+    With `share`, the processes of a run divide the images' checks. All must make the same calls.
+    """
+
+    def __init__(
+        self, data: str | os.PathLike[str], format: str | None = None, share: Share = alone
+    ) -> None:
+        self.path, self._share = Path(data), share
         self.format, self._layout = recognise(self.path, format)
         parts = self._layout.parts
         self.parts = {part.name.lower(): part for part in parts}
@@ -97,9 +103,9 @@ class DataSet:
 
         training = self._check(train, labels, decode=True).accepted()
         if val is None:
-            return divide_for_training(training, seed, trained_on)
+            return divide_for_training(training, seed, trained_on, self._share)
         validation = self.read(val.name).with_classes(training.classes)
-        warn_if_trained_on(validation, trained_on)
+        warn_if_trained_on(validation, trained_on, self._share)
         return training, validation, None
 
     def for_scoring(
@@ -116,7 +122,7 @@ class DataSet:
         usual = self.find("val") or self.find("test") or self._only or divided
         part = self._named or (divided if name else usual) or self._refuse("val")
         split = self.read(part.name, decode)
-        return split if division is None else division.unseen(split)
+        return split if division is None else division.unseen(split, self._share)
 
     def _trained_by_default(self) -> Part | None:
         return self.find("train") or self.find("trainval") or self._unsplit or self._only
@@ -176,7 +182,7 @@ class DataSet:
     def _check(self, part: Part, labels: Labels, decode: bool) -> Checked:
         if isinstance(labels.classes, list):
             labels = _with_shared_classes(labels, self._classes_met)
-        return check_labels(part, labels, decode)
+        return check_labels(part, labels, decode, self._share)
 
     @cached_property
     def _classes_met(self) -> tuple[Category, ...]:

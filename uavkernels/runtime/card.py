@@ -45,6 +45,7 @@ class ModelCard(Header):
         inference: The steps before and after the network.
         trained_on: Digests of the training images of a set that was divided, which `evaluate`
             leaves out.
+        also_trained_on: Digests of its other training images. Fine-tuning holds out none of either.
     """
 
     KEY: ClassVar[str] = "uavkernels"
@@ -56,3 +57,4 @@ class ModelCard(Header):
     classes: tuple[Category, ...] = Field(min_length=1)
     inference: InferenceSettings
     trained_on: tuple[str, ...] = ()
+    also_trained_on: tuple[str, ...] = ()

@@ -48,7 +48,12 @@ def _from_our_file(path: Path, model: str | None) -> InitialWeights:
         raise InputError(f"{path} holds an {network.config.family}, not an {model}")
     recipe = recipe.replace(**_input_options(saved.inference))
     return InitialWeights(
-        str(path), model, Preset(network.config, recipe), network.state_dict(), saved.classes
+        str(path),
+        model,
+        Preset(network.config, recipe),
+        network.state_dict(),
+        saved.classes,
+        trained_on=(*saved.trained_on, *saved.also_trained_on),
     )
 
 

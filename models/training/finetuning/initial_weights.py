@@ -25,6 +25,7 @@ class InitialWeights:
     tensors: Mapping[str, Tensor]  # By our names.
     classes: tuple[Category, ...]
     is_foreign: bool = False  # Its backbone then learns slowly, as the neck above it is new.
+    trained_on: tuple[str, ...] = ()  # Digests of the images that it is known to have seen.
 
     @torch.no_grad()
     def load_into(self, model: DetectionModel, classes: Sequence[Category]) -> list[str]:

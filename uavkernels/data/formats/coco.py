@@ -1,6 +1,7 @@
 """COCO: one JSON file for each split. AI-TOD, HIT-UAV and most labelling tools write it."""
 
 import re
+import warnings
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ from uavkernels.data.formats.layout import Candidates, Layout, LeftOut, Part, by
 from uavkernels.data.formats.split_names import mention_in, name_splits
 from uavkernels.data.formats.text import Head, read_json
 from uavkernels.data.names import folded
-from uavkernels.errors import InputError
+from uavkernels.errors import DataWarning, InputError
 
 ROBOFLOW_NAME = "_annotations.coco.json"
 AITOD_CLASSES = {
@@ -158,11 +159,6 @@ def read(files: list[Path], finder: ImageFinder) -> Labels:
             raise InputError(
                 f"both {first.file} and {image.file} label {image.path}; give the one that you mean"
             )
-        if first is not image and not np.array_equal(first.boxes, image.boxes):
-            raise InputError(
-                f"{image.file}: the images {first.id!r} and {image.id!r} are both {image.path}, "
-                "but have different boxes; remove one"
-            )
     is_aitod = {folded(category.name) for category in classes} == AITOD_CLASSES
     return Labels(images, classes, "aitod" if is_aitod else "coco", place="annotations[{}]")
 
@@ -185,6 +181,7 @@ def _read_file(file: Path, finder: ImageFinder) -> tuple[list[ImageLabels], tupl
 
     names = [image["file_name"].replace("\\", "/") for image in images]
     found = finder.find_named(file, names, _own_name(file), is_list=False)
+    _check_repeats(file, names, found)
     # A missing image is reported as lying with the others.
     root = finder.index.root
     usual = next((path.parent for path in found if path), root / _own_name(file))
@@ -205,6 +202,21 @@ def _read_file(file: Path, finder: ImageFinder) -> tuple[list[ImageLabels], tupl
         )
     ]
     return by_image, classes
+
+
+def _check_repeats(file: Path, names: list[str], found: list[Path | None]) -> None:
+    """Refuse two names that were matched to one image, and mention a name that is listed twice."""
+    first_names: dict[Path, str] = {}
+    for name, image in zip(names, found, strict=True):
+        if image is not None and (first := first_names.setdefault(image, name)) != name:
+            raise InputError(f"{file}: both {first} and {name} could be {image}; mend their paths")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        warnings.warn(
+            f"{file} lists {len(repeated)} images more than once, and each entry counts as an "
+            f"image with its own boxes; the first is {repeated[0]}",
+            DataWarning,
+            stacklevel=2,
+        )
 
 
 def _rotation(annotation: _Annotation) -> float:

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from uavkernels.data.frames import Frame
+from uavkernels.data.own_files import DETECTIONS_FILE
 from uavkernels.runtime.results import Result
 from uavkernels.runtime.writers.base import Destination, Writer
 from uavkernels.runtime.writers.row_file import RowFile
 from uavkernels.runtime.writers.source_index import SourceIndex
-
-DETECTIONS_FILE = "detections.jsonl"
 
 
 def _stated_source(line: bytes) -> str | None:
