@@ -1,14 +1,15 @@
 """Draws labelled boxes on a picture."""
 
 import colorsys
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
-# Pillow's own font has no accents.
-_FONT = f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf"
+from uavkernels.data.fonts import DEFAULT_FONT, drawable_name, split_by_font
+
+_SIZE, _SIZE_OF_OTHER_SCRIPTS = 10, 13  # In line widths. Chinese has too many strokes for 10.
 _GOLDEN_RATIO = 0.618  # Steps of this share of the colour wheel keep any number of hues apart.
 
 
@@ -32,33 +33,69 @@ class Mark(NamedTuple):
     colour: tuple[int, ...] | None = None
 
 
-def _colour(label: int) -> tuple[int, ...]:
-    rgb = colorsys.hsv_to_rgb((0.3 + label * _GOLDEN_RATIO) % 1, 0.75, 1)
+def _colour(mark: Mark) -> tuple[int, ...]:
+    if mark.colour is not None:
+        return mark.colour
+    rgb = colorsys.hsv_to_rgb((0.3 + mark.class_index * _GOLDEN_RATIO) % 1, 0.75, 1)
     return tuple(round(255 * channel) for channel in rgb)
 
 
 def draw_boxes(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
-    """A copy with every box, and the captions that fit. Earlier marks get theirs first."""
+    """Draw every box, and the captions that fit.
+
+    Args:
+        image: An RGB picture.
+        marks: The boxes. Earlier ones get their captions first.
+
+    Returns:
+        A copy of the picture with the boxes on it.
+    """
     picture = image.copy()
     draw = ImageDraw.Draw(picture)
     line = max(1, round(max(image.size) / 1000))
-    font = ImageFont.truetype(_FONT, 10 * line)
     # Small objects stand close, so a caption is left out where it would hide one, or another.
     taken = Image.new("1", image.size)
     reserve = ImageDraw.Draw(taken)
-    for (x0, y0, x1, y1), _, _, label, _, colour in reversed(marks):
-        colour = colour or _colour(label)
-        draw.rectangle((x0 - line, y0 - line, x1 + line, y1 + line), None, colour, line)
+    for mark in reversed(marks):
+        x0, y0, x1, y1 = mark.box
+        outline = (x0 - line, y0 - line, x1 + line, y1 + line)
+        draw.rectangle(outline, None, _colour(mark), line)
         reserve.rectangle((x0, y0, x1, y1), 1)
-    for (x0, y0, _, y1), name, _, label, note, colour in marks:
-        colour = colour or _colour(label)
-        caption = f"{name} {note}".strip()
-        _, _, width, height = draw.textbbox((0, 0), caption, font)
-        left = max(0, min(x0 - line, image.width - width))
-        for top in (y0 - line - height - 2, y1 + line + 2):
-            area = (round(left), round(top), round(left + width), round(top + height))
+    for mark in marks:
+        x0, y0, _, y1 = mark.box
+        caption = _Caption(f"{drawable_name(mark.name, mark.category_id)} {mark.note}", line)
+        left = max(0, min(x0 - line, image.width - caption.width))
+        for top in (y0 - line - caption.height - 2, y1 + line + 2):
+            area = round(left), round(top), round(left + caption.width), round(top + caption.height)
             if top >= 0 and area[3] <= image.height and taken.crop(area).getbbox() is None:
-                draw.text((left, top), caption, colour, font, stroke_width=line, stroke_fill=0)
+                caption.draw(draw, left, top, _colour(mark))
                 reserve.rectangle(area, 1)
                 break
     return picture
+
+
+class _Caption:
+    """Sets a line of text in as many fonts as it needs, on one baseline."""
+
+    def __init__(self, text: str, line: int) -> None:
+        runs = split_by_font(text.strip())
+        is_plain = all(run.font == DEFAULT_FONT for run in runs)
+        size = line * (_SIZE if is_plain else _SIZE_OF_OTHER_SCRIPTS)
+        self._line, self._ascent = line, _load_font(DEFAULT_FONT, size).getmetrics()[0]
+        self._runs = []
+        self.width, self.height = 0.0, 0.0
+        for run in runs:
+            font = _load_font(run.font, size)
+            _, _, width, descent = font.getbbox(run.text, anchor="ls")
+            self._runs.append((self.width, run.text, font))
+            self.width, self.height = self.width + width, max(self.height, self._ascent + descent)
+
+    def draw(self, draw: ImageDraw.ImageDraw, x: float, y: float, colour: tuple[int, ...]) -> None:
+        for start, text, font in self._runs:
+            place = x + start, y + self._ascent
+            draw.text(place, text, colour, font, "ls", stroke_width=self._line, stroke_fill=0)
+
+
+@functools.lru_cache(maxsize=32)
+def _load_font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
