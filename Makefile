@@ -3,8 +3,9 @@ BIN := .venv/bin
 CPP := $(shell find csrc -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 HARNESS := $(wildcard tests/gpu/cuda_on_host/*.h)
 RESULTS ?= runs/gpu-check
+FLOORS ?= build/floors
 
-.PHONY: demo test test-slow benchmark figures sanitize gpu-check lint format
+.PHONY: demo test test-slow test-floors benchmark figures sanitize gpu-check lint format
 
 demo: .venv/.built
 	$(BIN)/uavkernels demo
@@ -14,6 +15,16 @@ test: .venv/.test
 
 test-slow: .venv/.test
 	$(BIN)/pytest -m slow
+
+# The Python files are copied anew each time, so only a change to the C++ needs a new build.
+# -I keeps the sources, and the extension that was built for .venv, off the path.
+FLOORS_PYTHON := $(FLOORS)/venv/bin/python -I
+FLOORS_SITE = $$($(FLOORS_PYTHON) -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+test-floors: $(FLOORS)/.built
+	find $(FLOORS_SITE)/uavkernels -name '*.py' -delete
+	TORCH_CUDA_ARCH_LIST=none $(FLOORS_PYTHON) setup.py --quiet build_py -d $(FLOORS_SITE)
+	$(FLOORS_PYTHON) -m pytest tests/floors/commands.py \
+		$(addprefix tests/data/test_,images.py tiff.py video.py fonts.py)
 
 benchmark: .venv/.test
 	$(BIN)/pytest --benchmark
@@ -59,6 +70,16 @@ $(BIN)/pip:
 
 .venv/.built: pyproject.toml setup.py $(CPP) | $(BIN)/pip
 	$(BIN)/pip install -e '.[detect]'
+	touch $@
+
+$(FLOORS)/.pinned: pyproject.toml tests/floors/pins.py
+	$(PYTHON) -m venv $(FLOORS)/venv
+	$(FLOORS_PYTHON) tests/floors/pins.py > $(FLOORS)/pins.txt
+	$(FLOORS_PYTHON) -m pip install -r $(FLOORS)/pins.txt
+	touch $@
+
+$(FLOORS)/.built: setup.py $(CPP) | $(FLOORS)/.pinned
+	TORCH_CUDA_ARCH_LIST=none $(FLOORS_PYTHON) -m pip install --no-deps --no-build-isolation .
 	touch $@
 
 # The tools of one extra, without building the extension again.
