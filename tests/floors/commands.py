@@ -1,6 +1,7 @@
 """A short pass of every command. `make test-floors` runs it under the lowest versions."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -37,6 +38,8 @@ def run(folder):
         command = [sys.executable, "-I", "-m", "uavkernels", *arguments]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+        # An old library may complain, or fail inside compiled code, and still exit with 0.
+        assert not re.search(r"Exception ignored|Traceback|(?i:warning)", done.stderr), done.stderr
         return done.stdout
 
     return run

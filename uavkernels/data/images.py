@@ -76,8 +76,10 @@ def read_image(path: Path, page: int = 0) -> Image.Image:
             return _read_tiff(path, _find_page(path, page))
         if page != 0:
             raise ValueError(f"it has only page 0, not page {page}")
+        if _is_deep_png(path):
+            return _read_deep_png(path)
         with _open_with_pillow(path) as image:
-            return _read_deep_png(path, image) if _is_deep_png(path) else _convert(image)
+            return _convert(image)
 
 
 def count_pages(path: Path) -> int:
@@ -119,9 +121,7 @@ def checked_size(path: Path) -> tuple[int, int]:
             image.draft(None, (1, 1))  # A JPEG at an eighth of the size reads the same, faster.
             with _room_for(image.size):
                 image.load()
-                orientation = _stated_orientation(image)
-                image.close()
-            return _upright_size(size, orientation)
+                return _upright_size(size, _stated_orientation(image))
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -254,9 +254,10 @@ def _read_tiff(path: Path, page: tiff_pages.Page) -> Image.Image:
     return _turn_upright(tiff.read_page(path, page), page.orientation)
 
 
-def _read_deep_png(path: Path, image: Image.Image) -> Image.Image:
+def _read_deep_png(path: Path) -> Image.Image:
     from uavkernels.data import tiff
 
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    image.close()
+    with _open_with_pillow(path) as image:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    del image  # Pillow may have decoded it, in search of the tag.
     return _turn_upright(tiff.read_deep_png(path), orientation)

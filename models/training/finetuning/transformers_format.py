@@ -51,7 +51,7 @@ _HGNETS: dict[tuple[int, ...], str] = {
 }
 
 
-class _Backbone(BaseModel):
+class _Backbone(BaseModel, protected_namespaces=()):
     model_type: str = ""
     hidden_act: str = "relu"
     stage_in_channels: tuple[int, ...] = (48, 128, 512, 1024)
@@ -61,7 +61,7 @@ class _Backbone(BaseModel):
     use_learnable_affine_block: bool = False
 
 
-class _Config(BaseModel, extra="allow"):
+class _Config(BaseModel, extra="allow", protected_namespaces=()):
     model_type: Literal["d_fine", "rt_detr", "rt_detr_v2"]
     backbone_config: _Backbone | None = None
     id2label: dict[int, str] = {0: "LABEL_0", 1: "LABEL_1"}
