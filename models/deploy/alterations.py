@@ -12,7 +12,8 @@ from uavkernels.models.weights import build_outline, misfit_tensor
 from uavkernels.nn.patching import patch
 
 # Attributes that do not bear on what a trained model predicts.
-_HARMLESS = {"training", "pretrained", "momentum", "inplace", "p", "drop_prob"}
+_HARMLESS = {"training", "pretrained", "momentum", "inplace", "grad_checkpointing"}
+_HARMLESS |= {"p", "drop_prob", "drop_rate"}  # Rates of dropout.
 
 
 def find_alteration(model: DetectionModel) -> str | None:

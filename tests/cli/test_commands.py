@@ -110,3 +110,15 @@ def test_profile_takes_a_weights_file(run, tmp_path):
 )
 def test_profile_refuses_bad_arguments(run, arguments, message):
     assert message in run("profile", *arguments)[0]
+
+
+def test_every_command_takes_a_runs_folder_and_a_bundled_name(run, dataset, weights, tmp_path):
+    folder = tmp_path / "run.1"
+    folder.mkdir()
+    assert "holds no best.safetensors" in run("export", folder, "--out", tmp_path / "a.onnx")[0]
+    weights.rename(folder / "best.safetensors")
+    assert Detector.load(folder).class_names == ["car", "truck", "person"]
+    assert "1x3x64x64" in run("profile", folder)[1].out
+    assert "starter: " in run("profile", "starter", "--size", 64)[1].out
+    assert run("evaluate", dataset, "--weights", folder)[0] == 0
+    assert run("predict", dataset / "val", "--weights", folder, "--out", tmp_path / "out")[0] == 0

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import weakref
@@ -140,3 +141,16 @@ def test_a_photo_turned_by_its_exif_tag_gives_the_upright_boxes(run, dataset, we
     first, second = read_lines(tmp_path)
     assert first["detections"]
     assert first | {"source": ""} == second | {"source": ""}
+
+
+def test_formats_and_classes_are_chosen_by_name(run, dataset, weights, tmp_path):
+    detector, out = Detector.load(weights), tmp_path / "out"
+    Detector(detector.model, ["car, small", "car", "bus"], detector.inference).save(weights)
+    arguments = ["predict", dataset / "val", "--weights", weights, "--out", out]
+    assert "must be one of jsonl, pictures, csv, coco, yolo" in run(*arguments, "--save", "xml")[0]
+    assert "no class 'small'" in run(*arguments, "--classes", "bus,small")[0]
+    assert not out.exists()
+    assert run(*arguments, "--save", "csv,coco", "--classes", "car, small,bus")[0] == 0
+    with (out / "counts.csv").open() as file:
+        assert [row["label"] for row in csv.DictReader(file)] == ["car, small", "bus"] * 2
+    assert run("check-data", out / "coco", "--json")[0] == 0

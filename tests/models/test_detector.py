@@ -152,3 +152,21 @@ def test_a_heatmap_is_hottest_where_a_confident_query_samples(tiled):
     colours = np.asarray(detector.heatmap(Image.fromarray(pixels)), float) - pixels / 2
     red = colours[..., 0] > 2 * colours[..., 1:].max(-1)
     assert ndimage.center_of_mass(red) == pytest.approx((166, 256), abs=3)
+
+
+def test_the_runner_takes_pixels_and_a_heatmap_takes_any_source(tmp_path):
+    model = create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL).eval()
+    detector = Detector(model, ["car"], InferenceSettings(size=64), runner="torch")
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 64, 64, 3), dtype=np.uint8)
+    pixels.flags.writeable = False
+    logits, boxes = detector.runner(pixels[..., ::-1])
+    assert (logits.shape, boxes.shape, logits.dtype) == ((2, 12, 1), (2, 12, 4), np.float32)
+    with pytest.raises(InputError, match="must be torch, not 'onnxruntime'"):
+        Detector(model, ["car"], runner="onnxruntime")
+
+    Image.fromarray(pixels[0]).save(tmp_path / "a.png")
+    first, second = detector.heatmap(pixels)
+    assert first != second
+    for source in (tmp_path / "a.png", pixels[0], torch.tensor(pixels[0]).permute(2, 0, 1) / 255):
+        assert detector.heatmap(source) == first
+    assert detector.heatmap(tmp_path) == [first]

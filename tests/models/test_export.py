@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import torch
 from uavkernels import ops
 from uavkernels.errors import DriftError, InputError
 from uavkernels.models import Detector, create_model, evaluate, export
+from uavkernels.models.networks.base import DetectionModel
 from uavkernels.ops.fft_attention import by_matrices
 from uavkernels.runtime import InferenceSettings
 from uavkernels.runtime.onnx_runner import OnnxRunner
@@ -38,7 +40,11 @@ def make_detector(name, size, **options):
 )
 def test_an_export_is_standard_and_predicts_as_pytorch_does(dataset, tmp_path, name, size):
     detector = make_detector(name, size, **TINY.get(name, {}))
-    path = export(detector, tmp_path / "new" / "model.onnx").path
+    detector.save(tmp_path / "best.safetensors")
+    fuse = DetectionModel.fuse
+    with mock.patch.object(DetectionModel, "fuse", autospec=True, side_effect=fuse) as counted:
+        path = export(tmp_path, tmp_path / "new" / "model.onnx").path
+    assert counted.call_count == 1
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
     kinds = {node.op_type for node in model.graph.node}

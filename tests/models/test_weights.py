@@ -8,13 +8,15 @@ import pytest
 import safetensors.torch
 import torch
 from safetensors import safe_open
+from torch import nn
 
+from uavkernels import patch
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
-from uavkernels.models import Detector, create_model
+from uavkernels.models import Detector, create_model, export
 from uavkernels.runtime import InferenceSettings
 
-from ..helpers import TINY_MODEL, randomise
+from ..helpers import TINY_AUTOUAVFORMER, TINY_MODEL, randomise
 
 CLASSES = (Category(7, "vélo"), Category(90, "car"))
 INFERENCE = InferenceSettings(
@@ -82,6 +84,8 @@ def rewrite(path, version="1", tensors=None, **config):
         ),
         (lambda path: rewrite(path, version="2"), "format version 2.*upgrade"),
         (lambda path: rewrite(path, decoder_layers=10**9), "damaged header.*decoder_layers"),
+        (lambda path: rewrite(path, later_option=1), "later_option; upgrade"),
+        (lambda path: rewrite(path, family="later"), "family; upgrade"),
         (lambda path: rewrite(path, num_classes=3), "2 names for 3 classes"),
         (lambda path: rewrite(path, width=8192), "does not fit"),
         (lambda path: rewrite(path, tensors={"extra": torch.ones(1)}), "tensor extra"),
@@ -107,3 +111,69 @@ def test_a_file_of_format_version_1_gives_what_it_gave_in_the_release_that_wrote
         (90, 0.0119, 79.502, 14.828, 104.683, 17.643),
     ]
     np.testing.assert_allclose(found[:2], expected, rtol=1e-3)
+
+
+def tiny(name="hsf-detr-nano", **options):
+    sizes = TINY_MODEL if name == "hsf-detr-nano" else TINY_AUTOUAVFORMER
+    return randomise(create_model(name, num_classes=2, **sizes, **options))
+
+
+@pytest.mark.parametrize(
+    ("matches", "given", "expected"),
+    [
+        (3, None, 0.55),
+        (3, InferenceSettings(size=64), 0.55),
+        (3, InferenceSettings(duplicate_iou=None), None),
+        (1, None, None),
+    ],
+)
+def test_a_model_that_proposes_duplicates_is_saved_with_their_suppression(
+    tmp_path, matches, given, expected
+):
+    Detector(tiny(matches_per_object=matches), CLASSES, given).save(tmp_path / "w")
+    assert Detector.load(tmp_path / "w").inference.duplicate_iou == expected
+
+
+@pytest.mark.parametrize(
+    ("alter", "message"),
+    [
+        (lambda m: setattr(m.backbone.stem, "activation", nn.ReLU()), "activation is a ReLU, not"),
+        (lambda m: setattr(m.backbone.stem, "norm", nn.GroupNorm(2, 8)), "norm is a GroupNorm"),
+        (lambda m: setattr(m.backbone.stem.conv, "padding_mode", "reflect"), "padding_mode is"),
+        (lambda m: setattr(m.backbone.stem.norm, "eps", 0.5), "eps is 0.5"),
+        (lambda m: setattr(m.lateral4.conv, "forward", torch.relu), "another forward"),
+        (lambda m: m.lateral5.append(nn.Tanh()), "lateral5.2 was added"),
+        (lambda m: setattr(m.lateral4.conv, "bias", nn.Parameter(torch.ones(32))), "conv.bias"),
+        (lambda m: setattr(m.fuse().lateral4, "activation", nn.Tanh()), "activation is a Tanh"),
+        (lambda m: m.lateral4.conv.weight.data.fill_(torch.nan), "NaN"),
+    ],
+)
+def test_a_model_that_would_not_load_as_it_is_is_not_saved(tmp_path, alter, message):
+    model = tiny()
+    alter(model)
+    with pytest.raises(InputError, match=message):
+        Detector(model, CLASSES).save(tmp_path / "w")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["hsf-detr-nano", "autouavformer-nano"])
+def test_changes_that_alter_no_prediction_do_not_stop_a_save(tmp_path, name):
+    detector = Detector(tiny(name), CLASSES, INFERENCE)
+    image = np.random.default_rng(0).integers(0, 256, (90, 130, 3), dtype=np.uint8)
+    for change in (patch, nn.Module.train, lambda model: model.fuse(), patch):
+        change(detector.model)
+        detector.save(tmp_path / "w")
+        assert Detector.load(tmp_path / "w").predict(image) == detector.predict(image)
+
+
+def test_a_change_that_the_detector_does_not_predict_with_is_neither_saved_nor_exported(saved):
+    detector, before = Detector.load(saved), saved.read_bytes()
+    detector.model.lateral4.conv.weight.data *= 1.01
+    for write in (detector.save, lambda path: export(detector, path.with_suffix(".onnx"))):
+        with pytest.raises(InputError, match="changed after this detector was made"):
+            write(saved)
+    assert saved.read_bytes() == before
+    with pytest.raises(AttributeError):
+        detector.model = tiny()
+    Detector(detector.model, detector.classes, detector.inference).save(saved)
+    torch.testing.assert_close(Detector.load(saved).model.state_dict(), detector.model.state_dict())

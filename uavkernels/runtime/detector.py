@@ -197,4 +197,4 @@ class Detector:
             for box, score, index in zip(*(array.tolist() for array in found), strict=True)
         ]
         source = None if frame.path is None else str(frame.path)
-        return Result(source, frame.number, frame.seconds, *frame.size, detections)
+        return Result(source, frame.number, round(frame.seconds, 6), *frame.size, detections)

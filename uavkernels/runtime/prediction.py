@@ -104,7 +104,8 @@ def _open_index(out: Path) -> SourceIndex:
             for end in ends
             if not end.is_absolute() and os.path.exists(out / picture_name(str(end)))
         )
-        index.add(source, next(drawn, Path(source.name))).frames = frames
+        entry = index.add(source, next(drawn, Path(source.name)))
+        entry.frames, entry.is_submitted = frames, True  # It may be, so a namesake is refused.
     return index
 
 

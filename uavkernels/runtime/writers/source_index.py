@@ -31,6 +31,7 @@ class Entry:
     stem: str  # What a data set calls it, where all images lie side by side.
     spellings: list[str] = field(default_factory=list)  # What results call it; the newest last.
     frames: int = 0  # How many of its frames have results.
+    is_submitted: bool = False  # Whether a submission has them, under the stem of its file.
 
 
 def _absolute(path: Path) -> str:

@@ -43,14 +43,10 @@ class SubmissionWriter(Writer):
 
     def _refuse_namesakes(self) -> None:
         index, submitted = self.destination.index, self.submitted()
-        own = {index[source].file for source in self.destination.sources}
-        others = {
-            Path(file).stem: file
-            for file, entry in index.entries.items()
-            if entry.frames and file not in own
-        }
+        others = {Path(file).stem: file for file, own in index.entries.items() if own.is_submitted}
         for source in self.destination.sources:
-            if source.stem in submitted and source.stem in others and not index[source].frames:
+            is_taken = source.stem in submitted and source.stem in others
+            if is_taken and not index[source].is_submitted:
                 raise InputError(
                     f"{self.folder} has results for {others[source.stem]}, and a submission takes "
                     f"one image named {source.stem}; choose another folder for {source}"
@@ -77,6 +73,7 @@ class SubmissionWriter(Writer):
     def finish(self, source: Path, replaces: bool) -> None:
         if replaces:
             self._finished.add(source.stem)
+            self.destination.index[source].is_submitted = True
 
 
 class VisDroneWriter(SubmissionWriter):

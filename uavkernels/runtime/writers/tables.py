@@ -93,7 +93,7 @@ class CsvWriter(Writer):
 
     def write(self, frame: Frame, result: Result) -> None:
         file, classes = self.destination.index[frame.path].file, self.destination.classes
-        where = result.source, result.frame, round(result.seconds, 6)
+        where = result.source, result.frame, result.seconds
         rows = []
         for found in result.detections:
             numbers = round(found.score, 6), *(round(side, 2) for side in found.box)
