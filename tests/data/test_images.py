@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from uavkernels.data.images import checked_size, read_image, stated_size, to_rgb
 from uavkernels.data.sources import list_sources
-from uavkernels.errors import InputError
+from uavkernels.errors import DataWarning, InputError
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (8, 1))
 
@@ -66,7 +66,8 @@ def test_a_folder_lists_its_images_at_any_depth(tmp_path):
     for name in ("b.JPG", "sub/a.png", "notes.txt", "._b.JPG", ".cache/c.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert list_sources(tmp_path).paths == [tmp_path / "b.JPG", tmp_path / "sub/a.png"]
+    with pytest.warns(DataWarning, match=r"notes\.txt"):
+        assert list_sources(tmp_path).paths == [tmp_path / "b.JPG", tmp_path / "sub/a.png"]
 
 
 def png_of_16_bit_colour(values):
