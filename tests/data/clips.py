@@ -8,7 +8,7 @@ import numpy as np
 
 WIDTH, HEIGHT = 96, 64
 _SCENERY = np.random.default_rng(0).integers(0, 256, (HEIGHT, 400, 3), dtype=np.uint8)
-_OPTIONS = {"h264": {"bf": "3", "x264-params": "b-adapt=0:scenecut=0"}, "mjpeg": {}, "flv": {}}
+_OPTIONS = {"h264": {"bf": "3", "x264-params": "b-adapt=0:scenecut=0"}, "mjpeg": {}, "wmv2": {}}
 
 
 def numbered_frame(number):

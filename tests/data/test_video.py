@@ -23,6 +23,7 @@ KINDS = [
     (".avi", "mpeg4"),
     (".avi", "mjpeg"),
     (".mpg", "mpeg2video"),
+    (".wmv", "wmv2"),
 ]
 UNEVEN = np.cumsum([0, *np.random.default_rng(0).choice([20, 33, 90, 500], 59)])
 RED, GREEN = (200, 40, 40), (30, 180, 60)

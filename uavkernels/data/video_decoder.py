@@ -1,5 +1,6 @@
 """Decodes a video stream past any damage, and tells whether there was any."""
 
+import math
 import os
 import re
 import struct
@@ -13,6 +14,7 @@ from uavkernels.data.video_clock import FrameClock
 
 _USUAL_RATE = 25
 _MOST_MATROSKA_OVERHEAD = 80  # Bytes between two packets.
+_MOST_ASF_OVERHEAD = 40  # Bytes for each block that a packet lies in.
 _AVI_CHUNK_HEADER = 8  # Bytes.
 _SLACK = 0.1  # Seconds by which a whole video may fall short of its stated length.
 
@@ -62,7 +64,8 @@ class Decoder:
                 )
                 if place is not None:
                     self._end = self._clock.stamp + (self._seconds(frame.duration) or self._step)
-                    yield frame, *place
+                    seconds, number = place
+                    yield frame, round(seconds, 6), number
 
     def _seconds(self, ticks: int | None) -> float | None:
         return None if ticks is None else ticks * self._tick
@@ -74,8 +77,8 @@ class Decoder:
     def _read_packets(self) -> Iterator[av.Packet]:
         if self._format == "avi":
             return self._read_avi_packets()
-        if self._format == "matroska":
-            return self._read_matroska_packets()
+        if self._format in ("asf", "matroska"):
+            return self._read_watching_for_holes()
         return self._container.demux(self._stream)
 
     def _read_avi_packets(self) -> Iterator[av.Packet]:
@@ -91,16 +94,22 @@ class Decoder:
                 packet.pts = packet.dts = packet.dts + shift
             yield packet
 
-    def _read_matroska_packets(self) -> Iterator[av.Packet]:
+    def _read_watching_for_holes(self) -> Iterator[av.Packet]:
         """Watch for bytes that are passed over, which FFmpeg does in silence."""
-        end = None
+        first, end, block = None, 0, 0
         for packet in self._container.demux():
             if packet.pos is not None:
-                if end is not None and packet.pos > end + _MOST_MATROSKA_OVERHEAD:
+                first = packet.pos if first is None else first
+                # ASF is made of blocks of one size, which may end in padding.
+                block = math.gcd(block, packet.pos - first)
+                overhead = block if self._format == "asf" else _MOST_MATROSKA_OVERHEAD
+                if end > 0 and packet.pos > end + overhead:
                     self._clock.note_doubt()
-                # Several packets of sound may share one place.
-                end = max(end or 0, packet.pos) + packet.size
+                # Several packets may share one place.
+                end = max(end, packet.pos) + packet.size
                 end += sum(extra.data_size for extra in packet.iter_sidedata())
+                if self._format == "asf" and block > 0:
+                    end += _MOST_ASF_OVERHEAD * (1 + packet.size // block)
             if packet.stream is self._stream:
                 yield packet
 
