@@ -94,8 +94,10 @@ def evaluate(
         with ranks.one_voice():
             dataset = DataSet(data, format, ranks.share)
             labelled = dataset.for_scoring(split, division or Division.beside(path), decode=False)
-        labelled = labelled.renamed(class_map or {})
-        return ranks.from_leader(lambda: report(labelled, read_detections(path, labelled)))
+        renamed, _ = labelled.renamed(class_map or {})
+        return ranks.from_leader(
+            lambda: report(renamed, read_detections(path, labelled, class_map))
+        )
 
     detector = weights
     if not isinstance(detector, Detector):
@@ -104,7 +106,7 @@ def evaluate(
     division = Division(trained_on=detector.trained_on) if detector.trained_on else None
     with ranks.one_voice():
         labelled = DataSet(data, format, ranks.share).for_scoring(split, division)
-    labelled = labelled.renamed(class_map or {})
+    labelled, _ = labelled.renamed(class_map or {})
     relabelled = labelled.with_classes(detector.classes)
     with progress_bars(progress and ranks.leads) as bars:
         found = find_in_split(detector, relabelled, bars, ranks)

@@ -11,7 +11,7 @@ from uavkernels.metrics.error_pictures import GREEN, RED, YELLOW
 from uavkernels.models import Detector, create_model, evaluate
 from uavkernels.runtime.card import InferenceSettings
 
-from ..data.writers import HEIGHT, SCENES, WIDTH, save, voc_file, write_set
+from ..data.writers import HEIGHT, NAMES, SCENES, WIDTH, as_sides, save, voc_file, write_set
 from ..helpers import TINY_MODEL
 
 
@@ -132,3 +132,21 @@ def test_a_cap_that_cuts_a_crowd_is_mentioned_and_one_that_cuts_weak_guesses_is_
     assert evaluate(tmp_path, detections=file, protocol="aitod").ap == pytest.approx(1)
     with pytest.warns(DataWarning, match=r"cap of 100 cut detections from 1 crowded.*a\.png"):
         evaluate(tmp_path, detections=file)
+
+
+def test_a_map_joins_classes_whatever_their_case_and_in_a_result_list_too(data):
+    rows = [
+        {"image_id": id, "category_id": NAMES.index(name), "bbox": as_sides(box), "score": 0.5}
+        for id, scene in enumerate(SCENES, start=1)
+        for name, box in scene
+    ]
+    save(file := data.parent / "results.json", json.dumps(rows))
+    scores = evaluate(data, detections=file, class_map={"bus": "CAR"})
+    assert [(row.name, row.objects, row.ap) for row in scores.classes] == [("CAR", 4, 1)]
+
+
+def test_a_class_that_goes_by_two_names_is_mentioned(data):
+    file = save_lines(data)
+    save(file, file.read_text().replace("bus", "coach"))
+    with pytest.warns(DataWarning, match="--map bus=coach"):
+        evaluate(data, detections=file)

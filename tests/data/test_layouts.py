@@ -153,6 +153,9 @@ def test_a_set_in_any_layout_gives_the_same_boxes_and_splits(
         (["trainval/train", "trainval/val", "testset"], ["train", "val", "test"]),
         (["train/a", "train/b"], ["train", "train"]),
         (["train1", "train2", "val2017"], ["train", "train", "val2017"]),
+        (["train", "train_backup", "val", "val_old"], ["train", None, "val", None]),
+        (["train_station", "test_site", "bridge", "pier"], [None, "test", None, None]),
+        (["train_2023", "train_2024"], ["train", "train"]),
         (["contest", "interval", "restraint"], [None, None, None]),
     ],
 )
@@ -445,3 +448,97 @@ def test_two_stale_coco_paths_never_share_one_image(tmp_path):
     coco_file(tmp_path / "result.json", {"/old/day1/a.png": 1, "/old/day2/a.png": 2})
     with pytest.raises(InputError, match=r"both /old/day1/a\.png and /old/day2/a\.png could be"):
         survey(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("notes.json", '{"categories": [{"id": 0, "name": "car"}], "info": {}}'),
+        ("manifest.json", '{"images": ["a.png"]}'),
+        ("val.json", '{"images": [{"id": 1, "file_name": "a.png"}], "annotations": []}'),
+        ("anchors.txt", "10,13,16,30,33,23,30,61"),
+        ("calibration.txt", "1.5 0 0.5 0 1"),
+        ("test.txt", "things to try tomorrow"),
+    ],
+)
+@pytest.mark.parametrize("format", ["yolo", "voc"])
+def test_other_files_beside_a_set_do_not_change_how_it_is_read(tmp_path, format, name, content):
+    for left, stem in enumerate("ab", start=1):
+        pair(format, tmp_path, stem, left)
+    save(tmp_path / name, content)
+    assert boxes_by_split(tmp_path) == {"all": [1, 2]}
+
+
+def test_a_conversion_to_yolo_gives_way_to_its_original_only_if_that_has_every_image(tmp_path):
+    pair("visdrone", tmp_path, "a", 1, labels="annotations")
+    label("yolo", tmp_path / "labels" / "a", 2)
+    assert boxes_by_split(tmp_path) == {"all": [1]}
+    pair("yolo", tmp_path, "b", 3)
+    with pytest.raises(InputError, match="choose with --format"):
+        DataSet(tmp_path)
+
+
+@pytest.mark.parametrize("format", [*PER_IMAGE, "coco"])
+@pytest.mark.parametrize(("here", "gone"), [("north", "south"), ("day1", "day2")])
+def test_labels_of_a_missing_flight_never_go_to_another(tmp_path, format, here, gone):
+    for stem in "ab":
+        image(tmp_path / "images" / here / f"{stem}.png")
+    if format == "coco":
+        coco_file(tmp_path / "result.json", {f"{here}/a.png": 1, f"{gone}/b.png": 2})
+        assert gone in survey(tmp_path).report()["bad_images"][0]
+    else:
+        label(format, tmp_path / "labels" / here / "a", 1)
+        label(format, tmp_path / "labels" / gone / "b", 2)
+        assert list(lefts_of(DataSet(tmp_path).read("all")).values()) == [[1]]
+
+
+@pytest.mark.parametrize(
+    "way", ["coco and folders", "coco and lists", "mot", "mot and lists", "yaml", "yaml and list"]
+)
+def test_splits_are_found_where_the_labels_own_file_names_none(tmp_path, way):
+    lefts = {"train": 1, "val": 2, "test": 3}
+    for split, left in lefts.items():
+        folder = "all" if "list" in way else split
+        if way.startswith("mot"):
+            sequence = tmp_path / (f"clip{left}" if "list" in way else split)
+            image(sequence / "img1" / "1.png")
+            save(sequence / "gt" / "gt.txt", f"1,1,{left},12,16,24,1,1,1")
+            save(tmp_path / "seqmaps" / f"{split}.txt", f"name\nclip{left}")
+            continue
+        image(tmp_path / "images" / folder / f"{left}.png")
+        if way.startswith("yaml"):
+            label("yolo", tmp_path / "labels" / folder / str(left), left)
+        if "list" in way:
+            save(tmp_path / f"{split}_files.txt", f"{left}.png")
+    if way.startswith("coco"):
+        coco_file(tmp_path / "labels.json", {f"{left}.png": left for left in lefts.values()})
+    if way.startswith("yaml"):
+        place = "train_files.txt" if "list" in way else "images"
+        save(tmp_path / "data.yaml", f"train: {place}\nnames: [car]")
+    assert boxes_by_split(tmp_path) == {split: [left] for split, left in lefts.items()}
+
+
+def test_a_root_that_is_called_test_does_not_make_its_unlisted_images_a_test_split(tmp_path):
+    for left, stem in enumerate("abc", start=1):
+        pair("voc", tmp_path / "my_test", stem, left)
+    save(tmp_path / "my_test" / "ImageSets" / "Main" / "Test.txt", "c")
+    assert boxes_by_split(tmp_path / "my_test") == {"other": [1, 2], "test": [3]}
+
+
+def test_a_split_may_be_a_link_to_another(tmp_path):
+    for left, split in enumerate(["train", "test"], start=1):
+        pair("yolo", tmp_path, "a", left, f"images/{split}", f"labels/{split}")
+    for kind in ("images", "labels"):
+        (tmp_path / kind / "val").symlink_to("test")
+    assert boxes_by_split(tmp_path) == {"train": [1], "val": [2], "test": [2]}
+    with pytest.warns(DataWarning, match="1 training images have identical copies"):
+        DataSet(tmp_path).for_training(0)
+
+
+@pytest.mark.parametrize("stray", ["labels/b.png.txt", "new/b.txt"])
+def test_a_damaged_label_file_under_another_name_is_no_reason_for_background(tmp_path, stray):
+    pair("yolo", tmp_path, "a", 1)
+    image(tmp_path / "images" / "b.png")
+    save(tmp_path / stray, "car 0.5 0.5 0.1 0.1")
+    assert survey(tmp_path).report()["images"] == 1
+    assert stray in notes_of(tmp_path)

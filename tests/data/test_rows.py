@@ -192,7 +192,7 @@ def test_mot_sequences_are_read_in_place_of_their_conversion_to_coco(tmp_path):
         save(tmp_path / split / f"swarm{left}" / "gt" / "gt.txt", f"1,1,{left},12,16,24,1,1,1")
     coco_file(tmp_path / "annotations" / "val_half.json", {"swarm1/img1/000001.png": 3})
     assert boxes_by_split(tmp_path) == {"train": [1], "test": [2]}
-    assert boxes_by_split(tmp_path, "coco") == {"val": [3]}
+    assert boxes_by_split(tmp_path, "coco") == {"all": [3]}
 
 
 def test_visdrones_sequences(tmp_path):
@@ -224,3 +224,20 @@ def test_dotas_versions_are_never_mixed_or_mistaken(tmp_path):
         DataSet(tmp_path)
     assert boxes_by_split(tmp_path, "dota-2.0") == {"train": [3]}
     assert boxes_by_split(tmp_path, "dota-1.0") == {"train": [1]}
+
+
+def test_one_flights_data_yaml_does_not_name_anothers_classes(tmp_path):
+    for flight in ("north", "south"):
+        pair("yolo", tmp_path / flight, "a", 1)
+    save(tmp_path / "north" / "data.yaml", "names: [car, bus]")
+    save(tmp_path / "south" / "classes.txt", "person")
+    split = only_split(tmp_path)
+    assert [split.classes[label].name for label in split.labels] == ["car", "person"]
+
+
+def test_mot_exports_that_number_their_classes_differently_are_refused(tmp_path):
+    for flight, names in {"north": "car\nbus", "south": "bus\ncar"}.items():
+        save(tmp_path / flight / "gt" / "gt.txt", "1,1,8,12,16,24,1,1,1")
+        save(tmp_path / flight / "gt" / "labels.txt", names)
+    with pytest.raises(InputError, match="number the classes differently"):
+        DataSet(tmp_path)

@@ -144,8 +144,11 @@ class Split:
                 )
         return self._relabelled(classes, relabel)
 
-    def renamed(self, new_names: Mapping[str, str]) -> Self:
-        """Give some classes other names. Those that then share one are joined."""
+    def renamed(self, new_names: Mapping[str, str]) -> tuple[Self, np.ndarray]:
+        """Give some classes other names, and join those that then share one.
+
+        Returns the split, and the new index of each of this split's classes.
+        """
         names = [category.name for category in self.classes]
         places = pair_classes([Category(0, old) for old in new_names], self.classes)
         for place, (old, new) in zip(places, new_names.items(), strict=True):
@@ -153,9 +156,14 @@ class Split:
                 known = ", ".join(repr(category.name) for category in self.classes)
                 raise InputError(f"{self.source} has no class {old!r} to map, only {known}")
             names[place] = new
-        first_ids = dict(reversed([*zip(names, (own.id for own in self.classes), strict=True)]))
-        classes = [Category(first_ids[name], name) for name in dict.fromkeys(names)]
-        return self._relabelled(classes, pair_classes([Category(0, n) for n in names], classes))
+        spellings = {folded(name): name for name in new_names.values()}
+        names = [spellings.get(folded(name), name) for name in names]
+        ids: dict[str, int] = {}
+        for name, category in zip(names, self.classes, strict=True):
+            ids.setdefault(name, category.id)
+        classes = [Category(id, name) for name, id in ids.items()]
+        relabel = pair_classes([Category(0, name) for name in names], classes)
+        return self._relabelled(classes, relabel), relabel
 
     def _relabelled(self, classes: Sequence[Category], relabel: np.ndarray) -> Self:
         unmatchable = self.without_area._replace(values=relabel[self.without_area.values])

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from uavkernels.data.formats import recognise
 from uavkernels.data.formats.labels import Kind, Labels
 from uavkernels.data.formats.layout import LeftOut, Part
 from uavkernels.data.formats.split_names import is_plain_split, split_kind
+from uavkernels.data.identical import identical_across
 from uavkernels.data.names import folded, natural_order
 from uavkernels.data.sharing import Share, alone
 from uavkernels.errors import DataWarning, InputError
@@ -44,6 +44,7 @@ class DataSet:
         self._only = parts[0] if len(parts) == 1 else None
         self._unsplit = next((part for part in parts if not is_plain_split(part.name)), None)
         self._labels: dict[str, Labels] = {}
+        self._unreadable: dict[str, str] = {}
 
     def find(self, name: str) -> Part | None:
         """Return a split by its name or, as `val` also finds `valid` and `val2017`, by its kind."""
@@ -65,9 +66,13 @@ class DataSet:
 
     def images_of(self, part: Part | None) -> set[Path]:
         """Return the paths of a split's images. One that can't be read has none."""
-        with suppress(InputError):
-            return {image.path for image in self._read(part).images} if part else set()
-        return set()
+        if part is None or part.images:
+            return set(part.images if part else ())
+        try:
+            return {image.path for image in self._read(part).images}
+        except InputError as error:
+            self._unreadable[part.name] = str(error)
+            return set()
 
     def left_out(self) -> list[LeftOut]:
         """Return the label files and images that are in no split. It may read every split."""
@@ -102,6 +107,9 @@ class DataSet:
         self._warn_of_unused([train, *tests, *([val] if val else [])])
 
         training = self._check(train, labels, decode=True).accepted()
+        self._warn_of_copies(
+            training, [part for part in (val, *tests) if part and part is not train]
+        )
         if val is None:
             return divide_for_training(training, seed, trained_on, self._share)
         validation = self.read(val.name).with_classes(training.classes)
@@ -144,6 +152,24 @@ class DataSet:
             message = f"{shared} images of {name} are in {held_out.name} too, {outcome}"
             warnings.warn(f"{self.path}: {message}", DataWarning, stacklevel=3)
         return replace(labels, images=rest or labels.images)
+
+    def _warn_of_copies(self, training: Split, held_out: list[Part]) -> None:
+        """Equal files may be no mistake, as blank frames are, so the set is left as it is."""
+        own = training.paths.tolist()
+        held = {str(image) for part in held_out for image in self.images_of(part)} - set(own)
+        for part in held_out:
+            if part.name in self._unreadable and split_kind(part.name) == "test":
+                message = f"the {part.name} split can't be checked for training images"
+                warnings.warn(
+                    f"{message}: {self._unreadable[part.name]}", DataWarning, stacklevel=3
+                )
+        if groups := identical_across({"train": own, "held out": sorted(held)}):
+            warnings.warn(
+                f"{len(groups)} training images have identical copies in val or test, which lifts "
+                f"the scores; the first are {groups[0][0]} and {groups[0][-1]}",
+                DataWarning,
+                stacklevel=3,
+            )
 
     def _warn_of_unused(self, used: list[Part]) -> None:
         groups, seen = self.left_out(), set().union(*map(self.images_of, used))

@@ -1,7 +1,6 @@
 """What `check-data` reports of a data set."""
 
 import os
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +12,9 @@ from uavkernels.data.checks import Checked
 from uavkernels.data.dataset import Split, hide_unlabelled
 from uavkernels.data.drawing import Mark, draw_boxes
 from uavkernels.data.formats.layout import LeftOut
+from uavkernels.data.identical import identical_across
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import InputError
-from uavkernels.files import digest
 
 SIZE_EDGES = (8, 16, 32, 96)  # Of the square root of a box's area, in pixels.
 SIZE_NAMES = ("under 8", "8-16", "16-32", "32-96", "96 and over")
@@ -78,7 +77,7 @@ def survey(data: str | os.PathLike[str], format: str | None = None) -> Survey:
         if dataset.images_of(both) <= together:
             parts.remove(both)
     splits = list(map(dataset.check, parts))
-    identical = _identical([checked.split for checked in splits])
+    identical = identical_across({own.split.name: own.split.paths.tolist() for own in splits})
     return Survey(dataset.format, splits, identical, dataset.left_out())
 
 
@@ -102,17 +101,6 @@ def _count(checked: Checked) -> dict[str, Any]:
         ],
         "sizes": dict(zip(SIZE_NAMES, by_size, strict=True)),
     }
-
-
-def _identical(splits: list[Split]) -> list[list[str]]:
-    files = [(s.name, path) for s in splits for path in s.paths.tolist() if os.path.isfile(path)]
-    for key in (os.path.getsize, digest):  # Only files of one size are read.
-        groups = defaultdict(list)
-        for name, path in files:
-            groups[key(path)].append((name, path))
-        spanning = [group for group in groups.values() if len({name for name, _ in group}) > 1]
-        files = [file for group in spanning for file in group]
-    return [[path for _, path in group] for group in spanning]
 
 
 def _draw(split: Split, index: int) -> Image.Image:

@@ -12,6 +12,7 @@ from uavkernels.metrics.comparison import Comparison
 
 ERRORS_FOLDER = "errors"
 GREEN, RED, YELLOW = (64, 255, 64), (255, 48, 48), (255, 224, 0)
+_LONGEST_NAME = 56  # Characters of up to 4 bytes, of the 255 that a file name may have.
 _OUR_NAME = re.compile(r"\d+-.*\.boxes\.jpg")
 
 
@@ -59,6 +60,7 @@ def save_worst_pictures(comparison: Comparison, threshold: float, count: int, ou
                 marks.append(mark(comparison.boxes[row], comparison.labels[row], note, colour))
         image = split.read_image(index)
         hide_unlabelled(image, split, index)
-        name = f"{rank:0{len(str(len(worst)))}}-{Path(split.paths[index]).name[-100:]}.boxes.jpg"
+        own_name = Path(split.paths[index]).name[-_LONGEST_NAME:]
+        name = f"{rank:0{len(str(len(worst)))}}-{own_name}.boxes.jpg"
         with replacing(folder / name) as file:
             draw_boxes(image, marks).save(file, "JPEG", quality=92, subsampling=0)

@@ -14,7 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from uavkernels.data.dataset import NO_DETECTIONS, Category, DetectionArrays, Split, pair_classes
-from uavkernels.data.formats.split_names import mention_along, shared_start
+from uavkernels.data.formats.split_names import is_plain_split, shared_start, split_kind
 from uavkernels.data.formats.text import bad_line, read_lines
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.settings import first_problem
@@ -64,6 +64,16 @@ def read_predictions(file: Path, split: Split) -> list[DetectionArrays]:
             f"{file} has only {', '.join(map(repr, names))}, none of which is a class of "
             f"{split.source}; pair them as in --map {split.classes[0].name}={names[0]}"
         )
+    unpaired = [name for name, label in zip(names, labels, strict=True) if label < 0]
+    undetected = np.setdiff1d(split.labels, labels)
+    if unpaired and len(undetected):
+        name = split.classes[undetected[0]].name
+        warnings.warn(
+            f"{file} has no {name!r}, and the labels no {unpaired[0]!r}; if those are one class, "
+            f"give --map {name}={unpaired[0]}",
+            DataWarning,
+            stacklevel=2,
+        )
     label_of, found = dict(zip(names, labels, strict=True)), [NO_DETECTIONS] * len(split)
     for image, line in lines.items():
         rows = line["detections"]
@@ -95,9 +105,9 @@ def _read(file: Path) -> Iterator[tuple[int, _Line]]:
 
 def _line_of_each_image(file: Path, split: Split) -> dict[int, _Line]:
     """A source is its image by its path or, where the files have moved, by its path's end."""
-    paths = [Path(os.path.realpath(path)) for path in split.paths]
-    by_path, by_end = {path: index for index, path in enumerate(paths)}, defaultdict(list)
+    by_path, by_end = defaultdict(list), defaultdict(list)
     for index, path in enumerate(split.paths):
+        by_path[os.path.realpath(path)].append(index)
         parts = Path(path).parts
         for start in range(len(parts)):
             by_end[parts[start:]].append(index)
@@ -105,10 +115,11 @@ def _line_of_each_image(file: Path, split: Split) -> dict[int, _Line]:
     claims: dict[int, list[_Claim]] = defaultdict(list)
     for number, line in _read(file):
         source = Path(line["source"])
-        if line["frame"] > 0:
+        if line["frame"] > 0 or "\0" in line["source"]:
             continue
-        if (image := by_path.get(Path(os.path.realpath(source)))) is not None:
-            claims[image].append(_Claim(np.inf, number, line))
+        if same := by_path.get(os.path.realpath(source)):
+            for image in same:
+                claims[image].append(_Claim(np.inf, number, line))
             continue
         ends = (source.parts[start:] for start in range(len(source.parts)))
         end = next((end for end in ends if end in by_end), ())
@@ -116,7 +127,8 @@ def _line_of_each_image(file: Path, split: Split) -> dict[int, _Line]:
             if _may_be_a_copy(source, Path(split.paths[image])):
                 claims[image].append(_Claim(len(end), number, line))
 
-    lines, claimed = {}, set()
+    lines: dict[int, _Line] = {}
+    claimed: dict[int, str] = {}
     for image, own in claims.items():
         best, *rest = sorted(own, key=lambda claim: -claim.closeness)
         path, line = split.paths[image], best.line
@@ -124,13 +136,12 @@ def _line_of_each_image(file: Path, split: Split) -> dict[int, _Line]:
             raise bad_line(
                 file, rest[0].number, f"both it and line {best.number} could be {path}'s"
             )
-        if best.number in claimed:
+        if claimed.setdefault(best.number, real := os.path.realpath(path)) != real:
             raise bad_line(file, best.number, f"{line['source']} could be several images")
         if [line["width"], line["height"]] != split.sizes[image].tolist():
             size = f"{line['width']}x{line['height']}"
             raise bad_line(file, best.number, f"it is of a {size} picture, which {path} is not")
         lines[image] = line
-        claimed.add(best.number)
     return lines
 
 
@@ -139,5 +150,12 @@ def _may_be_a_copy(source: Path, image: Path) -> bool:
     if os.path.isfile(source) and os.path.isfile(image):
         return filecmp.cmp(source, image, shallow=False)
     shared = len(shared_start([source.parts[::-1], image.parts[::-1]]))
-    first, second = (mention_along(path.parts[:-shared][-2:]) for path in (source, image))
-    return first is None or second is None or first.kind == second.kind
+    theirs, ours = source.parts[:-shared], image.parts[:-shared]
+    if len(theirs) > 1 and ours and os.path.isdir(Path(*ours[:-1], theirs[-1])):
+        return False  # The set has a folder of that name itself, such as another flight.
+    first, second = map(_innermost_split, (theirs, ours))
+    return first is None or second is None or first == second
+
+
+def _innermost_split(folders: tuple[str, ...]) -> str | None:
+    return next((split_kind(name) for name in reversed(folders) if is_plain_split(name)), None)

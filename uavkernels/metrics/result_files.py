@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +32,23 @@ class _Result(TypedDict):
     score: float
 
 
-def read_detections(path: Path, split: Split) -> list[DetectionArrays]:
-    """Return the detections in each of the split's images, in the order they were written."""
+def read_detections(
+    path: Path, split: Split, class_map: Mapping[str, str] | None = None
+) -> list[DetectionArrays]:
+    """Return the detections in each of the split's images, in the order they were written.
+
+    Their labels are those of the split once it is renamed by `class_map`.
+    """
+    renamed, relabel = split.renamed(class_map or {})
     if (path / DETECTIONS_FILE).is_file():
         path = path / DETECTIONS_FILE
-    if path.suffix.lower() == ".jsonl":
-        return read_predictions(path, split)
+    if path.suffix.lower() == ".jsonl":  # It has the model's names, and the others the data set's.
+        return read_predictions(path, renamed)
+    relabel = np.append(relabel, -1)  # A detection of no class stays so.
+    return [own._replace(labels=relabel[own.labels]) for own in _read_results(path, split)]
+
+
+def _read_results(path: Path, split: Split) -> list[DetectionArrays]:
     if not path.is_dir():
         return _read_coco(path, split)
     files = list(walk_files(path, {".txt"}))
@@ -86,7 +97,8 @@ def _read_coco(file: Path, split: Split) -> list[DetectionArrays]:
     image_of = {name: find(str(name), file) for name in dict.fromkeys(r["image_id"] for r in rows)}
     label_of = {category.id: label for label, category in enumerate(split.classes)}
     labels = np.array([label_of.get(row["category_id"], -1) for row in rows], dtype=int)
-    for place in np.flatnonzero(labels < 0):
+    if (labels < 0).any():
+        place = labels.argmin()
         known = ", ".join(f"{id} {name}" for id, name in split.classes[:20])
         raise InputError(
             f"{file}: result [{place}] has category_id {rows[place]['category_id']}, "

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from uavkernels.data.formats import coco, dota, mot, visdrone, voc, yolo
+from uavkernels.data.formats import coco_splits, dota, mot, visdrone, voc, yolo
 from uavkernels.data.formats.index import LABEL_FOLDER, FileIndex
 from uavkernels.data.formats.layout import Candidates, Layout, LeftOut
 from uavkernels.data.formats.recognition import (
@@ -14,7 +14,7 @@ from uavkernels.data.formats.recognition import (
     Format,
     sort_by_format,
 )
-from uavkernels.data.formats.split_names import is_plain_split
+from uavkernels.data.formats.split_names import is_plain_split, split_kind
 from uavkernels.data.formats.text import read_head
 from uavkernels.data.formats.yolo_index import INDEX_SUFFIXES, find_index_files
 from uavkernels.errors import InputError
@@ -23,12 +23,12 @@ from uavkernels.errors import InputError
 FORMATS = {
     format.name: format
     for format in (
-        Format("coco", ".json", coco.recognises, coco.lay_out),
-        Format("voc", ".xml", voc.recognises, voc.lay_out),
+        Format("coco", ".json", coco_splits.recognises, coco_splits.lay_out),
+        Format("voc", ".xml", voc.recognises, voc.lay_out, is_per_image=True),
         Format("mot", ".txt", mot.recognises, mot.lay_out),
-        Format("yolo", ".txt", yolo.recognises, yolo.lay_out),
-        Format("dota", ".txt", dota.recognises, dota.lay_out),
-        Format("visdrone", ".txt", visdrone.recognises, visdrone.lay_out),
+        Format("yolo", ".txt", yolo.recognises, yolo.lay_out, is_per_image=True),
+        Format("dota", ".txt", dota.recognises, dota.lay_out, is_per_image=True),
+        Format("visdrone", ".txt", visdrone.recognises, visdrone.lay_out, is_per_image=True),
         Format("visdrone-vid", ".txt", visdrone.recognises_video, visdrone.lay_out_videos),
     )
 }
@@ -87,10 +87,14 @@ def _root_of(data: Path) -> Path:
     if data.is_dir():
         is_half = data.name.lower() == "annotations" and (data / ".." / "images").is_dir()
         folder, steps_up = data, int(is_half)
+    elif folders[-1:] == ["cfg"] and data.suffix.lower() == ".data":
+        steps_up = 1
     elif folders[-2:] == ["imagesets", "main"]:
         steps_up = 2
     elif folders and data.suffix.lower() not in INDEX_SUFFIXES:
-        is_roboflows = data.name.lower() == coco.ROBOFLOW_NAME and is_plain_split(folders[-1])
+        is_roboflows = data.name.lower() == coco_splits.ROBOFLOW_NAME and is_plain_split(
+            folders[-1]
+        )
         if is_roboflows or folders[-1] == "gt" or LABEL_FOLDER.fullmatch(folders[-1]):
             steps_up = 1
     return Path(os.path.normpath(folder.joinpath(*[".."] * steps_up))) if steps_up else folder
@@ -99,7 +103,15 @@ def _root_of(data: Path) -> Path:
 def _choose(
     data: Path, given: Path | None, index: FileIndex, found: dict[Format, list[Path]]
 ) -> Format:
-    names = [format.name for format in found if format.lay_out]
+    # A stray file of numbers, such as a camera's calibration, is named as no image is.
+    stems = {image.stem.lower() for image in index.images}
+    readable = [format for format in found if format.lay_out]
+    in_use = [
+        format
+        for format in readable
+        if not format.is_per_image or any(file.stem.lower() in stems for file in found[format])
+    ]
+    names = [format.name for format in in_use or readable]
     if given is not None:
         suffix = given.suffix.lower()
         own = next((format for format, files in found.items() if given in files), None)
@@ -117,11 +129,15 @@ def _choose(
         if "voc" in names and given.parent.name.lower() == "main":
             return FORMATS["voc"]
 
-    # Converters leave their output beside the original, so these two pairs are no reason to stop.
+    # Converters leave their output beside the original, which is no reason to stop.
     if set(names) == {"coco", "mot"}:
         return FORMATS["mot"]
-    if "coco" in names:
-        return FORMATS["coco"]
+    if "coco" in names and len(names) > 1:
+        if any(map(_is_cocos_own_training_file, found[FORMATS["coco"]])):
+            return FORMATS["coco"]
+        names.remove("coco")  # It may be a part that was converted for one tool.
+    if "yolo" in names and len(names) == 2 and _is_a_conversion_to_yolo(index, found):
+        names.remove("yolo")
     if len(names) > 1:
         examples = " and ".join(str(found[FORMATS[name]][0]) for name in names)
         raise InputError(
@@ -133,9 +149,22 @@ def _choose(
     # The label files may lie elsewhere, or be damaged, which their reader then says.
     if find_index_files(index, None, []):
         return FORMATS["yolo"]
-    if not found and any(map(coco.is_named_as_labels, index.texts[".json"])):
+    if not found and any(map(coco_splits.is_named_as_labels, index.texts[".json"])):
         return FORMATS["coco"]
     raise _no_labels(data, index, found)
+
+
+def _is_cocos_own_training_file(file: Path) -> bool:
+    is_held_out = {split_kind(file.stem), split_kind(file.parent.name)} & {"val", "test"}
+    return coco_splits.is_named_as_labels(file) and not is_held_out
+
+
+def _is_a_conversion_to_yolo(index: FileIndex, found: dict[Format, list[Path]]) -> bool:
+    """Return whether the YOLO files have no data.yaml, and each has a twin in another format."""
+    converted = found[FORMATS["yolo"]]
+    others = {file.stem for own in found.values() if own is not converted for file in own}
+    is_covered = all(file.stem in others for file in converted)
+    return is_covered and not find_index_files(index, None, converted)
 
 
 def _no_labels(

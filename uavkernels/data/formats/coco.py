@@ -1,9 +1,7 @@
 """COCO: one JSON file for each split. AI-TOD, HIT-UAV and most labelling tools write it."""
 
-import re
 import warnings
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
@@ -22,20 +20,14 @@ from uavkernels.data.formats.labels import (
     join_classes,
     rows_by_image,
 )
-from uavkernels.data.formats.layout import Candidates, Layout, LeftOut, Part, by_split
-from uavkernels.data.formats.split_names import mention_in, name_splits
-from uavkernels.data.formats.text import Head, read_json
+from uavkernels.data.formats.text import read_json
 from uavkernels.data.names import folded
 from uavkernels.errors import DataWarning, InputError
 
-ROBOFLOW_NAME = "_annotations.coco.json"
 AITOD_CLASSES = {
     *("airplane", "bridge", "storage-tank", "ship"),
     *("swimming-pool", "vehicle", "person", "wind-mill"),
 }
-_PREFIX = "instances_"
-_TABLE = re.compile(r'"(?:images|annotations?|categories)"\s*:\s*\[')
-_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
 _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 Id = int | str
@@ -81,71 +73,9 @@ class _File(TypedDict):
 _FILE = TypeAdapter(_File)
 
 
-def recognises(file: Path, head: Head) -> bool:
-    """Return whether a JSON file is an object with one of COCO's tables."""
-    return head.text.lstrip().startswith("{") and _TABLE.search(head.text) is not None
-
-
-def is_named_as_labels(file: Path) -> bool:
-    """Return whether a file's name marks it as COCO's, even if it is too damaged to show that."""
-    name = file.name.lower()
-    is_a_split = file.parent.name.lower() == "annotations" and mention_in(file.stem) is not None
-    return is_a_split or name.startswith(_PREFIX) or name == ROBOFLOW_NAME
-
-
-def lay_out(candidates: Candidates) -> Layout:
-    """Sort the files into splits. Several files of one split, as of flights, are pooled."""
-    index, given = candidates.index, candidates.given
-    every_file = [*candidates.files, *filter(is_named_as_labels, candidates.unsure)]
-    files = [file for file in every_file if not file.name.lower().startswith(_OTHER_TASKS)]
-    files = sorted({*files, given} if given else files or every_file)
-    paths = [(*index.folder(file.parent).names, _own_name(file)) for file in files]
-    splits = by_split(zip(name_splits(paths, index.root_name), files, strict=True))
-    if given is not None:
-        splits = _beside(given, splits)
-
-    finder, parts = ImageFinder(index), []
-    for name, own in splits.items():
-        if mention_in(name) is None and len(own) == 1 and own[0].stem.lower().startswith(_PREFIX):
-            name = _own_name(own[0])
-        parts.append(
-            Part(name, own[0] if len(own) == 1 else index.root, partial(read, own, finder))
-        )
-    if given is not None:
-        return Layout(parts)
-    unused = [file for file in every_file if file not in files]
-    return Layout(parts, [LeftOut("label files of other tasks", unused)], index.images)
-
-
-def _own_name(file: Path) -> str:
-    """Return the split that a file's name mentions, or else what follows `instances_`."""
-    if mention := mention_in(file.stem):
-        return mention.split
-    return file.stem[len(_PREFIX) :] if file.stem.lower().startswith(_PREFIX) else file.stem
-
-
-def _beside(given: Path, splits: dict[str, list[Path]]) -> dict[str, list[Path]]:
-    """Return the splits that go with a file, where a folder may hold several versions of each."""
-
-    def version(file: Path) -> str:
-        return re.sub(r"train(ing)?|val(id(ation)?)?|test(ing)?", "", file.name.lower())
-
-    kept = {}
-    for name, files in splits.items():
-        if given in files:
-            kept[name] = [given]
-        elif mention_in(name) is not None:
-            near = [file for file in files if given.parent.parent in file.parents[:2]]
-            kin = [file for file in near if version(file) == version(given)]
-            usual = list(filter(is_named_as_labels, near))
-            if kin or usual:
-                kept[name] = [file for file in kin if file.parent == given.parent] or kin or usual
-    return kept
-
-
-def read(files: list[Path], finder: ImageFinder) -> Labels:
-    """Read the files of one split."""
-    pieces = [_read_file(file, finder) for file in files]
+def read(files: dict[Path, str], finder: ImageFinder) -> Labels:
+    """Read the files of one split. Each comes with the split in which to look for its images."""
+    pieces = [_read_file(file, split, finder) for file, split in files.items()]
     classes, indices = join_classes([own_classes for _, own_classes in pieces])
     images = [
         image._replace(labels=relabel[image.labels])
@@ -163,7 +93,9 @@ def read(files: list[Path], finder: ImageFinder) -> Labels:
     return Labels(images, classes, "aitod" if is_aitod else "coco", place="annotations[{}]")
 
 
-def _read_file(file: Path, finder: ImageFinder) -> tuple[list[ImageLabels], tuple[Category, ...]]:
+def _read_file(
+    file: Path, split: str, finder: ImageFinder
+) -> tuple[list[ImageLabels], tuple[Category, ...]]:
     content = read_json(file, _FILE, "valid COCO")
     images, annotations = content["images"], content["annotations"]
     for key in ("images", "categories"):
@@ -180,11 +112,11 @@ def _read_file(file: Path, finder: ImageFinder) -> tuple[list[ImageLabels], tupl
     boxes = around_rotated(from_corner_and_sides(stated), np.array([*map(_rotation, annotations)]))
 
     names = [image["file_name"].replace("\\", "/") for image in images]
-    found = finder.find_named(file, names, _own_name(file), is_list=False)
+    found = finder.find_named(file, names, split, is_list=False)
     _check_repeats(file, names, found)
     # A missing image is reported as lying with the others.
     root = finder.index.root
-    usual = next((path.parent for path in found if path), root / _own_name(file))
+    usual = next((path.parent for path in found if path), root / split)
     by_image = [
         ImageLabels(
             path or (root if "/" in name else usual) / name,

@@ -6,6 +6,7 @@ Where names repeat, the split decides. If that leaves two images, the data set i
 """
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
@@ -18,8 +19,8 @@ from uavkernels.data.images import SUFFIXES
 from uavkernels.data.names import folded
 from uavkernels.errors import InputError
 
-Key = tuple[str, ...]
-Folders = tuple[Folder, ...]
+Key = tuple[str, ...]  # A folder's names from the root, as in `Folder.key`.
+ImagesByName = dict[str, list[Path]]  # By folded name, both with and without the suffix.
 
 
 class Match(NamedTuple):
@@ -27,6 +28,17 @@ class Match(NamedTuple):
 
     images: list[Path]
     is_exact: bool  # Whether they have its path, and not just the same end.
+    shared: int  # How many folders the two paths end with alike.
+    is_elsewhere: bool  # Whether each path has a folder of its own before those.
+
+
+class _Tiers(NamedTuple):
+    """The images in the folders that end alike, from the likeliest for one split to the least."""
+
+    named: ImagesByName  # In a folder with the split's very name.
+    alike: ImagesByName  # In a split of the same kind.
+    neutral: ImagesByName  # In no split, or in a trainval.
+    others: ImagesByName
 
 
 class ImageFinder:
@@ -40,7 +52,7 @@ class ImageFinder:
                 for length in range(len(folder.key) + 1):
                     self._under[folder.key[:length]].append(folder)
         self._by_end: dict[Key, dict[Key, list[Folder]]] = {}
-        self._by_name: dict[Folders, dict[str, list[Path]]] = {}
+        self._tiers: dict[tuple[Key, Key, str | None], _Tiers] = {}
 
     def images_of(
         self, folder: Folder, label_files: Iterable[Path], wanted: Collection[Path] | None
@@ -50,16 +62,23 @@ class ImageFinder:
         With `wanted`, a doubt about other images than those is no reason to stop.
         """
         scope = self._scope(folder)
-        fitting, *_ = self._tiers(scope, folder.names[len(scope) :], split=None)
-        by_name, matches = self._names(fitting), {}
+        stated = folder.names[len(scope) :]
+        end = self._longest_end(scope, stated)
+        mention = mention_along(stated[: len(stated) - len(end)])
+        tiers = self._tiers_for(scope, end, mention.kind if mention else None)
+        matches = {}
         for file in label_files:
-            found = [i for i in by_name.get(folded(file.stem), ()) if _is_stem(file.stem, i)]
+            stem = folded(file.stem)
+            found = [*tiers.named.get(stem, ()), *tiers.alike.get(stem, ())]
+            found = [i for i in found or tiers.neutral.get(stem, []) if folded(i.stem) == stem]
             exact = self._in_folder(found, folder.key)
             found = _preferring(exact or found, lambda image: image.parent == folder.path)
             if wanted is not None and len(found) > 1:
                 found = [image for image in found if image in wanted]
             if found:
-                matches[file] = Match(found, bool(exact))
+                lengths = len(folder.key), len(self.index.folder(found[0].parent).key)
+                is_elsewhere = min(lengths) > len(scope) + len(end)
+                matches[file] = Match(found, bool(exact), len(end), is_elsewhere)
         return matches
 
     def find_named(
@@ -71,23 +90,32 @@ class ImageFinder:
         or one missing image would be stood in for by another split's of the same name.
         """
         scope = self._scope(self.index.folder(file.parent))
-        found: list[Path | None] = [None] * len(names)
+        found = [self._at_its_path(file, name) for name in names]
         by_folder: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(names):
-            found[place] = self._at_its_path(file, name)
-            if found[place] is None:
-                by_folder[name.rpartition("/")[0]].append(place)
+            by_folder[name.rpartition("/")[0]].append(place)
+        stated = {
+            folder: telling_names([part for part in folder.split("/") if part.strip(".")])
+            for folder in by_folder
+        }
+        all_stated = {folded(name) for own in stated.values() for name in own}
 
-        for stated, places in by_folder.items():
-            folders = telling_names([n for n in stated.split("/") if n not in ("", ".", "..")])
-            key = (*scope, *map(folded, folders))
-            tiers = self._tiers(scope, folders, split)
-            for tier in tiers if is_list else tiers[:-1]:
-                by_name = self._names(tier)
+        for folder, places in by_folder.items():
+            own = tuple(map(folded, stated[folder]))
+            end = self._longest_end(scope, own)
+            tiers = self._tiers_for(scope, end, split)
+            for by_name in tiers if is_list else tiers[:-1]:
                 for place in places:
+                    if found[place] is not None:
+                        continue
                     name = names[place].rpartition("/")[2]
-                    if found[place] is None and (images := _called(name, by_name, is_list)):
-                        images = self._in_folder(images, key) or images
+                    images = [
+                        image
+                        for image in _called(name, by_name, any_suffix=is_list)
+                        if not self._is_another_flights(image, own, len(end), all_stated)
+                    ]
+                    if images:
+                        images = self._in_folder(images, (*scope, *own)) or images
                         found[place] = only_one(images, name, file)
                 if not is_list and any(found[place] for place in places):
                     break
@@ -105,6 +133,19 @@ class ImageFinder:
                     return self.index.spelled(start / name)
         return None
 
+    def _is_another_flights(self, image: Path, stated: Key, shared: int, known: set[str]) -> bool:
+        """Return whether an image's folder is a sibling of the stated one, not its new name.
+
+        It is one if the same file names it elsewhere, or if the two differ only in a number.
+        """
+        key = self.index.folder(image.parent).key
+        if min(len(key), len(stated)) <= shared:
+            return False
+        ours, theirs = key[-shared - 1], stated[-shared - 1]
+        if ours in stated or split_kind(ours):
+            return False
+        return ours in known or re.sub(r"\d+", "#", ours) == re.sub(r"\d+", "#", theirs)
+
     def _scope(self, folder: Folder) -> Key:
         """Return the key of the nearest folder, from this one upward, that holds images."""
         key = folder.key
@@ -120,42 +161,33 @@ class ImageFinder:
                     by_end[folder.key[start:]].append(folder)
         return self._by_end[scope]
 
-    def _tiers(self, scope: Key, stated: Sequence[str], split: str | None) -> list[Folders]:
-        """Return the folders that end most like `stated`, in groups from the likeliest down.
-
-        The last group is of other splits. With no `split`, all the rest are one group.
-        """
+    def _longest_end(self, scope: Key, stated: Sequence[str]) -> Key:
+        """Return the longest end of some stated folders that a folder of images ends with."""
         by_end, end = self._folders_by_end(scope), tuple(map(folded, stated))
         while end and end not in by_end:
             end = end[1:]
-        mention = mention_along(stated[: len(stated) - len(end)])
-        kind = (split_kind(split) if split else None) or (mention.kind if mention else None)
+        return end
 
-        named, alike, neutral, others = [], [], [], []
-        for folder in by_end.get(end, ()):
+    def _tiers_for(self, scope: Key, end: Key, split: str | None) -> _Tiers:
+        if (scope, end, split) in self._tiers:
+            return self._tiers[scope, end, split]
+        tiers = self._tiers[scope, end, split] = _Tiers({}, {}, {}, {})
+        kind = split_kind(split) if split else None
+        for folder in self._folders_by_end(scope).get(end, ()):
             between = folder.names[len(scope) : len(folder.names) - len(end)]
             own = mention_along(between)
             if split and folded(split) in map(folded, between):
-                named.append(folder)
+                by_name = tiers.named
             elif own and own.kind == kind:
-                alike.append(folder)
-            elif own is None or kind is None or _share_images(own.kind, kind) or (end and split):
-                neutral.append(folder)
+                by_name = tiers.alike
+            elif own is None or kind is None or _share_images(own.kind, kind):
+                by_name = tiers.neutral
             else:
-                others.append(folder)
-        if split is None:
-            return [tuple(alike or neutral), tuple(others)]
-        return [tuple(named), tuple(alike), tuple(neutral), tuple(others)]
-
-    def _names(self, folders: Folders) -> dict[str, list[Path]]:
-        """Return the images in some folders, by their folded names with and without the suffix."""
-        if folders not in self._by_name:
-            by_name = self._by_name[folders] = defaultdict[str, list[Path]](list)
-            for folder in folders:
-                for image in folder.own_images:
-                    by_name[folded(image.name)].append(image)
-                    by_name[folded(image.stem)].append(image)
-        return self._by_name[folders]
+                by_name = tiers.others
+            for image in folder.own_images:
+                by_name.setdefault(folded(image.name), []).append(image)
+                by_name.setdefault(folded(image.stem), []).append(image)
+        return tiers
 
     def _in_folder(self, images: list[Path], key: Key) -> list[Path]:
         return [image for image in images if self.index.folder(image.parent).key == key]
@@ -165,11 +197,7 @@ def _share_images(kind: str, other: str) -> bool:
     return {kind, other} in ({"trainval", "train"}, {"trainval", "val"})
 
 
-def _is_stem(stem: str, image: Path) -> bool:
-    return folded(image.stem) == folded(stem)
-
-
-def _called(name: str, by_name: dict[str, list[Path]], any_suffix: bool) -> list[Path]:
+def _called(name: str, by_name: ImagesByName, any_suffix: bool) -> list[Path]:
     """Label Studio writes names as they stand in a URL, and a list may name the label files."""
     spellings = [name, unquote(name).rpartition("/")[2]]
     if any_suffix and Path(name).suffix.lower() in {*SUFFIXES, ".xml", ".txt"}:

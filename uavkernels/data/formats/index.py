@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from uavkernels.data import images
+from uavkernels.data.formats.split_names import is_plain_split
 from uavkernels.data.names import folded
 from uavkernels.data.own_files import is_our_folder, is_our_picture
 from uavkernels.files import walk_files
@@ -49,6 +50,11 @@ class FileIndex:
         self._walked: set[Path] = set()
         self.our_folders: list[Path] = []  # Of predictions, which were passed over.
         self.include(root)
+        # A walk enters each folder once, but one split may be a link to another.
+        for folder in list(self.folders):
+            for entry in os.scandir(folder):
+                if entry.is_dir() and is_plain_split(entry.name) and not entry.name.startswith("."):
+                    self.include(folder / entry.name)
 
     def include(self, top: Path) -> None:
         """Add a folder that a list names, which may lie outside the root or behind a link."""

@@ -31,6 +31,7 @@ class Part(NamedTuple):
     name: str
     source: Path
     read: Callable[[], Labels]
+    images: Sequence[Path] = ()  # Where they are known without reading the labels.
 
 
 class LeftOut(NamedTuple):

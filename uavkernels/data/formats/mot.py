@@ -13,7 +13,14 @@ from uavkernels.data.formats import sequences
 from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, number_names
 from uavkernels.data.formats.layout import Candidates, Layout
 from uavkernels.data.formats.sequences import MOST_FRAMES, Sequence
-from uavkernels.data.formats.text import Head, bad_line, read_table, read_text, whole_numbers
+from uavkernels.data.formats.text import (
+    Head,
+    bad_line,
+    read_lines,
+    read_table,
+    read_text,
+    whole_numbers,
+)
 from uavkernels.errors import InputError
 
 COLUMNS = ("frame", "track", "left", "top", "width", "height", "use", "class", "visibility", "z")
@@ -41,9 +48,18 @@ def lay_out(candidates: Candidates) -> Layout:
         frames_folder = index.below(folder, info.frames_folder) or folder / info.frames_folder
         frames = sequences.numbered_frames(index.images_below(frames_folder))
         name = os.path.basename(os.path.abspath(folder))
-        place = folder if folder == index.root else folder.parent
-        found.append(Sequence(name, file, place, frames_folder, frames))
+        found.append(Sequence(name, file, folder, frames_folder, frames))
+    _refuse_other_numberings([index.below(file.parent, "labels.txt") for file in candidates.files])
     return sequences.lay_out(index, found, partial(read, infos=infos))
+
+
+def _refuse_other_numberings(class_lists: list[Path | None]) -> None:
+    """CVAT numbers each export's classes by its own labels.txt."""
+    names = {file: [name for _, name in read_lines(file)] for file in filter(None, class_lists)}
+    longest = max(names, key=lambda file: len(names[file]), default=None)
+    for file, own in names.items():
+        if longest and own != names[longest][: len(own)]:
+            raise InputError(f"{longest} and {file} number the classes differently; export again")
 
 
 def read(own: list[Sequence], infos: dict[Path, _Info]) -> Labels:

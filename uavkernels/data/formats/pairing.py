@@ -3,7 +3,7 @@
 import filecmp
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -16,6 +16,7 @@ from uavkernels.data.names import folded
 from uavkernels.errors import InputError
 
 _NAME_WORD = re.compile(r"[1-9]\d*|0(?!\d)|[^\W\d_]+")  # Leading zeros are passed over.
+_HASH = re.compile(r"^[0-9a-f]{8}-|\.rf\..*")  # As Label Studio and Roboflow add them.
 _SUFFIX_WORDS = {suffix[1:] for suffix in SUFFIXES} | {"txt", "xml", "json"}
 
 
@@ -29,9 +30,42 @@ class Pairing(NamedTuple):
 
 def pair_labels(candidates: Candidates, wanted: Collection[Path] | None) -> Pairing:
     """Give each image its one label file. `wanted` are the images that matter, if not all do."""
-    finder, unsure = ImageFinder(candidates.index), set(candidates.unsure)
-    by_folder: dict[Path, list[Path]] = defaultdict(list)
-    files = sorted([*candidates.files, *unsure], key=lambda file: file.parts)
+    files = sorted([*candidates.files, *candidates.unsure], key=lambda file: file.parts)
+    matches = _match(candidates, files, wanted)
+    # A folder that repeats the labels of a twin folder is a backup, or a detector's output.
+    exactly_labelled = {image for own in matches.values() if own.is_exact for image in own.images}
+    copies = {
+        file.parent
+        for file, match in matches.items()
+        if not match.is_exact and not exactly_labelled.isdisjoint(match.images)
+    }
+    labels: dict[Path, Path] = {}
+    second = []
+    for file in files:
+        if file not in matches:
+            continue
+        if file.parent in copies and not matches[file].is_exact:
+            second.append(file)
+            continue
+        image = only_one(matches[file].images, file.stem, file)
+        if (first := labels.setdefault(image, file)) != file:
+            if (wanted is None or image in wanted) and not filecmp.cmp(first, file, shallow=False):
+                raise InputError(f"both {first} and {file} label {image}; move one")
+            second.append(file)
+
+    # A file that shows no format may be damaged labels, if it is named as an unlabelled image.
+    unsure = set(candidates.unsure) - matches.keys()
+    if unsure:
+        names = {name_words(image) for image in candidates.index.images if image not in labels}
+        unsure = {file for file in unsure if name_words(file) not in names}
+    without_image = [file for file in files if file not in matches and file not in unsure]
+    return Pairing(labels, without_image, second)
+
+
+def _match(
+    candidates: Candidates, files: list[Path], wanted: Collection[Path] | None
+) -> dict[Path, Match]:
+    finder, by_folder = ImageFinder(candidates.index), defaultdict(list)
     for file in files:
         by_folder[file.parent].append(file)
     label_folders = {file.parent for file in candidates.files}
@@ -44,56 +78,22 @@ def pair_labels(candidates: Candidates, wanted: Collection[Path] | None) -> Pair
             if match.is_exact or folder in label_folders or not read_head(file).text.strip():
                 matches[file] = match
 
-    # A folder that repeats the labels of a twin folder is a backup, or a detector's output.
-    exactly_labelled = {
-        image for images, is_exact in matches.values() if is_exact for image in images
-    }
-    copies = {
-        file.parent
+    # Where one flight's images are missing, its labels must not go to another's of the same names.
+    def closeness(match: Match) -> tuple[bool, int]:
+        return match.is_exact, match.shared
+
+    closest: dict[Path, tuple[bool, int]] = {}
+    for match in matches.values():
+        folder = match.images[0].parent
+        closest[folder] = max(closeness(match), closest.get(folder, (False, 0)))
+    return {
+        file: match
         for file, match in matches.items()
-        if not match.is_exact and not exactly_labelled.isdisjoint(match.images)
+        if not (match.is_elsewhere and closeness(match) < closest[match.images[0].parent])
     }
-    pairing = Pairing({}, [], [])
-    for file in files:
-        if file not in matches:
-            if file not in unsure:
-                pairing.without_image.append(file)
-            continue
-        if file.parent in copies and not matches[file].is_exact:
-            pairing.second.append(file)
-            continue
-        image = only_one(matches[file].images, file.stem, file)
-        if (first := pairing.labels.setdefault(image, file)) != file:
-            if (wanted is None or image in wanted) and not filecmp.cmp(first, file, shallow=False):
-                raise InputError(f"both {first} and {file} label {image}; move one")
-            pairing.second.append(file)
-    return pairing
 
 
-class UnusedLabels:
-    """The label files that are not read, asked whether an image might be theirs."""
-
-    def __init__(self, pairing: Pairing, in_other_formats: Iterable[Path]) -> None:
-        self._stems = {
-            folded(file.stem)
-            for file in (*pairing.second, *in_other_formats)
-            # An XML file with no objects agrees that its image is background.
-            if file.suffix.lower() != ".xml" or "<object" in read_head(file).text.lower()
-        }
-        self._whole = set(map(_words, pairing.without_image))
-        self._pieces = {piece for words in self._whole for piece in _starts_and_ends(words)}
-
-    def may_label(self, image: Path) -> bool:
-        """Return whether one has the image's name, or nearly so, as b.jpg.txt has b.jpg's."""
-        words = _words(image)
-        is_near = words in self._pieces or not self._whole.isdisjoint(_starts_and_ends(words))
-        return is_near or folded(image.stem) in self._stems
-
-
-def _words(file: Path) -> tuple[str, ...]:
-    words = _NAME_WORD.findall(folded(unquote(file.stem)))
+def name_words(file: Path) -> tuple[str, ...]:
+    """Return the words and numbers of a file's name, less suffixes and hashes."""
+    words = _NAME_WORD.findall(_HASH.sub("", folded(unquote(file.stem))))
     return tuple(word for word in words if word not in _SUFFIX_WORDS) or (file.stem,)
-
-
-def _starts_and_ends(words: tuple[str, ...]) -> list[tuple[str, ...]]:
-    return [piece for cut in range(len(words)) for piece in (words[: cut + 1], words[cut:])]

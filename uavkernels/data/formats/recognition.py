@@ -18,6 +18,7 @@ class Format(NamedTuple):
     suffix: str
     recognises: Callable[[Path, Head], bool]
     lay_out: Callable[[Candidates], Layout] | None = None
+    is_per_image: bool = False  # Whether each file is named as its image.
 
 
 def _holds(pattern: str) -> Callable[[Path, Head], bool]:

@@ -10,7 +10,8 @@ import numpy as np
 from uavkernels.data.formats.index import FileIndex
 from uavkernels.data.formats.labels import ImageLabels, Labels, rows_by_image
 from uavkernels.data.formats.layout import Layout, LeftOut, Part, by_split
-from uavkernels.data.formats.split_names import name_splits
+from uavkernels.data.formats.split_names import Certainty, mention_along, name_splits
+from uavkernels.data.formats.text import read_head
 from uavkernels.errors import InputError
 
 MOST_FRAMES = 1_000_000
@@ -21,7 +22,7 @@ class Sequence(NamedTuple):
 
     name: str
     file: Path
-    place: Path  # The folder that it lies in, whose name may tell its split.
+    place: Path  # Its folder, whose path may tell its split.
     frames_folder: Path
     frames: dict[int, Path]
 
@@ -42,8 +43,10 @@ def numbered_frames(images: list[Path]) -> dict[int, Path]:
 def lay_out(
     index: FileIndex, sequences: list[Sequence], read: Callable[[list[Sequence]], Labels]
 ) -> Layout:
-    """Sort sequences into splits by their folders."""
+    """Sort sequences into splits by their folders, or else by lists of their names."""
     names = name_splits([index.folder(own.place).names for own in sequences], index.root_name)
+    listed = _listed_splits(index)
+    names = [name or listed.get(own.name) for name, own in zip(names, sequences, strict=True)]
     parts = [
         Part(name, own[0].place, partial(read, own))
         for name, own in by_split(zip(names, sequences, strict=True)).items()
@@ -53,15 +56,26 @@ def lay_out(
     return Layout(parts, [LeftOut("images that are in no labelled sequence", unused)])
 
 
+def _listed_splits(index: FileIndex) -> dict[str, str]:
+    """Return the split of each sequence that a file such as seqmaps/test.txt names."""
+    return {
+        name: mention.split
+        for file in index.texts[".txt"]
+        if (mention := mention_along([file.stem], Certainty.AT_THE_END))
+        for name in map(str.strip, read_head(file).text.splitlines())
+    }
+
+
 def split_into_frames(
     sequence: Sequence, frame_of: np.ndarray, rows: ImageLabels
 ) -> list[ImageLabels]:
     """Deal a whole sequence's `rows` out to its frames. A frame with none is background."""
     numbers = sorted({*sequence.frames, *frame_of.tolist()})
     groups = rows_by_image(np.searchsorted(numbers, frame_of), len(numbers))
+    digits = max((len(frame.stem) for frame in sequence.frames.values()), default=6)
     return [
         rows._replace(
-            path=sequence.frames.get(number, sequence.frames_folder / f"{number:06}.jpg"),
+            path=sequence.frames.get(number, sequence.frames_folder / f"{number:0{digits}}.jpg"),
             id=f"{sequence.name}/{number}",
             places=rows.places[own],
             boxes=rows.boxes[own],

@@ -12,12 +12,13 @@ REMAINDER = "other"  # The name for what lies outside the splits that a set does
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_a-zA-Z]+")
 _FILLER = r"dataset|data|set|split|list|images?|imgs?|labels?|annotations?|instances|obj"
+_FILLER += r"|files?|ids?|gt|coco"
 _SPLIT = re.compile(
     r"(?<![a-z])(train-?val|train(?:ing)?|val(?:id(?:ation)?)?|test(?:-dev|-challenge|ing)?)"
     rf"(?:{_FILLER})?(?![a-z])"
 )
 _ONLY_FILLERS = re.compile(rf"(?:-|\d|{_FILLER})*")
-_YEAR = re.compile(r"-(20\d\d)")  # COCO's train2014 and train2017 are different splits.
+_YEAR = re.compile(r"(?i)(?:train|val|test)(20\d\d)$")  # train2014 is not train2017.
 _SHORT_FORMS = {
     "training": "train",
     "train-val": "trainval",
@@ -59,7 +60,7 @@ def mention_in(name: str) -> Mention | None:
         certainty = Certainty.AT_THE_END
     else:
         certainty = Certainty.PLAIN
-    word, year = _SHORT_FORMS.get(match[1], match[1]), _YEAR.fullmatch(after)
+    word, year = _SHORT_FORMS.get(match[1], match[1]), _YEAR.search(name)
     return Mention(word + (year[1] if year else ""), _KINDS.get(word, word), certainty)
 
 
@@ -102,6 +103,13 @@ def name_splits(paths: Sequence[tuple[str, ...]], root_name: str) -> list[str | 
     kinds = {mention.kind for mention in map(mention_along, own.values()) if mention}
     least = Certainty.IN_PASSING if len(kinds) > 1 else Certainty.AT_THE_END
     mentions = {path: mention_along(names, least) for path, names in own.items()}
+    # Beside train itself, train_backup is no part of it. Among places, train_station is one more.
+    sure = {m.kind for m in mentions.values() if m and m.certainty > Certainty.IN_PASSING}
+    if len({names[:1] for path, names in own.items() if mentions[path] is None}) > 1:
+        sure.add("train")
+    for path, mention in mentions.items():
+        if mention and mention.certainty == Certainty.IN_PASSING and mention.kind in sure:
+            mentions[path] = None
 
     outer = None
     for name in (root_name, *wrapper):

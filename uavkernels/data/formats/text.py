@@ -28,8 +28,8 @@ Content = TypeVar("Content")
 class Head:
     """The start of a file, which is enough to tell its format."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, is_partial: bool = False) -> None:
+        self.text, self.is_partial = text, is_partial
 
     @cached_property
     def rows(self) -> list[list[str]]:
@@ -53,7 +53,7 @@ def read_head(file: Path) -> Head:
         return Head("")
     with file.open("rb") as content:
         start = content.read(HEAD_BYTES)
-    return Head(start.replace(b"\0", b"").decode("ascii", "ignore"))
+    return Head(start.replace(b"\0", b"").decode("ascii", "ignore"), len(start) == HEAD_BYTES)
 
 
 def checked_file(file: Path) -> Path:

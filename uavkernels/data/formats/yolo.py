@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uavkernels.data.formats import per_image
+from uavkernels.data.formats.finding import ImageFinder
 from uavkernels.data.formats.labels import ImageLabels, Kind, Labels, join_classes, number_names
 from uavkernels.data.formats.layout import Candidates, Layout
 from uavkernels.data.formats.text import (
@@ -46,21 +47,18 @@ def lay_out(candidates: Candidates) -> Layout:
     """Find the splits that a data.yaml or obj.data states, and else those of lists and folders."""
     index, known = candidates.index, len(candidates.index.texts[".txt"])
     index_files = find_index_files(index, candidates.given, candidates.files)
-    listings = {own.file.parent: locate_splits(own, index) for own in index_files}
+    finder = ImageFinder(index)
+    stated = [listing for own in index_files for listing in locate_splits(own, finder)]
     # Their paths may have led outside the folder, to more label files.
     files, unsure = list(candidates.files), list(candidates.unsure)
     for file in index.texts[".txt"][known:]:
         (files if recognises(file, read_head(file)) else unsure).append(file)
 
     classes = ClassLists(index, index_files)
-    governed = per_image.Governed(
-        [listing for own in listings.values() for listing in own],
-        [folder for folder, own in listings.items() if own],
-    )
     return per_image.lay_out(
         replace(candidates, files=files, unsure=unsure),
         partial(read, classes=classes, has_points=any(own.has_points for own in index_files)),
-        governed,
+        stated,
         has_backgrounds=True,
     )
 

@@ -33,7 +33,8 @@ class ClassLists:
         named = [own.names_file for own in index_files if own.names_file]
         self._files: dict[tuple[str, ...], list[Path]] = {}
         for file in named or files:
-            if read_head(file).text.strip():
+            head = read_head(file)  # An image may be called labels.jpg.
+            if head.text.strip() and len(head.numbers) < 5:
                 self._files.setdefault(index.folder(file.parent).key, []).append(file)
         self._lists: dict[Path, _ClassList] = {}
         self._by_folder: dict[Path, tuple[Category, ...]] = {}
@@ -49,8 +50,8 @@ class ClassLists:
         above = (self._files.get(key[:length]) for length in reversed(range(len(key) + 1)))
         nearest = next(filter(None, above), [])
         places = [place for place in (folder, *folder.parents) if place in self._indexed]
-        if not places and len(self._indexed) == 1:  # It may name folders anywhere.
-            places = list(self._indexed)
+        if not places and self._index.root in self._indexed:  # It may name folders anywhere.
+            places = [self._index.root]
         if places:
             # Users rename classes in data.yaml alone, but a name under two numbers is a conflict.
             indexed = self._indexed[places[0]]

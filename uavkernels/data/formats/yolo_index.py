@@ -4,6 +4,7 @@ import os
 import warnings
 from collections import defaultdict
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -11,9 +12,9 @@ import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from uavkernels.data.formats.finding import ImageFinder
-from uavkernels.data.formats.index import FileIndex
+from uavkernels.data.formats.index import FileIndex, telling_names
 from uavkernels.data.formats.lists import Listing, read_list
-from uavkernels.data.formats.split_names import is_plain_split, split_kind
+from uavkernels.data.formats.split_names import Certainty, is_plain_split, mention_along, split_kind
 from uavkernels.data.formats.text import bad_line, read_head, read_lines, read_text
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.settings import first_problem
@@ -100,9 +101,11 @@ def _read_index(file: Path, index: FileIndex) -> IndexFile | None:
     except ValidationError as error:
         raise InputError(f"{file}: {first_problem(error)}") from None
 
+    # Darknet is run from above its cfg folder, and the paths start there.
+    base = ".." if (file.parent.name, file.suffix) == ("cfg", ".data") else settings.path
     names, names_file = settings.names or {}, None
     if isinstance(names, str):
-        names_file = _locate(index, file.parent, names)
+        names_file = _locate(index, file.parent, names, base)
         if names_file is None or not names_file.is_file():
             raise InputError(f"{file}: names is {names!r}, which is neither a list nor a file")
         names = {}
@@ -111,7 +114,7 @@ def _read_index(file: Path, index: FileIndex) -> IndexFile | None:
     if names and settings.nc not in (None, len(names)):
         raise InputError(f"{file}: nc is {settings.nc}, but there are {len(names)} names")
     listed = {key: [own] if isinstance(own, str) else own for key, own in places.items()}
-    return IndexFile(file, settings.path, listed, names, names_file, bool(settings.kpt_shape))
+    return IndexFile(file, base, listed, names, names_file, bool(settings.kpt_shape))
 
 
 def _read_darknet(file: Path) -> dict[str, Any]:
@@ -132,9 +135,9 @@ def _read_yaml(file: Path) -> dict[str, Any]:
     return loaded if isinstance(loaded, dict) else {}
 
 
-def locate_splits(own: IndexFile, index: FileIndex) -> list[Listing]:
+def locate_splits(own: IndexFile, finder: ImageFinder) -> list[Listing]:
     """Return each split's images, and add those that lie elsewhere to the index, with labels."""
-    listings, finder = [], ImageFinder(index)
+    index, listings = finder.index, []
     for key, stated in own.splits.items():
         places = [_locate(index, own.file.parent, entry, own.base) for entry in stated]
         if None in places:
@@ -143,20 +146,32 @@ def locate_splits(own: IndexFile, index: FileIndex) -> list[Listing]:
                 raise InputError(f"{problem}, nor at the end of that path below this file")
             warnings.warn(f"{problem}, so that split is left out", DataWarning, stacklevel=2)
             continue
-        images = []
+        by_name: dict[str, list[Path]] = defaultdict(list)
         for place in filter(None, places):
             if place.is_dir():
-                images += index.images_below(index.below(place, "images") or place)
+                top = index.below(place, "images") or place
+                for image in index.images_below(top):
+                    by_name[_split_inside(top, image.parent) or key].append(image)
             else:
-                images += read_list(place, key, finder)
-        if places and not images and split_kind(key) == "train":
+                by_name[key] += read_list(place, key, finder)
+        if places and not any(by_name.values()) and split_kind(key) == "train":
             raise InputError(f"{own.file}: there are no {key} images at {places[0]}")
-        for folder, image in {image.parent: image for image in images}.items():
-            if os.path.isfile(image):
-                index.include(folder)
-                index.include(_twin_of(folder, index))
-        listings.append(Listing(own.file, key, images))
+        for name, images in by_name.items():
+            for folder, image in {image.parent: image for image in images}.items():
+                if os.path.isfile(image):
+                    index.include(folder)
+                    index.include(_twin_of(folder, index))
+            listings.append(Listing(own.file, name, images))
     return listings
+
+
+@lru_cache(maxsize=1024)
+def _split_inside(top: Path, folder: Path) -> str | None:
+    """A key may name a folder that holds all the splits, as `train: images` does."""
+    if any(map(is_plain_split, telling_names(top.parts[-2:])[-1:])):
+        return None
+    mention = mention_along(folder.relative_to(top).parts, Certainty.PLAIN)
+    return mention.split if mention else None
 
 
 def _twin_of(images: Path, index: FileIndex) -> Path:
