@@ -1,11 +1,10 @@
 """Times rivals in turn, so that a noisy moment slows them all alike."""
 
-import statistics
 from functools import partial
 
 import pytest
 
-from .devices import wall_seconds
+from uavkernels.timing import medians_in_turn, wall_seconds
 
 SECONDS_FOR_A_CASE, MOST_ROUNDS = 2.0, 40
 
@@ -38,23 +37,23 @@ def fastest(timers):
 
 
 def time_in_turn(benchmark, ours, rivals, least_rounds=3):
-    """pytest-benchmark records `ours`. Returns each rival's median seconds, and ours as "ours"."""
-    samples = {name: [] for name in ["ours", *rivals]}
-
-    def time_rivals():
-        latest = {timer: timer() for timer in dict.fromkeys(rivals.values())}
-        for name, timer in rivals.items():
-            samples[name].append(latest[timer])
+    """Return each rival's median seconds, and ours as "ours", which pytest-benchmark records."""
+    timers = list(dict.fromkeys(rivals.values()))  # Two rivals may be one and the same call.
+    fitting = SECONDS_FOR_A_CASE / (2 * sum(timer() for timer in timers))
+    rounds = min(max(int(fitting), least_rounds), MOST_ROUNDS)
+    our_samples = []
 
     def time_ours():
-        samples["ours"].append(ours())
-        _clock.seconds += samples["ours"][-1]
+        our_samples.append(ours())
+        return our_samples[-1]
 
-    time_rivals()
-    fitting = SECONDS_FOR_A_CASE / (2 * sum(samples[name].pop() for name in rivals))
-    rounds = min(max(int(fitting), least_rounds), MOST_ROUNDS)
-    benchmark.pedantic(time_ours, setup=time_rivals, rounds=rounds)
-    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+    def replay_a_sample():
+        _clock.seconds += our_samples.pop(0)
+
+    *medians, our_median = medians_in_turn([*timers, time_ours], rounds)
+    benchmark.pedantic(replay_a_sample, rounds=rounds)
+    by_timer = dict(zip(timers, medians, strict=True))
+    return {"ours": our_median} | {name: by_timer[timer] for name, timer in rivals.items()}
 
 
 def compare_models(benchmark, name, task, bench, calls):

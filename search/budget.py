@@ -1,7 +1,5 @@
 """The limits on a candidate's size and latency."""
 
-import statistics
-import time
 from random import Random
 
 import torch
@@ -11,6 +9,7 @@ from uavkernels.models.networks.architecture import Architecture
 from uavkernels.search.evolution import propose
 from uavkernels.search.settings import SearchSettings
 from uavkernels.search.supernet import Supernet
+from uavkernels.timing import median_seconds
 
 TIMED_RUNS = 5
 NOTHING_FITS = "found no candidate within min_parameters, max_parameters and max_latency_ms"
@@ -59,10 +58,7 @@ class Budget:
         if architecture not in self._latencies:
             model = self.supernet.extract(architecture).fuse()
             images = torch.full((1, 3, *self.size), 0.5).to(model.encoder.position)
-            seconds = []
-            for _ in range(1 + TIMED_RUNS):
-                start = time.perf_counter()
-                model(images).boxes.cpu()  # The copy waits for a GPU.
-                seconds.append(time.perf_counter() - start)
-            self._latencies[architecture] = 1000 * statistics.median(seconds[1:])
+            # The copy to the CPU waits for a GPU.
+            seconds = median_seconds(lambda: model(images).boxes.cpu(), TIMED_RUNS)
+            self._latencies[architecture] = 1000 * seconds
         return self._latencies[architecture]
