@@ -4,21 +4,16 @@ import contextlib
 import ctypes
 import functools
 import re
-import time
 from pathlib import Path
 
 import pytest
 import torch
 
 from uavkernels.allocator import keep_freed_memory
+from uavkernels.ops.torch_internals import keep_gpu_busy
+from uavkernels.timing import wall_seconds, warm_seconds
 
 HAS_GPU = torch.cuda.is_available()
-
-
-def wall_seconds(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 class Cpu:
@@ -33,13 +28,7 @@ class Cpu:
     def timer(self, call):
         """A function that times the call once, with warm caches if it is short."""
         is_short = wall_seconds(call) < 0.1
-
-        def seconds():
-            if is_short:
-                call()
-            return wall_seconds(call)
-
-        return seconds
+        return functools.partial(warm_seconds if is_short else wall_seconds, call)
 
     def peak_bytes(self, call):
         """By the process's resident size, which also sees what C++ allocates."""
@@ -89,7 +78,7 @@ class Gpu(Cpu):
         before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
         def seconds():
-            torch.cuda._sleep(500_000)  # Python gets ahead, so the GPU never waits for it.
+            keep_gpu_busy(500_000)  # Python gets ahead, so the GPU never waits for it.
             self._cache.zero_()
             before.record()
             graph.replay()

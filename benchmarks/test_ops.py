@@ -90,7 +90,7 @@ def test_op(benchmark, request, workload, on_gpu, area, direction):
         chosen["published"] = published = best_of([workload.published])
         chosen["best"] = best_of(workload.by_hand, None, published)
         if not request.config.getoption("--no-compile"):
-            torch._dynamo.reset()
+            torch.compiler.reset()
             # For attention that is torch's fused kernel, as its compiler's users would write it.
             source = workload.by_hand[0] if "sliced" in workload.op else workload.published
             compiled = torch.compile(source, dynamic=False)

@@ -19,6 +19,7 @@ from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.networks.base import pad
 from uavkernels.models.networks.layers.conv import fold_all
 from uavkernels.models.training.job import Job
+from uavkernels.ops.torch_internals import copy_each
 from uavkernels.runtime.runner import Outputs
 from uavkernels.runtime.scanning import SCORE_FLOOR, find_objects
 from uavkernels.search.supernet import Supernet
@@ -79,7 +80,7 @@ class Scorer:
             padded = pad(to_inputs(pixels, self.job.device))
             levels = self._levels(padded.images)
             for architecture, own in zip(architectures, statistics, strict=True):
-                torch._foreach_copy_(self._statistics, own)
+                copy_each(self._statistics, own)
                 maps = self.supernet.mix(levels, architecture)
                 yield to_outputs(self.supernet.decode(maps, padded.extent))
 
@@ -98,7 +99,7 @@ class Scorer:
         """The neck's BatchNorm statistics for this architecture. No other part's depend on it."""
         if not self._calibration:
             return self._inherited
-        torch._foreach_copy_(self._statistics, self._inherited)
+        copy_each(self._statistics, self._inherited)
         for norm in self._norms:
             norm.train().momentum = 1.0
         self.supernet.mix(self._calibration, architecture)

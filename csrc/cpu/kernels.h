@@ -12,11 +12,14 @@ using Views = std::vector<View>;
 using Level = std::array<Index, 3>;  // Height, width and sampling points of one pyramid level.
 
 // Weights are contiguous and biases (1, C, 1, 1). Absent gradients are not computed.
+// `direct_sums` rules out the FFT, whose rounding errors reach beyond a pixel's own window.
 using DepthwiseForward = void(View x, const Views& weights, const std::vector<Index>& dilations,
-                              const Views& biases, bool identity, View out, int threads);
+                              const Views& biases, bool identity, bool direct_sums, View out,
+                              int threads);
 using DepthwiseBackward = void(View grad, View x, const Views& weights,
-                               const std::vector<Index>& dilations, bool identity, View grad_x,
-                               const Views& grad_weights, const Views& grad_biases, int threads);
+                               const std::vector<Index>& dilations, bool identity, bool direct_sums,
+                               View grad_x, const Views& grad_weights, const Views& grad_biases,
+                               int threads);
 
 // `value` is absent when it is x. `weight` is expanded to x's shape, or to (B, C, 1, 1) for the
 // pointwise kernels. `row_sums` (B, C, H, 3) receives each row's share of the gradients of alpha,

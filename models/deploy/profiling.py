@@ -1,6 +1,5 @@
 """Where a network's parameters, arithmetic and time go."""
 
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,10 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from uavkernels.ops.flops import FORMULAS
+from uavkernels.ops.torch_internals import TorchDispatchMode
+from uavkernels.timing import median_seconds
 
 RUNS = 5
 
@@ -35,12 +35,11 @@ class Profile:
     ops: dict[str, Cost]  # By falling time.
 
 
-def _timed(function: Callable[[], Any], device: torch.device) -> tuple[Any, float]:
-    start = time.perf_counter()
+def _run_and_wait(function: Callable[[], Any], device: torch.device) -> Any:
     result = function()
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
-    return result, time.perf_counter() - start
+    return result
 
 
 class _Meter(TorchDispatchMode):
@@ -61,7 +60,9 @@ class _Meter(TorchDispatchMode):
         self.running.pop()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, seconds = _timed(partial(op, *args, **kwargs or {}), self.device)
+        start = time.perf_counter()
+        result = _run_and_wait(partial(op, *args, **kwargs or {}), self.device)
+        seconds = time.perf_counter() - start
         formula = self.formulas.get(op.overloadpacket)
         flops = formula(*args, **kwargs or {}, out_val=result) if formula else 0
         # By name, so that containers, which are never called, get their children's costs.
@@ -88,14 +89,14 @@ def _metered(network: nn.Module, inputs: Tensor) -> _Meter:
 @torch.no_grad()
 def profile(network: nn.Module, inputs: Tensor) -> Profile:
     """Of the median run. On a GPU it waits after each op, so the parts add up to over the whole."""
-    seconds = [_timed(partial(network, inputs), inputs.device)[1] for _ in range(1 + RUNS)]
+    seconds = median_seconds(lambda: _run_and_wait(partial(network, inputs), inputs.device), RUNS)
     meters = [_metered(network, inputs) for _ in range(RUNS)]
     meter = sorted(meters, key=lambda each: each.modules[""].seconds)[RUNS // 2]
     modules = {name: meter.modules[name] for name, _ in network.named_modules()}
     for name, module in network.named_modules():
         modules[name].parameters = sum(parameter.numel() for parameter in module.parameters())
     ops = dict(sorted(meter.ops.items(), key=lambda item: -item[1].seconds))
-    return Profile(statistics.median(seconds[1:]), modules, ops)
+    return Profile(seconds, modules, ops)
 
 
 @torch.no_grad()
@@ -104,5 +105,5 @@ def save_trace(network: nn.Module, inputs: Tensor, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("")  # The profiler only logs a path that it cannot write.
     with torch.profiler.profile(record_shapes=True, with_stack=True) as profiler:
-        _timed(partial(network, inputs), inputs.device)
+        _run_and_wait(partial(network, inputs), inputs.device)
     profiler.export_chrome_trace(str(path))

@@ -1,6 +1,5 @@
 """AutoUAVFormer: a backbone, a searchable encoder, MKCD-FPN and D-FINE's decoder."""
 
-import copy
 from collections.abc import Sequence
 from typing import Self
 
@@ -18,6 +17,7 @@ from uavkernels.models.networks.necks.mkcd import MKCDFPN
 from uavkernels.models.networks.necks.pyramid import Pyramid
 from uavkernels.models.networks.necks.searchable_encoder import SearchableEncoder
 from uavkernels.models.networks.structures import Target
+from uavkernels.ops.torch_internals import shallow_copy
 
 
 class AutoUAVFormer(DetectionModel, Foldable):
@@ -79,8 +79,7 @@ class AutoUAVFormer(DetectionModel, Foldable):
         return losses
 
     def deployable(self) -> Self:
-        bare = copy.copy(self)
-        bare._modules = self._modules.copy()
+        bare = shallow_copy(self)
         bare.fold()
         return bare
 

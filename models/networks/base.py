@@ -99,9 +99,9 @@ class DetectionModel(nn.Module):
         """Folds BatchNorm and parallel branches and drops training-only parts, in place."""
         if not self.fused:
             fold_all(self)
-            for layer in self.modules():
+            for name, layer in list(self.named_modules(remove_duplicate=False)):
                 if type(layer) in (nn.Linear, SlicedLinear):
-                    layer.__class__ = FusedLinear
+                    self.set_submodule(name, FusedLinear(layer))
             self.fused = True
         return self.eval()
 

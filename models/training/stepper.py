@@ -18,6 +18,7 @@ from uavkernels.models.tensor_file import under
 from uavkernels.models.training.muon import Muon
 from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
+from uavkernels.ops.torch_internals import copy_each, lerp_each
 
 MAX_SKIPPED_IN_A_ROW = 10
 PRETRAINED_RATE_SHARE = 0.1
@@ -111,7 +112,7 @@ class Stepper:
             optimizer.step()
         self._updates += 1
         ramp = 1 - math.exp(-self._updates / self.recipe.ema_ramp_steps)
-        torch._foreach_lerp_(self._average_state, self._state, 1 - self.recipe.ema_decay * ramp)
+        lerp_each(self._average_state, self._state, 1 - self.recipe.ema_decay * ramp)
         return dict(zip(losses, values[:-1].tolist(), strict=True))
 
     def compile(self) -> None:
@@ -174,7 +175,7 @@ class Stepper:
             self._optimizer_of[parameter].state[parameter][key] = moment
 
     def _set_statistics(self, joined: Tensor) -> None:
-        torch._foreach_copy_(self._statistics, list(joined.split(list(map(len, self._statistics)))))
+        copy_each(self._statistics, list(joined.split(list(map(len, self._statistics)))))
 
     def _undo_forward(self) -> None:
         self._set_statistics(self._good_statistics)

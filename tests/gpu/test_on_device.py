@@ -18,8 +18,7 @@ from uavkernels.ops.registration import OPERATIONS
 from uavkernels.workloads import workloads
 from uavkernels.workloads.comparison import relative_error
 
-from ..ops.harness import LAYOUTS, NATIVE_EXAMPLES, Call, depthwise, with_batch
-from ..ops.test_suite import Recorder
+from ..ops.harness import LAYOUTS, NATIVE_EXAMPLES, Call, Recorder, depthwise, with_batch
 from .stand_ins import DEVICE
 
 pytestmark = [pytest.mark.gpu, pytest.mark.needs_gpu]

@@ -10,6 +10,7 @@ from uavkernels.models import Target, create_model
 from uavkernels.models.networks.backbones.hpfnet import MPC
 from uavkernels.models.networks.layers.conv import C2f
 from uavkernels.models.networks.layers.reshaping import space_to_depth
+from uavkernels.nn.convolution import FusedConv2d, FusedLinear
 
 from ..helpers import TINY_MODEL, count, randomise, some_targets
 
@@ -75,6 +76,15 @@ def test_fuse_changes_no_output(name, row):
         torch.testing.assert_close(model.fuse()(images), before, rtol=0, atol=1e-9)
     # Only SCD's two remain, which follow no convolution.
     assert sum(isinstance(m, torch.nn.BatchNorm2d) for m in model.modules()) == 2 * row[1]
+
+
+def test_fuse_replaces_modules_and_draws_no_random_numbers():
+    model = tiny()
+    classes, state = {module: type(module) for module in model.modules()}, torch.get_rng_state()
+    model.fuse()
+    assert all(type(module) is kind for module, kind in classes.items())
+    assert {FusedConv2d, FusedLinear} <= {type(module) for module in model.modules()}
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_the_fused_kernels_agree_with_the_unfused_reference():

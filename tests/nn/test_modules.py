@@ -2,8 +2,10 @@ import copy
 
 import pytest
 import torch
+import transformers
 
 from uavkernels import nn, ops
+from uavkernels.nn.convolution import fuse_activation
 
 from ..helpers import randomise
 
@@ -48,3 +50,75 @@ def test_deformable_attention_starts_inside_its_box():
     module(torch.randn(1, 1, 16), box, tokens, [(16, 16), (8, 8)]).sum().backward()
     rows, columns = tokens.grad[0, :256].abs().sum(-1).view(16, 16).nonzero().T
     assert (rows.min(), rows.max(), columns.min(), columns.max()) == (1, 6, 1, 6)
+
+
+SHAPES = [(5, 9), (3, 4), (2, 1)]
+
+
+@pytest.mark.parametrize("coordinates", [2, 4])
+@pytest.mark.parametrize("levels", [(), (1,), (3,)], ids=["shared", "one for all", "one for each"])
+def test_references_mean_what_they_do_in_deformable_detr(coordinates, levels):
+    source = transformers.models.deformable_detr.modeling_deformable_detr
+    config = transformers.DeformableDetrConfig(d_model=16, num_feature_levels=3)
+    theirs = randomise(source.DeformableDetrMultiscaleDeformableAttention(config, 4, 2)).double()
+    ours = nn.MultiScaleDeformableAttention(16, 4, [2, 2, 2]).double()
+    ours.load_state_dict(theirs.state_dict())
+    shapes = (2, 3, 16), (2, 3, *levels, coordinates), (2, 59, 16)
+    inputs = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    queries, references, tokens = inputs
+
+    found = ours(queries, references, tokens, SHAPES)
+    expected, _ = theirs(
+        queries,
+        encoder_hidden_states=tokens,
+        reference_points=references.view(2, 3, -1, coordinates).expand(-1, -1, 3, -1),
+        spatial_shapes=torch.tensor(SHAPES),
+        spatial_shapes_list=SHAPES,
+    )
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out.square().sum(), inputs) for out in (found, expected))
+    )
+
+
+def test_each_level_keeps_its_own_reference_point_and_pixel_size():
+    module = nn.MultiScaleDeformableAttention(4, heads=1, points=[1, 2])
+    references = torch.tensor([[[[0.1, 0.2], [0.5, 0.6]]]])
+    locations, _ = module.sampling_points(torch.ones(1, 1, 4), references, [(5, 10), (2, 20)])
+    # The one head starts on the x axis, at 1, 2, ... pixels.
+    expected = torch.tensor([[0.2, 0.2], [0.55, 0.6], [0.6, 0.6]])
+    torch.testing.assert_close(locations[0, 0, 0], expected)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(2, 5, 1), (2, 5, 3), (2, 5, 6), (5, 4), (2, 4, 4), (3, 5, 2), (2, 5, 2, 2), (2, 5, 3, 2, 2)],
+    ids=str,
+)
+def test_references_of_any_other_shape_are_refused(shape):
+    module = nn.MultiScaleDeformableAttention(8, 2)
+    with pytest.raises(ValueError, match=r"boxes must have shape \(2, 5, n\) or \(2, 5, 3, n\)"):
+        module(torch.rand(2, 5, 8), torch.rand(shape), torch.rand(2, 59, 8), SHAPES)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"stride": (2, 2)},
+        {"stride": (1, 2)},
+        {"padding": (0, 1)},
+        {"padding": "same"},
+        {"dilation": (2, 2)},
+        {"padding_mode": "reflect"},
+    ],
+    ids=str,
+)
+@torch.no_grad()
+def test_a_fused_convolution_obeys_later_changes(changes):
+    conv, x = torch.nn.Conv2d(3, 4, 3, padding=1), torch.randn(1, 3, 8, 9)
+    fused, rest = fuse_activation(conv, torch.nn.ReLU())
+    assert (type(conv), type(rest)) == (torch.nn.Conv2d, torch.nn.Identity)
+    for layer in (conv, fused):
+        vars(layer).update(changes)
+    torch.testing.assert_close(fused(x), conv(x).relu())

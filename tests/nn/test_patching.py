@@ -1,4 +1,5 @@
 import copy
+import math
 import pickle
 
 import pytest
@@ -10,7 +11,7 @@ from torch import nn
 import uavkernels
 
 from ..helpers import randomise
-from ..ops.test_suite import Recorder
+from ..ops.harness import Recorder
 
 
 def results(model, *inputs, pick=lambda out: out):
@@ -90,6 +91,87 @@ def test_a_patched_model_keeps_its_hooks_and_can_be_pickled():
         assert uavkernels.patch(conv)
         assert not conv(x).any()
     assert torch.equal(pickle.loads(pickle.dumps(conv))(x), conv(x))
+
+
+def new_parameter(*shape):
+    return nn.Parameter(torch.arange(math.prod(shape)).sin().view(shape))
+
+
+LATER_CHANGES = {
+    "stride": ({"stride": (2, 2)}, 0),
+    "stride as a number": ({"stride": 2}, 0),
+    "padding": ({"padding": (1, 2)}, 0),
+    "valid padding": ({"padding": "valid"}, 0),
+    "dilation": ({"dilation": (2, 2)}, 0),
+    "dilation as a number": ({"dilation": 2, "padding": 4}, 0),
+    "one dilation": ({"dilation": (1, 2), "padding": "same"}, 0),
+    "dilation and padding": ({"dilation": (2, 2), "padding": (4, 4)}, 1),
+    "padding mode": ({"padding_mode": "circular"}, 0),
+    "groups": ({"groups": 2, "weight": new_parameter(4, 2, 5, 5)}, 0),
+    "more outputs": ({"weight": new_parameter(8, 1, 5, 5), "bias": None}, 0),
+    "larger weight": ({"weight": new_parameter(4, 1, 7, 7)}, 0),
+    "even weight": ({"weight": new_parameter(4, 1, 6, 6), "padding": (3, 3)}, 0),
+    "weight and padding": ({"weight": new_parameter(4, 1, 7, 5), "padding": (3, 2)}, 1),
+    "bias": ({"bias": new_parameter(4)}, 1),
+    "no bias": ({"bias": None}, 1),
+}
+
+
+@pytest.mark.parametrize("change", LATER_CHANGES)
+def test_a_patched_convolution_obeys_later_changes(change):
+    original, x = nn.Conv2d(4, 4, 5, padding=2, groups=4), torch.randn(2, 4, 11, 12)
+    patched, (settings, calls) = copy.deepcopy(original), LATER_CHANGES[change]
+    uavkernels.patch(patched)
+    patched(x)
+    for conv in (original, patched):
+        for name, value in copy.deepcopy(settings).items():
+            setattr(conv, name, value)
+    found, found_calls = results(patched, x)
+    torch.testing.assert_close(found, results(original, x)[0])
+    assert found_calls == calls
+
+
+def test_a_later_parametrisation_is_computed_once_a_call():
+    original, x = nn.Conv2d(4, 4, 5, padding=2, groups=4), torch.randn(1, 4, 6, 6)
+    patched, readings = copy.deepcopy(original), []
+    uavkernels.patch(patched)
+    for conv in (original, patched):
+        nn.utils.parametrizations.weight_norm(conv)
+    patched.parametrizations.weight.register_forward_hook(lambda *_: readings.append(1))
+    assert torch.equal(patched(x), original(x))
+    assert len(readings) == 1
+
+
+def sparse_map(kind):
+    x = torch.zeros(1, 4, 64, 70)
+    if kind == "small beside huge":
+        x += 1e-6
+    x[..., 5:8, 4:9] = {"a blob": torch.rand(3, 5), "counts": 3, "small beside huge": 1e6}[kind]
+    return x
+
+
+@pytest.mark.parametrize("kernel", [(11, 11), (13, 13), (31, 31), (5, 51)], ids=str)
+@pytest.mark.parametrize("kind", ["a blob", "counts", "small beside huge"])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_box_filter_keeps_its_zeros_and_its_small_values(kernel, kind, layout):
+    original = nn.Conv2d(4, 4, kernel, padding="same", groups=4, bias=False)
+    nn.init.ones_(original.weight)
+    patched, x = copy.deepcopy(original), sparse_map(kind).to(memory_format=layout)
+    uavkernels.patch(patched)
+
+    def output_and_gradients(conv):
+        inputs = x.to(conv.weight.dtype).requires_grad_()
+        out = conv(inputs)
+        return out, *torch.autograd.grad(out, [inputs, conv.weight], inputs.detach())
+
+    with Recorder() as recorder:
+        found = output_and_gradients(patched)
+    assert len(recorder.calls) == 2
+    # With no absolute tolerance, a zero must be exact and a small value must keep its digits.
+    for ours, exact in zip(found, output_and_gradients(original.double()), strict=True):
+        torch.testing.assert_close(
+            ours.double(), exact, rtol=0 if kind == "counts" else 1e-4, atol=0
+        )
 
 
 TOOLS = {

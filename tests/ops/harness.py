@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import uavkernels
 from uavkernels import ops
+from uavkernels.ops.torch_internals import TorchDispatchMode
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,26 @@ class Call:
         return {"output": out.detach(), **dict(zip(self.tensors, grads, strict=True))}
 
 
+class Recorder(TorchDispatchMode):
+    """Notes the calls that reach our registered ops."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "uavkernels":
+            self.calls.append((op, args))
+        return op(*args, **(kwargs or {}))
+
+
 def depthwise(
     shape=(2, 19, 9, 11),
     kernels=((3, 3), (5, 5), (7, 7)),
     dilations=None,
     biased=None,
     identity=True,
+    direct_sums=False,
 ):
     count = len(kernels)
     tensors = {"x": torch.randn(shape)}
@@ -47,7 +62,7 @@ def depthwise(
         weights = [named[f"weights[{i}]"] for i in range(count)]
         biases = [named.get(f"biases[{i}]") for i in range(count)]
         return ops.multi_kernel_depthwise_conv2d(
-            x, weights, biases, dilations=dilations, identity=identity
+            x, weights, biases, dilations=dilations, identity=identity, direct_sums=direct_sums
         )
 
     return Call(function, tensors)
@@ -177,7 +192,8 @@ def _random_depthwise(draw, shapes, sides):
         st.tuples(side, side), st.sampled_from([1, 1, 1, 2, 3, 4, 50]), st.booleans()
     )
     kernels, dilations, biased = zip(*draw(st.lists(branch, min_size=1, max_size=4)), strict=True)
-    return depthwise, (draw(shapes), kernels, dilations, biased, draw(st.booleans()))
+    identity, direct_sums = draw(st.booleans()), draw(st.booleans())
+    return depthwise, (draw(shapes), kernels, dilations, biased, identity, direct_sums)
 
 
 @st.composite

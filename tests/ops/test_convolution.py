@@ -11,8 +11,7 @@ from uavkernels.ops import extension
 from uavkernels.ops.convolution import linear_by_convolution
 
 from .conftest import ISAS
-from .harness import LAYOUTS
-from .test_suite import Recorder
+from .harness import LAYOUTS, Recorder
 
 ACTIVATIONS = {None: nn.Identity(), "relu": nn.ReLU(), "silu": nn.SiLU()}
 

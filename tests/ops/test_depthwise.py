@@ -67,6 +67,23 @@ def test_a_large_kernel_on_the_cpu_spreads_a_nan_no_further(side, wild):
         torch.testing.assert_close(found[name], expected[name], rtol=0, atol=1e-3, equal_nan=True)
 
 
+@pytest.mark.parametrize(("side", "dtype"), [(21, torch.float32), (11, torch.float16)])
+def test_direct_sums_depend_on_their_own_window_alone(backend, side, dtype):
+    """These sizes would otherwise take the FFT or the banded products. Whole numbers are exact."""
+    call = depthwise((1, 2, 11, 36), [(side, side)], None, [False], False, direct_sums=True)
+    call = call.map(lambda _, tensor: tensor.round().to(dtype))
+    call.tensors["x"][..., 6:] = 0
+    call.tensors["x"][0, 1, 0, 0] = torch.nan
+    grad = torch.zeros(1, 2, 11, 36)
+    grad[0, 0, :, :3] = 1
+    found = call.results(grad)
+    with uavkernels.backend("reference"):
+        expected = call.results(grad)
+    for results in (found, expected):
+        results["weights[0]"] = results["weights[0]"][0]  # The channel that has no NaN.
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("wanted", ["x", "weights[0]"])
 def test_a_large_kernel_gives_one_gradient_alone(wanted):
     call, grad = depthwise((1, 3, 30, 30), [(21, 21)]), torch.randn(1, 3, 30, 30)
@@ -148,6 +165,7 @@ WEIGHT = torch.ones(2, 1, 3, 3)
         ({"dilations": [2**63]}, r"dilations\[0\] must be at least 1 and below"),
         ({"dilations": [1.5]}, r"dilations\[0\] must be an int"),
         ({"identity": "no"}, "identity must be a bool"),
+        ({"direct_sums": 1}, "direct_sums must be a bool"),
     ],
 )
 def test_bad_arguments(arguments, message):

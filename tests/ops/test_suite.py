@@ -5,7 +5,6 @@ import torch
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import uavkernels
 
@@ -13,6 +12,7 @@ from .harness import (
     EXAMPLES,
     LAYOUTS,
     NATIVE_EXAMPLES,
+    Recorder,
     assert_matches_reference,
     attention,
     random_calls,
@@ -23,19 +23,6 @@ each_op = pytest.mark.parametrize("example", EXAMPLES)
 each_kernel = pytest.mark.parametrize("example", NATIVE_EXAMPLES)
 HALVES = [torch.float16, torch.bfloat16]
 POSITIONS = {"offsets", "locations"}
-
-
-class Recorder(TorchDispatchMode):
-    """Notes the calls that reach our registered ops."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op.namespace == "uavkernels":
-            self.calls.append((op, args))
-        return op(*args, **(kwargs or {}))
 
 
 @uavkernels.backend("reference")

@@ -8,12 +8,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from uavkernels import ops
-from uavkernels.ops.checks import is_transformed
+from uavkernels.ops.torch_internals import is_transformed
 
-# Where our depthwise kernel starts to beat torch's: docs/patch.md has the measurements.
-LEAST_TAPS_TRAINED, LEAST_TAPS_ON_CPU, LEAST_TAPS_ON_GPU, LEAST_PRODUCTS = 25, 81, 121, 10**7
+# The sizes from which our depthwise kernel beats torch's. Those for a GPU are estimates.
+LEAST_TAPS_TRAINED = 25
+LEAST_DILATED_TAPS_TRAINED = 9
+LEAST_TAPS_ON_CPU = 81
+LEAST_PRODUCTS_ON_CPU = 10**7
+LEAST_TAPS_ON_GPU = 121
+
 _RT_DETR_ARGUMENTS = [
     "value",
     "value_spatial_shapes",
@@ -26,7 +32,7 @@ _RT_DETR_ARGUMENTS = [
 
 
 class Swaps(dict[str, str]):
-    """What `patch` swapped, by each module's name."""
+    """Maps the name of each module that `patch` swapped to its kind. Printing it counts them."""
 
     def __str__(self) -> str:
         lines = (f"{count} x {kind}" for kind, count in Counter(self.values()).items())
@@ -34,30 +40,52 @@ class Swaps(dict[str, str]):
 
 
 class DepthwiseConv2d(nn.Conv2d):
-    """Each call runs on our kernel if that is the faster for it, and else on torch's."""
+    """Runs a call on our kernel if that suits it and is faster, and otherwise on torch's.
+
+    It decides at each call, as the layer's settings and parameters may change after `patch`.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (_is_plain_map(x) and self._is_faster(x)):
+        if not (_is_plain_map(x) and _suits_our_kernel(self) and self._is_faster(x)):
             return super().forward(x)
         if self.weight.stride(1) == 1:  # Torch's result follows a channels-last weight too.
             x = x.contiguous(memory_format=torch.channels_last)
+        # Direct sums round as torch's do. An FFT would turn exact zeros into noise of either sign.
         return ops.multi_kernel_depthwise_conv2d(
-            x, [self.weight], [self.bias], dilations=self.dilation[:1]
+            x, [self.weight], [self.bias], dilations=self.dilation[:1], direct_sums=True
         )
 
     def _is_faster(self, x: Tensor) -> bool:
-        taps = math.prod(self.kernel_size)
+        taps = math.prod(self.weight.shape[2:])
         if x.is_cuda:
             return taps >= LEAST_TAPS_ON_GPU
         if torch.is_grad_enabled() and self.weight.requires_grad:
             return True
         # A compiled graph serves many sizes.
-        is_large = torch.compiler.is_compiling() or taps * x.numel() >= LEAST_PRODUCTS
+        is_large = torch.compiler.is_compiling() or taps * x.numel() >= LEAST_PRODUCTS_ON_CPU
         return taps >= LEAST_TAPS_ON_CPU and is_large
 
 
+def _suits_our_kernel(conv: nn.Conv2d) -> bool:
+    """Return whether the layer is now a large depthwise convolution that keeps the map's size."""
+    # A parametrised weight is computed at each reading, which may also change its state.
+    if is_parametrized(conv) or conv.weight.dim() != 4:
+        return False
+    if not isinstance(conv.dilation, tuple) or len(conv.dilation) != 2:
+        return False
+    (outputs, inputs, height, width), step = conv.weight.shape, conv.dilation[0]
+    return (
+        inputs == 1
+        and 1 < outputs == conv.groups
+        and (conv.stride, conv.dilation, conv.padding_mode) == ((1, 1), (step, step), "zeros")
+        and height % 2 == width % 2 == 1
+        and conv.padding in ("same", (height // 2 * step, width // 2 * step))
+        and height * width >= (LEAST_TAPS_TRAINED if step == 1 else LEAST_DILATED_TAPS_TRAINED)
+    )
+
+
 def _is_plain_map(x: Any) -> bool:
-    """Tracers, `torch.func` and forward-mode autograd get torch's own convolution."""
+    """Return whether our kernel takes x. Tracers, `torch.func` and forward mode get torch's."""
     return (
         isinstance(x, Tensor)
         and not (torch.jit.is_tracing() or torch.onnx.is_in_onnx_export() or is_transformed())
@@ -68,7 +96,7 @@ def _is_plain_map(x: Any) -> bool:
 
 
 class RTDetrSampling(nn.Module):
-    """In the place of transformers' MultiScaleDeformableAttention, which has no parameters."""
+    """Stands in for transformers' MultiScaleDeformableAttention, which has no parameters."""
 
     def forward(
         self,
@@ -90,22 +118,6 @@ class RTDetrSampling(nn.Module):
         )
 
 
-class _PlanarGradient(torch.autograd.Function):
-    """Gives the value's gradient the layout that transformers' own sampling gives it.
-
-    D-FINE's values are its BatchNorms' outputs. On the CPU at batch 1, torch 2.14's BatchNorm
-    misreads a gradient that comes from token-major memory, and returns a wrong one.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, value: Tensor) -> Tensor:
-        return value.view_as(value)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad.movedim(1, 3).contiguous().movedim(3, 1)
-
-
 def _dfine_sampling(
     value: Tensor,
     shapes: Sequence[Sequence[int]],
@@ -114,36 +126,33 @@ def _dfine_sampling(
     points: Sequence[int],
     method: str,
 ) -> Tensor:
-    if value.is_cpu and len(value) == 1:
-        value = _PlanarGradient.apply(value)
     return ops.multi_scale_deformable_attention(value, shapes, locations, weights, points)
-
-
-def _is_worth_swapping(conv: Any) -> bool:
-    """A subclass, or a `forward` set on the instance, may compute anything."""
-    if type(conv) is not nn.Conv2d or "forward" in vars(conv):
-        return False
-    step = conv.dilation[0]
-    return (
-        1 < conv.groups == conv.in_channels == conv.out_channels
-        and (conv.stride, conv.dilation, conv.padding_mode) == ((1, 1), (step, step), "zeros")
-        and all(side % 2 for side in conv.kernel_size)
-        and conv.padding in ("same", tuple(side // 2 * step for side in conv.kernel_size))
-        and math.prod(conv.kernel_size) >= (LEAST_TAPS_TRAINED if step == 1 else 9)
-    )
 
 
 def _is_from_transformers(thing: Any, name: str) -> bool:
     return getattr(thing, "__name__", None) == name and thing.__module__.startswith("transformers.")
 
 
+def _describe(conv: nn.Conv2d) -> str:
+    height, width = conv.weight.shape[2:]
+    kind = f"{height}x{width} depthwise convolution"
+    if height * width >= LEAST_TAPS_ON_GPU:
+        return kind
+    if height * width >= LEAST_TAPS_ON_CPU:
+        return f"{kind}, on a CPU"
+    return f"{kind}, when trained on a CPU"
+
+
 def _swap(module: Any) -> str | None:
-    if _is_worth_swapping(module):
+    """Swap our op into one module if it suits, and say what kind of module that is.
+
+    The module changes its class, as in torch's `parametrize`. A replacement would lose its hooks
+    and the caller's references to it, and a model that is a single layer has no parent to hold one.
+    """
+    # A subclass, or a `forward` set on the instance, may compute anything.
+    if type(module) is nn.Conv2d and "forward" not in vars(module) and _suits_our_kernel(module):
         module.__class__ = DepthwiseConv2d
-        (height, width), taps = module.kernel_size, math.prod(module.kernel_size)
-        when = ", on a CPU" if taps >= LEAST_TAPS_ON_CPU else ", when trained on a CPU"
-        when = "" if taps >= LEAST_TAPS_ON_GPU else when
-        return f"{height}x{width} depthwise convolution{when}"
+        return _describe(module)
     if _is_from_transformers(type(module), "MultiScaleDeformableAttention") and (
         list(inspect.signature(module.forward).parameters) == _RT_DETR_ARGUMENTS
     ):
@@ -160,11 +169,23 @@ def _swap(module: Any) -> str | None:
 
 
 def patch(model: nn.Module) -> Swaps:
-    """Swaps in our ops where they are faster, in place, and returns what it swapped.
+    """Make another library's model run on our kernels where they are faster, in place.
 
-    It takes stride-1 depthwise convolutions, and the deformable attention of transformers'
-    RT-DETR and D-FINE. Outputs, parameters, hooks and `state_dict` keys stay as they were.
+    It swaps large stride-1 depthwise convolutions, and the deformable attention of transformers'
+    RT-DETR and D-FINE. Results stay the same up to rounding, and a convolution's exact zeros stay
+    zero. Parameters, hooks and `state_dict` keys do not change, and a swapped convolution still
+    obeys later changes to its settings.
+
+    Args:
+        model: Any module.
+
+    Returns:
+        A dict from the name of each swapped module to its kind. Printing it gives a summary.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be an nn.Module, not {type(model).__name__}")
-    return Swaps((name, kind) for name, module in model.named_modules() if (kind := _swap(module)))
+    swaps = Swaps()
+    for name, module in model.named_modules():
+        if kind := _swap(module):
+            swaps[name] = kind
+    return swaps

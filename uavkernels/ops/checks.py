@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
@@ -15,11 +14,6 @@ Shape = Sequence[int | str]
 
 def autocast_enabled(device_type: str) -> bool:
     return device_type != "meta" and torch.is_autocast_enabled(device_type)
-
-
-def is_transformed() -> bool:
-    """Under `torch.func` or forward-mode autograd, where a tensor may hide that it is tracked."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def autocast(tensor: Tensor) -> Tensor:
@@ -83,6 +77,11 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     if not least <= value < 2**31:
         raise ValueError(f"{name} must be at least {least} and below 2**31, not {value}")
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be a bool, not {type(value).__name__}")
 
 
 def is_exporting_onnx() -> bool:

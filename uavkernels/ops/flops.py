@@ -10,12 +10,19 @@ from typing import Any
 import torch
 
 from uavkernels.ops.depthwise.taps import Branches
+from uavkernels.ops.torch_internals import CPU_FLASH_ATTENTION
 
 Shape = Sequence[int]
 
 
 def _depthwise(
-    backend: str, x: Shape, dilations: list[int], identity: bool, parameters: list[Shape], **_: Any
+    backend: str,
+    x: Shape,
+    dilations: list[int],
+    identity: bool,
+    direct_sums: bool,
+    parameters: list[Shape],
+    **_: Any,
 ) -> int:
     shapes = tuple((w[2], w[3], d) for w, d in zip(parameters, dilations, strict=False))
     return 2 * len(set(Branches(shapes, 0, identity).taps())) * math.prod(x)
@@ -57,5 +64,5 @@ FORMULAS: dict[Any, Callable[..., int]] = {
     torch.ops.uavkernels.multi_head_attention: _attention,
     torch.ops.uavkernels.fused_conv2d: _convolution,
     # torch counts this one on a GPU only.
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _torch_attention,
+    CPU_FLASH_ATTENTION: _torch_attention,
 }

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from uavkernels.ops import dispatch
 from uavkernels.ops.gpu import choice
 from uavkernels.ops.gpu.operation import Operation
+from uavkernels.ops.torch_internals import any_requires_grad, below_autograd, is_forward_mode
 
 _library = torch.library.Library("uavkernels", "DEF")
 
@@ -71,7 +71,7 @@ def register(
 
     def run(backend: str, inputs: tuple[Any, ...]) -> Any:
         # Below view tracking too, or a result that a kernel reshaped could not be changed in place.
-        with torch._C._AutoDispatchBelowADInplaceOrView():
+        with below_autograd():
             return forward_op(backend, *inputs)
 
     def forward(ctx: Any, backend: str, inputs: tuple[Any, ...], *flat_inputs: Any) -> Any:
@@ -94,9 +94,7 @@ def register(
     def track(backend: str, *inputs: Any) -> Any:
         # Forward-mode autograd is sent to the Function too, which refuses it. `run` would drop
         # the tangents silently.
-        if forward_ad._current_level >= 0 or (
-            torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs)
-        ):
+        if is_forward_mode() or (torch.is_grad_enabled() and any_requires_grad(*inputs)):
             flat_inputs = (*inputs[:-1], *inputs[-1]) if ends_in_tensor_list else inputs
             return function.apply(backend, inputs, *flat_inputs)
         return run(backend, inputs)

@@ -14,10 +14,10 @@ struct Bands {
   Index height, blocks, rows, per_image, tasks;
   std::optional<RowPieces> spectral;
 
-  Bands(const View& map, const DepthwisePlan& plan, int threads)
+  Bands(const View& map, const DepthwisePlan& plan, bool direct_sums, int threads)
       : height(map.size[2]),
         blocks(count_blocks(map)),
-        spectral(RowPieces::choose(plan, map.size[3])) {
+        spectral(direct_sums ? std::nullopt : RowPieces::choose(plan, map.size[3])) {
     constexpr Index kCacheBytes = 256 << 10;
     const Index planes = map.size[0] * blocks;
     const Index held = spectral ? spectral->length / 2 : map.size[3] + 2 * plan.halo_x;
@@ -144,7 +144,8 @@ void write_parameter_gradients(const DepthwisePlan& plan, const Bands& bands, Ve
 }  // namespace
 
 void depthwise_forward(View x, const Views& weights, const std::vector<Index>& dilations,
-                       const Views& biases, bool identity, View out, int threads) {
+                       const Views& biases, bool identity, bool direct_sums, View out,
+                       int threads) {
   const DepthwisePlan plan(x, weights, dilations);
   const auto taps = merge_taps(plan, weights, identity, false, threads);
   std::vector<Vec> bias(count_blocks(x));
@@ -154,7 +155,7 @@ void depthwise_forward(View x, const Views& weights, const std::vector<Index>& d
   }
   if (convolve_directly(plan, x, taps.get(), bias.data(), out, threads)) return;
 
-  const Bands bands(x, plan, threads);
+  const Bands bands(x, plan, direct_sums, threads);
   parallel_for(bands.tasks, threads, [&](Index first, Index last) {
     auto spectral = bands.spectral_band(plan, false);
     PaddedBand input(x, plan, bands);
@@ -178,10 +179,11 @@ void depthwise_forward(View x, const Views& weights, const std::vector<Index>& d
 
 // Both gradients slide over the padded output gradient, with the taps flipped.
 void depthwise_backward(View grad, View x, const Views& weights,
-                        const std::vector<Index>& dilations, bool identity, View grad_x,
-                        const Views& grad_weights, const Views& grad_biases, int threads) {
+                        const std::vector<Index>& dilations, bool identity, bool direct_sums,
+                        View grad_x, const Views& grad_weights, const Views& grad_biases,
+                        int threads) {
   const DepthwisePlan plan(x, weights, dilations);
-  const Bands bands(x, plan, threads);
+  const Bands bands(x, plan, direct_sums, threads);
   const bool for_parameters = !grad_weights.empty();
   const Index width = x.size[3], entries = for_parameters ? plan.taps + 1 : 0;
   const auto taps = grad_x ? merge_taps(plan, weights, identity, true, threads) : nullptr;

@@ -27,14 +27,18 @@ inline void for_each_tile(const Window& window, Index dilation, const Visit& vis
 }
 
 // Calls visit(chunk, first input, first tap) for the tile that starts at column x.
-template <typename Visit>
+// Taps that see only padding from every pixel of the tile are left out.
+template <int Tile, typename Visit>
 inline void for_each_chunk(const Window& window, const Stencil& pass, Index x, const Visit& visit) {
+  const Index left = std::max<Index>(0, pass.radius_x - x / pass.dilation - (Tile - 1));
+  const Index right =
+      std::min(pass.columns(), pass.radius_x + ceil_div(window.width - x, pass.dilation));
   const Index top = -std::min(pass.radius_y, window.rows_above / pass.dilation);
   const Index bottom = std::min(pass.radius_y, window.rows_below / pass.dilation);
   for (Index y = top; y <= bottom; ++y) {
     const Vec* input = window.centre + y * pass.dilation * window.pitch + x - pass.reach_x();
     const Index tap = pass.first_tap + (y + pass.radius_y) * pass.columns();
-    for_each_run<kChunk, false>(0, pass.columns(), [&](auto chunk, Index k) {
+    for_each_run<kChunk, false>(left, right, [&](auto chunk, Index k) {
       visit(chunk, input + k * pass.dilation, tap + k);
     });
   }
@@ -68,7 +72,7 @@ __attribute__((flatten, noinline)) inline void convolve_row(const Window window,
     Vec sums[kPixels];
 #pragma GCC unroll 16
     for (int t = 0; t < kPixels; ++t) sums[t] = out[x + t * step];
-    for_each_chunk(window, pass, x, [&](auto chunk, const Vec* input, Index tap) {
+    for_each_chunk<kPixels>(window, pass, x, [&](auto chunk, const Vec* input, Index tap) {
       slide<kPixels, decltype(chunk)::value>(
           every(step, input), [&](int t, int k, Vec value) { sums[t] += taps[tap + k] * value; });
     });
@@ -87,7 +91,7 @@ __attribute__((flatten, noinline)) inline void correlate_row(const Window window
     Vec pixels[kPixels];
 #pragma GCC unroll 16
     for (int t = 0; t < kPixels; ++t) pixels[t] = row[x + t * step];
-    for_each_chunk(window, pass, x, [&](auto chunk, const Vec* input, Index tap) {
+    for_each_chunk<kPixels>(window, pass, x, [&](auto chunk, const Vec* input, Index tap) {
       constexpr int kTaps = decltype(chunk)::value;
       Vec sums[kTaps] = {};
       // Input by input here, since it is the taps that accumulate.

@@ -108,10 +108,13 @@ class TimmBackbone(Foldable):
         blocks: list[Any] = [m for m in self.network.modules() if type(m) is ConvBNAct]
         for block in blocks:
             block.conv.weight, block.conv.bias = fold_norm(block.bn, block.conv.weight)
-            block.bn, block.act = nn.Identity(), fuse_activation(block.conv, block.act)
+            block.bn = nn.Identity()
+            block.conv, block.act = fuse_activation(block.conv, block.act)
             if type(block.lab) is LearnableAffineBlock:
                 block.lab = _AffineInPlace(block.lab)
         for stem in self.network.children():
-            for pool in stem.modules() if type(stem) is StemV2 else ():
+            if type(stem) is not StemV2:
+                continue
+            for name, pool in list(stem.named_modules()):
                 if type(pool) is nn.MaxPool2d and (pool.kernel_size, pool.stride) == (2, 1):
-                    pool.__class__ = _SlidingMaximum
+                    stem.set_submodule(name, _SlidingMaximum(2, 1, ceil_mode=pool.ceil_mode))

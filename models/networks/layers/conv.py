@@ -66,7 +66,8 @@ class ConvNorm(Foldable):
 
     def fold(self) -> None:
         self.conv.weight, self.conv.bias = fold_norm(self.norm, self.conv.weight, self.conv.bias)
-        self.norm, self.activation = nn.Identity(), fuse_activation(self.conv, self.activation)
+        self.norm = nn.Identity()
+        self.conv, self.activation = fuse_activation(self.conv, self.activation)
 
 
 class DepthwiseNorm(Foldable):
@@ -107,7 +108,8 @@ class RepConv(Foldable):
         assert point.bias is not None
         wide.weight[..., 1:2, 1:2] += point.weight
         wide.bias += point.bias
-        self.point, self.wide.activation = None, fuse_activation(wide, nn.SiLU())
+        self.point = None
+        self.wide.conv, self.wide.activation = fuse_activation(wide, nn.SiLU())
 
 
 class RepC3(nn.Module):

@@ -9,6 +9,7 @@ from uavkernels.ops import checks, dispatch
 from uavkernels.ops.attention import gpu, native, outputs, reference
 from uavkernels.ops.buffers import as_type
 from uavkernels.ops.formula import empty_result, run_reference
+from uavkernels.ops.gradient_layout import guard_tokens
 from uavkernels.ops.registration import register
 
 
@@ -26,18 +27,22 @@ def multi_head_attention(
         scale: 1 / sqrt(D) by default.
     """
     checks.check_tensor("query", query, ("B", "N", "heads", "D"))
-    batch, queries, heads, width = query.shape
+    batch, _, heads, width = query.shape
     checks.check_companion("key", key, (batch, "M", heads, width), "query", query)
     checks.check_companion("value", value, (batch, key.shape[1], heads, "V"), "query", query)
     if width == 0:
         raise ValueError("query must have heads at least 1 wide")
     if scale is not None and not isinstance(scale, (int, float)):
         raise TypeError(f"scale must be a number, not {type(scale).__name__}")
-    scale = width**-0.5 if scale is None else scale
+    return attend(guard_tokens(query), guard_tokens(key), guard_tokens(value), scale)
 
+
+def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
+    """Run `multi_head_attention` on tensors that need no checks, such as our own projections."""
+    scale = query.shape[3] ** -0.5 if scale is None else scale
     backend = dispatch.select(query, gpu.BACKENDS)
     if query.numel() == 0 or value.numel() == 0:
-        return empty_result((batch, queries, heads, value.shape[3]), query, key, value)
+        return empty_result((*query.shape[:3], value.shape[3]), query, key, value)
     if backend == "reference":
         return _formula(query, key, value, scale)
     # The op takes one type, and only the GPU's kernels compute in half precision.

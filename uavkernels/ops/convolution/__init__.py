@@ -8,6 +8,7 @@ from torch import Tensor
 
 from uavkernels.ops import checks, dispatch, extension
 from uavkernels.ops.buffers import channels_last, vector_view, view
+from uavkernels.ops.torch_internals import any_requires_grad, is_transformed
 
 # In the order of csrc/cpu/kernels.h.
 ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
@@ -57,11 +58,11 @@ def linear_by_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
 def _suits_the_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, padding: int) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or checks.autocast_enabled("cpu"):
         return False
-    tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(x, weight, bias)
+    tracked = torch.is_grad_enabled() and any_requires_grad(x, weight, bias)
     return (
         x.is_cpu
         and x.dtype == torch.float32
-        and not (tracked or checks.is_transformed())
+        and not (tracked or is_transformed())
         and min(x.numel(), weight.numel()) > 0
         and all(x.shape[axis] + 2 * padding >= weight.shape[axis] for axis in (2, 3))
         and dispatch.select(x, ()) == "cpu"

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from uavkernels.ops import checks, dispatch
 from uavkernels.ops.deformable_attention import gpu, native, reference
-from uavkernels.ops.deformable_attention.levels import triples
+from uavkernels.ops.deformable_attention.levels import checked_levels, triples
 from uavkernels.ops.formula import empty_result, run_reference
+from uavkernels.ops.gradient_layout import guard_tokens
 from uavkernels.ops.registration import register
 
 
@@ -32,7 +33,7 @@ def multi_scale_deformable_attention(
     """
     checks.check_tensor("value", value, ("B", "S", "heads", "D"))
     batch, tokens, heads, channels = value.shape
-    levels = _checked_levels(shapes, points)
+    levels = checked_levels(shapes, points)
     pixels = sum(height * width for height, width, _ in levels)
     if pixels != tokens:
         raise ValueError(f"shapes hold {pixels} pixels, but value has {tokens} tokens")
@@ -44,26 +45,14 @@ def multi_scale_deformable_attention(
     backend = dispatch.select(value, gpu.BACKENDS)
     if value.numel() == 0 or weights.numel() == 0:
         return empty_result((batch, weights.shape[1], heads * channels), value, locations, weights)
-    inputs = value, locations, weights, [number for level in levels for number in level]
+    flat_levels = [number for level in levels for number in level]
+    inputs = guard_tokens(value), guard_tokens(locations), guard_tokens(weights), flat_levels
     return _formula(*inputs) if backend == "reference" else _op(backend, *inputs)
 
 
 def _formula(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]) -> Tensor:
     formula = reference.multi_scale_deformable_attention
     return run_reference(formula, value, locations, weights, triples(levels))
-
-
-def _checked_levels(shapes: Any, points: Any) -> list[tuple[int, int, int]]:
-    shapes = checks.as_list("shapes", shapes)
-    points = checks.as_list("points", points, len(shapes))
-    levels = []
-    for i, (shape, count) in enumerate(zip(shapes, points, strict=True)):
-        height, width = checks.as_list(f"shapes[{i}]", shape, 2)
-        checks.check_count(f"shapes[{i}][0]", height)
-        checks.check_count(f"shapes[{i}][1]", width)
-        checks.check_count(f"points[{i}]", count, least=0)
-        levels.append((height, width, count))
-    return levels
 
 
 def _fake_forward(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]) -> Tensor:

@@ -9,6 +9,7 @@ from uavkernels.ops import checks, dispatch
 from uavkernels.ops.buffers import empty_map
 from uavkernels.ops.depthwise import gpu, native, reference
 from uavkernels.ops.formula import empty_result, run_reference
+from uavkernels.ops.gradient_layout import guard_map
 from uavkernels.ops.registration import register
 
 
@@ -19,6 +20,7 @@ def multi_kernel_depthwise_conv2d(
     *,
     dilations: Sequence[int] | None = None,
     identity: bool = False,
+    direct_sums: bool = False,
 ) -> Tensor:
     """The sum of stride-1, same-padded depthwise convolutions of x, plus x if `identity`.
 
@@ -33,22 +35,26 @@ def multi_kernel_depthwise_conv2d(
     weights = _checked_weights(weights, x)
     present_biases = [] if biases is None else _checked_biases(biases, len(weights), x)
     dilations = _checked_dilations(dilations, len(weights))
-    if not isinstance(identity, bool):
-        raise TypeError(f"identity must be a bool, not {type(identity).__name__}")
+    checks.check_flag("identity", identity)
+    checks.check_flag("direct_sums", direct_sums)
     if not weights and not identity:
         raise ValueError("weights is empty and identity is False, so there is nothing to sum")
 
     x = checks.autocast(x)
     backend = dispatch.select(x, gpu.BACKENDS)
     if not weights:
-        return x.clone()
+        return guard_map(x).clone()
     if x.numel() == 0:
         return empty_result(x.shape, x, *weights, *present_biases)
-    inputs = x, dilations, identity, weights + present_biases
-    return _formula(*inputs) if backend == "reference" else _op(backend, *inputs)
+    arguments = dilations, identity, direct_sums, weights + present_biases
+    if backend == "reference":
+        return _formula(guard_map(x), *arguments)
+    return _op(backend, x, *arguments)
 
 
-def _formula(x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]) -> Tensor:
+def _formula(
+    x: Tensor, dilations: list[int], identity: bool, direct_sums: bool, parameters: list[Tensor]
+) -> Tensor:
     weights, biases = parameters[: len(dilations)], parameters[len(dilations) :]
     formula = reference.multi_kernel_depthwise_conv2d
     return run_reference(formula, x, weights, biases, dilations, identity)
@@ -90,6 +96,7 @@ def _fake_backward(
     x: Tensor,
     dilations: list[int],
     identity: bool,
+    direct_sums: bool,
     parameters: list[Tensor],
     for_input: bool,
     for_parameters: bool,
@@ -101,17 +108,24 @@ def _fake_backward(
 
 
 def _save(
-    ctx: Any, output: Tensor, x: Tensor, dilations: list[int], identity: bool, *parameters: Tensor
+    ctx: Any,
+    output: Tensor,
+    x: Tensor,
+    dilations: list[int],
+    identity: bool,
+    direct_sums: bool,
+    *parameters: Tensor,
 ) -> None:
     ctx.save_for_backward(x, *parameters)
-    ctx.options = dilations, identity
+    ctx.options = dilations, identity, direct_sums
     ctx.needed = x.requires_grad, any(parameter.requires_grad for parameter in parameters)
 
 
 def _differentiate(backward: Any, ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     x, *parameters = ctx.saved_tensors
     grad_x, *others = backward(grad, x, *ctx.options, parameters, *ctx.needed)
-    return grad_x if ctx.needed[0] else None, None, None, *(others or [None] * len(parameters))
+    for_options = [None] * len(ctx.options)
+    return grad_x if ctx.needed[0] else None, *for_options, *(others or [None] * len(parameters))
 
 
 _op = register(

@@ -28,17 +28,27 @@ def _is_banded(backend: str, branches: Branches, dtype: torch.dtype) -> bool:
 
 
 def route(
-    backend: str, x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]
+    backend: str,
+    x: Tensor,
+    dilations: list[int],
+    identity: bool,
+    direct_sums: bool,
+    parameters: list[Tensor],
 ) -> str:
     branches = Branches.of(dilations, identity, parameters)
-    if _is_banded(backend, branches, x.dtype):
+    if not direct_sums and _is_banded(backend, branches, x.dtype):
         layout = "channels-last" if x.stride(1) == 1 else "contiguous"
         return f"banded to {reach(branches)[1]} columns away, {layout}, {alignment(x.shape[1])}"
     return f"{as_segments(branches).length}-tap stencil, {alignment(x.shape[1])}"
 
 
 def probe(
-    draw: Draw, x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]
+    draw: Draw,
+    x: Tensor,
+    dilations: list[int],
+    identity: bool,
+    direct_sums: bool,
+    parameters: list[Tensor],
 ) -> tuple[Any, ...]:
     channels = few_channels(x.shape[1])
     small = draw(x, 2, channels, 9, 19 if x.shape[3] % 8 else 24)
@@ -46,12 +56,12 @@ def probe(
     dilations = [min(dilation, 24) for dilation in dilations]
     parameters = [draw(like, channels, *like.shape[1:]) for like in parameters]
     layout = torch.channels_last if x.stride(1) == 1 else torch.contiguous_format
-    return small.to(memory_format=layout), dilations, identity, parameters
+    return small.to(memory_format=layout), dilations, identity, direct_sums, parameters
 
 
 def examples(data: Allocate, exact: Allocate) -> list[tuple[Any, ...]]:
     def example(x: Tensor, side: int) -> tuple[Any, ...]:
-        return x, [1], True, [exact(x.shape[1], 1, side, side), exact(x.shape[1])]
+        return x, [1], True, False, [exact(x.shape[1], 1, side, side), exact(x.shape[1])]
 
     aligned = data(2, 96, 80, 80, memory_format=torch.channels_last)
     calls = [example(aligned, side) for side in (1, 3, 5, 7, 13, 31)]
@@ -59,10 +69,15 @@ def examples(data: Allocate, exact: Allocate) -> list[tuple[Any, ...]]:
 
 
 def forward(
-    backend: str, x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]
+    backend: str,
+    x: Tensor,
+    dilations: list[int],
+    identity: bool,
+    direct_sums: bool,
+    parameters: list[Tensor],
 ) -> Tensor:
     branches = Branches.of(dilations, identity, parameters)
-    if _is_banded(backend, branches, x.dtype):
+    if not direct_sums and _is_banded(backend, branches, x.dtype):
         return load("depthwise", "triton_banded").forward(x, branches, parameters)
     segments = as_segments(branches)
     return _convolve(backend, pixel_matrix(x), segments, segments.merge(parameters, 0), x)
@@ -74,12 +89,13 @@ def backward(
     x: Tensor,
     dilations: list[int],
     identity: bool,
+    direct_sums: bool,
     parameters: list[Tensor],
     for_input: bool,
     for_parameters: bool,
 ) -> list[Tensor]:
     branches = Branches.of(dilations, identity, parameters)
-    if _is_banded(backend, branches, x.dtype):
+    if not direct_sums and _is_banded(backend, branches, x.dtype):
         banded = load("depthwise", "triton_banded")
         return banded.backward(grad, x, branches, parameters, for_input, for_parameters)
     segments, grad = as_segments(branches), pixel_matrix(grad)

@@ -5,7 +5,9 @@ from uavkernels.ops import extension
 from uavkernels.ops.buffers import as_float32, as_type, empty_map, in_types_of, vector_view, view
 
 
-def forward(x: Tensor, dilations: list[int], identity: bool, parameters: list[Tensor]) -> Tensor:
+def forward(
+    x: Tensor, dilations: list[int], identity: bool, direct_sums: bool, parameters: list[Tensor]
+) -> Tensor:
     """`parameters` holds one weight for each dilation, then the biases."""
     x32 = as_float32(x)
     parameters = [as_float32(parameter).contiguous() for parameter in parameters]
@@ -16,6 +18,7 @@ def forward(x: Tensor, dilations: list[int], identity: bool, parameters: list[Te
         dilations,
         [vector_view(bias) for bias in parameters[len(dilations) :]],
         identity,
+        direct_sums,
         view(out),
         torch.get_num_threads(),
     )
@@ -27,6 +30,7 @@ def backward(
     x: Tensor,
     dilations: list[int],
     identity: bool,
+    direct_sums: bool,
     parameters: list[Tensor],
     for_input: bool,
     for_parameters: bool,
@@ -42,6 +46,7 @@ def backward(
         [view(weight) for weight in weights],
         dilations,
         identity,
+        direct_sums,
         view(grad_x),
         [view(weight) for weight in grads[:count]],
         [vector_view(bias) for bias in grads[count:]],

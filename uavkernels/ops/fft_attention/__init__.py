@@ -8,6 +8,7 @@ from uavkernels.ops import checks, dispatch
 from uavkernels.ops.buffers import empty_map
 from uavkernels.ops.fft_attention import by_matrices, gpu, native, reference
 from uavkernels.ops.formula import empty_result, run_reference
+from uavkernels.ops.gradient_layout import guard_map
 from uavkernels.ops.registration import register
 
 
@@ -42,8 +43,10 @@ def fft_channel_attention(
     backend = dispatch.select(x, gpu.BACKENDS)
     if x.numel() == 0:
         return empty_result(x.shape, x, weight, alpha, beta, value)
-    inputs = x, weight[(None,) * (4 - weight.dim())], alpha, beta, value
-    return _formula(*inputs) if backend == "reference" else _op(backend, *inputs)
+    weight = weight[(None,) * (4 - weight.dim())]
+    if backend == "reference":
+        return _formula(guard_map(x), guard_map(weight), alpha, beta, guard_map(value))
+    return _op(backend, x, weight, alpha, beta, value)
 
 
 def _formula(*inputs: Any) -> Tensor:

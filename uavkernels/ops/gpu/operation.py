@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from uavkernels.ops.torch_internals import autograd_inside_op, tree_leaves, tree_map_only
 
 Allocate = Callable[..., Tensor]  # Takes a shape.
-
-_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
 
 def tensors_of(inputs: Sequence[Any]) -> list[Tensor]:
@@ -48,9 +47,7 @@ class Operation:
         return outputs
 
     def formula_backward(self, grad: Tensor, *arguments: Any) -> list[Tensor]:
-        # Autograd is switched off inside an op.
-        switched_on = torch._C._SetExcludeDispatchKeyGuard(_AUTOGRAD, False)
-        with switched_on, torch.enable_grad():
+        with autograd_inside_op(), torch.enable_grad():
             inputs = arguments[: self.input_count]
             inputs = tree_map_only(Tensor, lambda tensor: tensor.detach().requires_grad_(), inputs)
             gradients = torch.autograd.grad(self.formula(*inputs), tensors_of(inputs), grad)

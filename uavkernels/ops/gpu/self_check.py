@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from uavkernels.ops.constants import in_isolation
 from uavkernels.ops.gpu.operation import Operation, tensors_of
 from uavkernels.ops.gpu.precision import allows_tf32
 from uavkernels.ops.gpu.trial import Trial, current
+from uavkernels.ops.torch_internals import tree_map_only
 
 # Takes a tensor and a shape, and gives normal numbers on the CPU in that tensor's type.
 Draw = Callable[..., Tensor]

@@ -14,6 +14,7 @@ from torch import Tensor
 from triton.runtime.errors import OutOfResources
 
 from uavkernels.ops.gpu.trial import NoTileFitsError, current
+from uavkernels.ops.torch_internals import keep_gpu_busy
 
 Tiles = dict[str, int]  # Values of a kernel's tile parameters, with num_warps and num_stages.
 
@@ -88,7 +89,7 @@ def _milliseconds(run: Callable[[Tiles], None], tiles: Tiles) -> float:
     except OutOfResources:
         return torch.inf
     before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(_HEAD_START_CYCLES)  # Else this would time Python, not the GPU.
+    keep_gpu_busy(_HEAD_START_CYCLES)  # Else this would time Python, not the GPU.
     before.record()
     for _ in range(_TIMED_LAUNCHES):
         run(tiles)

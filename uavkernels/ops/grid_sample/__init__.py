@@ -7,6 +7,7 @@ from torch import Tensor
 from uavkernels.ops import checks, dispatch
 from uavkernels.ops.buffers import empty_map
 from uavkernels.ops.formula import empty_result, run_reference
+from uavkernels.ops.gradient_layout import guard_map
 from uavkernels.ops.grid_sample import gpu, native, reference
 from uavkernels.ops.registration import register
 
@@ -41,8 +42,9 @@ def deformable_grid_sample(
     backend = dispatch.select(x, gpu.BACKENDS)
     if x.numel() == 0:
         return empty_result(x.shape, x, offsets, gate, add_to)
-    inputs = x, offsets, gate, add_to
-    return _formula(*inputs) if backend == "reference" else _op(backend, *inputs)
+    if backend == "reference":
+        return _formula(guard_map(x), guard_map(offsets), gate, guard_map(add_to))
+    return _op(backend, x, offsets, gate, guard_map(add_to))
 
 
 def _formula(*inputs: Any) -> Tensor:

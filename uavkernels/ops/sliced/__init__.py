@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uavkernels.ops import checks
-from uavkernels.ops.attention import multi_head_attention
+from uavkernels.ops.attention import attend
 from uavkernels.ops.buffers import as_type
 from uavkernels.ops.formula import run_reference
+from uavkernels.ops.gradient_layout import guard_tokens
 
 
 def sliced_linear(
@@ -28,7 +29,7 @@ def sliced_linear(
     checks.check_count("out_features", out_features)
     _check_fits("weight", weight.shape[1], "x's width", width)
     _check_fits("weight", weight.shape[0], "out_features", out_features)
-    return _linear(checks.autocast(x), weight, bias, out_features)
+    return _linear(checks.autocast(_guarded(x)), weight, bias, out_features)
 
 
 def sliced_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
@@ -37,7 +38,7 @@ def sliced_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5
     checks.check_companion("weight", weight, ("E",), "x", x)
     checks.check_companion("bias", bias, weight.shape, "x", x)
     _check_fits("weight", weight.shape[0], "x's width", width)
-    return run_reference(F.layer_norm, x, (width,), weight[:width], bias[:width], eps)
+    return run_reference(F.layer_norm, _guarded(x), (width,), weight[:width], bias[:width], eps)
 
 
 def sliced_attention(
@@ -76,7 +77,7 @@ def sliced_attention(
     if width % num_heads:
         raise ValueError(f"num_heads ({num_heads}) must divide x's width ({width})")
 
-    x = checks.autocast(x)
+    x = checks.autocast(guard_tokens(x))
     query, key, value = (
         _linear(x, weight, bias, width).unflatten(2, (num_heads, width // num_heads))
         for weight, bias in zip(qkv_weight.unbind(), qkv_bias.unbind(), strict=True)
@@ -84,7 +85,14 @@ def sliced_attention(
     if position is not None:
         shift = as_type(position[:, None, : width // num_heads], x.dtype)
         query, key = query + shift, key + shift
-    return _linear(multi_head_attention(query, key, value).flatten(2), out_weight, out_bias, width)
+    return _linear(attend(query, key, value).flatten(2), out_weight, out_bias, width)
+
+
+def _guarded(x: Tensor) -> Tensor:
+    """Guard the gradient of x if it is one sequence: (1, N, e), (N, 1, e) or (N, e)."""
+    if x.dim() == 2 or (x.dim() == 3 and x.shape[1] == 1):
+        return guard_tokens(x, axis=0)
+    return guard_tokens(x) if x.dim() == 3 else x
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, outputs: int) -> Tensor:

@@ -1,0 +1,84 @@
+"""Every private PyTorch API that we use, so that a new torch release can break only this file."""
+
+import copy
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = [
+    "CPU_FLASH_ATTENTION",
+    "TorchDispatchMode",
+    "any_requires_grad",
+    "autograd_inside_op",
+    "below_autograd",
+    "copy_each",
+    "is_forward_mode",
+    "is_transformed",
+    "keep_gpu_busy",
+    "lerp_each",
+    "shallow_copy",
+    "tree_leaves",
+    "tree_map_only",
+    "viewed_tensor",
+]
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+CPU_FLASH_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+
+def is_forward_mode() -> bool:
+    """Return whether forward-mode autograd is running."""
+    return forward_ad._current_level >= 0
+
+
+def is_transformed() -> bool:
+    """Return whether `torch.func` or forward mode runs, where a tracked tensor looks untracked."""
+    return torch._C._are_functorch_transforms_active() or is_forward_mode()
+
+
+def any_requires_grad(*arguments: Any) -> bool:
+    """Return whether any tensor among the arguments, or in a list among them, is tracked."""
+    return torch._C._any_requires_grad(*arguments)
+
+
+def viewed_tensor(tensor: Tensor) -> Tensor | None:
+    """Return the tensor that this one is a view of, or None if it is no view."""
+    return tensor._base
+
+
+def below_autograd() -> AbstractContextManager[Any]:
+    """Return a context in which calls skip autograd, and its tracking of views too."""
+    return torch._C._AutoDispatchBelowADInplaceOrView()
+
+
+def autograd_inside_op() -> AbstractContextManager[Any]:
+    """Return a context that switches autograd back on inside a registered op's kernel."""
+    return torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False)
+
+
+def keep_gpu_busy(cycles: int) -> None:
+    """Queue a wait on the current CUDA stream, so that Python gets ahead of the GPU."""
+    torch.cuda._sleep(cycles)
+
+
+def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
+    """Copy each source into its target, in one call."""
+    torch._foreach_copy_(targets, sources)
+
+
+def lerp_each(targets: list[Tensor], ends: list[Tensor], share: float) -> None:
+    """Move each target by `share` of the way to its end, in one call."""
+    torch._foreach_lerp_(targets, ends, share)
+
+
+def shallow_copy(module: ModuleT) -> ModuleT:
+    """Return a copy that shares the module's children, but can drop or replace them by itself."""
+    twin = copy.copy(module)
+    twin._modules = module._modules.copy()
+    return twin
