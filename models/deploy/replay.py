@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from uavkernels.models.networks.structures import Predictions
 from uavkernels.ops.dispatch import requested
+from uavkernels.ops.torch_internals import has_forward_hooks
 
 # Starting a capture waits for the whole GPU, which would spoil one on another thread.
 _capturing = threading.Lock()
@@ -29,7 +30,7 @@ class Replayed:
         self.network = network
         self._recordings: dict[object, _Recording | None] = {}
         self._lock = threading.Lock()
-        self._has_hooks = any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
+        self._has_hooks = any(map(has_forward_hooks, network.modules()))
 
     def __reduce__(self) -> tuple[type, tuple[nn.Module]]:
         return Replayed, (self.network,)  # A copy makes its own recordings.

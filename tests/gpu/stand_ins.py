@@ -41,6 +41,7 @@ def cuda_kernels_on_host():
             command = [
                 *(os.environ.get("CXX", "c++"), "-std=c++17", "-O1", "-shared", "-fPIC"),
                 *("-fvisibility=hidden", "-fsanitize=alignment", "-fno-sanitize-recover"),
+                "-U_FORTIFY_SOURCE",  # It forbids the fibers' jumps from stack to stack.
                 *(f"-I{include}" for include in includes),
                 *('-DUAVKERNELS_ARCHITECTURES="host"', "-o", f"{folder}/built", "-x", "c++"),
                 *(file for file in files if file.suffix in (".cu", ".cpp")),

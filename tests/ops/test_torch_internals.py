@@ -33,7 +33,9 @@ def private_uses(source):
     for node in nodes:
         if isinstance(node, ast.Attribute) and is_private(node.attr):
             text = ast.unparse(node)
-            if text.split(".")[0] in from_torch or node.attr in PRIVATE_MEMBERS:
+            # A class that is no module may use such a name for a member of its own.
+            is_member = node.attr in PRIVATE_MEMBERS and text != "self._parameters"
+            if is_member or text.split(".")[0] in from_torch:
                 yield text
 
 

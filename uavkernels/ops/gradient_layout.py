@@ -15,13 +15,14 @@ from uavkernels.ops.torch_internals import is_forward_mode, viewed_tensor
 
 
 def guard_tokens(tokens: Tensor, axis: int = 1) -> Tensor:
-    """Return a view of the tokens, which lie along `axis`, whose gradient is safe to hand back."""
+    """Return the tokens, which lie along `axis`, so that their gradient is safe to hand back."""
     is_one_sequence = axis == 0 or tokens.shape[0] == 1
     if not (is_one_sequence and _is_at_risk(tokens)) or is_forward_mode():
         return tokens
     source = viewed_tensor(tokens)
     if source is not None and source.dim() == 4 and source.stride(1) == 1:
-        return tokens  # A gradient stored token by token has this channels-last map's own layout.
+        # They are a channels-last map, so its own layout is the safe one.
+        return _with_contiguous_gradient(tokens)
     return _GradientByChannel.apply(tokens, axis)
 
 
@@ -33,11 +34,14 @@ def guard_map(x: Any) -> Any:
     """
     if x is None or x.shape[0] != 1 or not _is_at_risk(x):
         return x
-    # Flattening's backward pass lays a gradient out in the order that was flattened.
     if x.stride(1) == 1:
-        pixels = x.permute(0, 2, 3, 1)
-        return pixels.flatten().view(pixels.shape).permute(0, 3, 1, 2)
-    return x.flatten().view(x.shape)
+        return _with_contiguous_gradient(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+    return _with_contiguous_gradient(x)
+
+
+def _with_contiguous_gradient(tensor: Tensor) -> Tensor:
+    # The backward pass flattens the gradient too, and copies it only if it must.
+    return tensor.flatten().view(tensor.shape)
 
 
 def _is_at_risk(tensor: Tensor) -> bool:

@@ -17,6 +17,7 @@ __all__ = [
     "autograd_inside_op",
     "below_autograd",
     "copy_each",
+    "has_forward_hooks",
     "is_forward_mode",
     "is_transformed",
     "keep_gpu_busy",
@@ -75,6 +76,11 @@ def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
 def lerp_each(targets: list[Tensor], ends: list[Tensor], share: float) -> None:
     """Move each target by `share` of the way to its end, in one call."""
     torch._foreach_lerp_(targets, ends, share)
+
+
+def has_forward_hooks(module: nn.Module) -> bool:
+    """Return whether a hook runs before or after this module's own `forward`."""
+    return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 def shallow_copy(module: ModuleT) -> ModuleT:

@@ -2,6 +2,7 @@
 // Each thread is a fiber, which gives way to the others at a barrier or a shuffle.
 #pragma once
 
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <cmath>
@@ -33,38 +34,56 @@ namespace on_host {
 
 constexpr unsigned kMostThreads = 1024;
 
+// Fibers start by ucontext and switch by _longjmp, as swapcontext makes a slow system call.
 struct Fiber {
-  ucontext_t context;
+  jmp_buf place;
   std::vector<char> stack;
   bool finished;
 };
 
 inline Fiber fibers[kMostThreads];
-inline ucontext_t scheduler;
+inline jmp_buf scheduler;
 inline std::function<void()> body;
 inline float shuffled[kMostThreads];
 
 inline unsigned thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
 inline void become(unsigned thread) { threadIdx = {thread % blockDim.x, thread / blockDim.x}; }
 
-inline void start(unsigned thread) {
-  Fiber& fiber = fibers[thread];
-  fiber.stack.resize(1 << 16);
-  fiber.finished = false;
-  getcontext(&fiber.context);
-  fiber.context.uc_stack = {fiber.stack.data(), 0, fiber.stack.size()};
-  fiber.context.uc_link = &scheduler;
-  const auto run = [] {
+__attribute__((noinline)) inline void jump(jmp_buf from, jmp_buf to) {
+  if (_setjmp(from) == 0) _longjmp(to, 1);
+}
+
+inline void give_way() { jump(fibers[thread()].place, scheduler); }
+
+// A fiber lives on, and runs the same thread of every later block.
+inline void serve() {
+  while (true) {
+    give_way();
     body();
-    fibers[on_host::thread()].finished = true;
-  };
-  makecontext(&fiber.context, +run, 0);
+    fibers[thread()].finished = true;
+  }
+}
+
+__attribute__((noinline)) inline void create(Fiber& fiber) {
+  fiber.stack.resize(1 << 16);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {fiber.stack.data(), 0, fiber.stack.size()};
+  context.uc_link = nullptr;
+  makecontext(&context, serve, 0);
+  if (_setjmp(scheduler) == 0) setcontext(&context);
+}
+
+inline void start(unsigned thread) {
+  become(thread);
+  if (fibers[thread].stack.empty()) create(fibers[thread]);
+  fibers[thread].finished = false;
 }
 
 // Whether the thread stopped at a barrier.
 inline bool resume(unsigned thread) {
   become(thread);
-  if (!fibers[thread].finished) swapcontext(&scheduler, &fibers[thread].context);
+  if (!fibers[thread].finished) jump(scheduler, fibers[thread].place);
   return !fibers[thread].finished;
 }
 
@@ -89,9 +108,7 @@ inline void run_block() {
 
 }  // namespace on_host
 
-inline void __syncthreads() {
-  swapcontext(&on_host::fibers[on_host::thread()].context, &on_host::scheduler);
-}
+inline void __syncthreads() { on_host::give_way(); }
 
 inline float __shfl_xor_sync(unsigned, float value, int distance) {
   on_host::shuffled[on_host::thread()] = value;
