@@ -15,7 +15,7 @@ from uavkernels.ops.gpu import availability, choice, self_check, trial
 from uavkernels.ops.registration import OPERATIONS
 
 from ..ops import harness
-from .stand_ins import DEVICE, HAS_GPU, emulate_cuda
+from .stand_ins import DEVICE, HAS_GPU, emulate_cuda, hurry_the_interpreter
 
 triton = pytest.importorskip("triton")
 from uavkernels.ops.gpu import triton_launch  # noqa: E402
@@ -32,6 +32,7 @@ def _nothing_checked_yet(monkeypatch):
     monkeypatch.setattr(choice, "_warned", set())
     if not HAS_GPU:
         emulate_cuda(monkeypatch)
+        hurry_the_interpreter(monkeypatch)
 
 
 @pytest.fixture
@@ -153,7 +154,7 @@ def test_a_call_that_no_tile_fits_takes_the_next_back_end(monkeypatch):
     (warning,) = run_and_compare(harness.attention(width=40))
     assert "100000 of shared memory, and this GPU has 65536" in warning
     with uavkernels.backend("triton"):
-        assert run_and_compare(harness.attention(width=9)) == []
+        assert run_and_compare(harness.attention(1, 5, heads=1, width=9)) == []
 
 
 @pytest.mark.needs_gpu
@@ -177,9 +178,9 @@ def test_the_formula_inside_an_op_works_under_hooks_and_modes(monkeypatch):
 
 def test_the_kernels_backward_can_follow_the_formulas_forward(monkeypatch):
     """As when a forward was captured before its kernels had been checked."""
-    run_and_compare(harness.attention())
+    run_and_compare(harness.attention(heads=1, queries=5))
     monkeypatch.setattr(attention.gpu, "forward", lambda *_: None)
-    assert run_and_compare(harness.attention()) == []
+    assert run_and_compare(harness.attention(heads=2, queries=5)) == []
 
 
 def test_running_out_of_memory_in_a_check_condemns_no_kernel(monkeypatch):

@@ -28,7 +28,7 @@ def all_triton_kernels():
 def triton_cases():
     for capability in (80, 89, 90, 120):
         for dtype in ("bfloat16", "float16", "float32"):
-            in_ci = (capability, dtype) in ((89, "bfloat16"), (89, "float32"), (90, "bfloat16"))
+            in_ci = (capability, dtype) == (89, "bfloat16")  # Of the GPUs, 89 has the least room.
             yield pytest.param(capability, dtype, marks=[] if in_ci else pytest.mark.slow)
 
 
@@ -54,7 +54,10 @@ def test_triton_kernels(capability, dtype):
 
 
 @pytest.mark.skipif(toolchain.find_nvcc() is None, reason="there is no nvcc")
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_87", "sm_90"])
+@pytest.mark.parametrize(
+    "architecture",
+    ["sm_75", *(pytest.param(name, marks=pytest.mark.slow) for name in ("sm_87", "sm_90"))],
+)
 @pytest.mark.parametrize("source", sorted(ROOT.glob("csrc/cuda/*.cu")), ids=lambda path: path.stem)
 def test_cuda_kernels(source, architecture, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)

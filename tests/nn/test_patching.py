@@ -211,7 +211,7 @@ def small_detector(family, **options):
 
 
 @pytest.mark.parametrize("family", ["RTDetr", "DFine"])
-@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("batch", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_transformers_detectors(family, batch):
     model, images = small_detector(family), torch.rand(batch, 3, 96, 96)
     swaps = assert_patch_keeps_everything(model, images, pick=lambda out: out.last_hidden_state)

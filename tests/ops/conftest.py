@@ -11,6 +11,30 @@ ISAS = {isa.name: isa for isa in extension.instruction_sets if isa.supported}
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in GPU_BACKENDS]
 
 
+def _is_a_repeat(test):
+    """`quick(name=[values], ...)` picks a test's cases for `make test`, and several marks add up.
+
+    With `on="triton"` it limits that back end alone, whose interpreter is slow. A real GPU runs
+    every case.
+    """
+    marks = [dict(mark.kwargs) for mark in test.iter_markers("quick")]
+    if not marks:
+        return False
+    case = test.callspec.params
+    if HAS_GPU and case.get("backend") in GPU_BACKENDS:
+        return False
+    choices = [mark for mark in marks if mark.pop("on", None) in (None, case.get("backend"))]
+    return bool(choices) and not any(
+        all(case[name] in values for name, values in choice.items()) for choice in choices
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
+def pytest_collection_modifyitems(items):
+    for test in filter(_is_a_repeat, items):
+        test.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def _prefill_outputs_with_nan():
     """In deterministic mode torch.empty fills with NaN, which shows any element left unwritten."""

@@ -120,21 +120,11 @@ def test_gradients_pass_back_through_a_norm(case, name):
         assert_right_after_every_norm(case)
 
 
-QUICK = [
-    ("deformable_attention", "cpu", "inductor"),
-    ("pointwise_attention", "reference", "aot_eager"),
-]
-
-
-def compiled_cases():
-    for case in CASES:
-        for name in ("cpu", "reference"):
-            for compiler in ("aot_eager", "inductor"):
-                is_quick = (case, name, compiler) in QUICK
-                yield pytest.param(case, name, compiler, marks=[] if is_quick else pytest.mark.slow)
-
-
-@pytest.mark.parametrize(("case", "name", "compiler"), list(compiled_cases()))
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("name", ["cpu", "reference"])
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+@pytest.mark.quick(case=["deformable_attention"], name=["cpu"], compiler=["inductor"])
+@pytest.mark.quick(case=["pointwise_attention"], name=["reference"], compiler=["aot_eager"])
 def test_they_do_so_from_a_compiled_op(case, name, compiler):
     torch.compiler.reset()
     # Each layout of the inputs is compiled by itself.

@@ -27,6 +27,8 @@ def test_all_36_head_widths(backend, width, heads):
 
 @pytest.mark.parametrize("width", [1, 7, 24, 130])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.quick(on="triton", width=[1, 7], dtype=[torch.float32])
+@pytest.mark.quick(on="triton", width=[130], dtype=[torch.float16])
 def test_other_head_widths(backend, width, dtype):
     call = attention(1, 70, heads=2, width=width, value_width=width)
     assert_matches_reference(call.map(lambda _, tensor: tensor.to(dtype)))
@@ -55,6 +57,7 @@ def test_flat_and_very_sharp_scores(backend, scale, monkeypatch):
 
 
 @pytest.mark.parametrize("value_width", [18, 150])
+@pytest.mark.quick(on="triton", value_width=[18])
 def test_a_lone_key_gives_the_query_no_gradient(backend, value_width):
     call = attention(keys=1, value_width=value_width)
     assert call.results(torch.randn(call().shape))["query"].abs().max() < 1e-6

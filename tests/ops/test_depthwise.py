@@ -21,6 +21,11 @@ BRANCHES = {
     "shape", [pytest.param((1, 17, 40, 43), marks=pytest.mark.large), (2, 5, 2, 3), (1, 1, 1, 1)]
 )
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.quick(
+    on="triton",
+    branches=["3+5+7", "five to 31x31", "coprime dilations", "lone 7x3"],
+    layout=["channels_last"],
+)
 def test_branch_sets(backend, branches, shape, layout):
     call = depthwise(shape, *BRANCHES[branches])
     assert_matches_reference(call.map(lambda _, tensor: LAYOUTS[layout](tensor)), layout)
@@ -32,6 +37,8 @@ def test_branch_sets(backend, branches, shape, layout):
 )
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("layout", ["contiguous", "channel_slice"])
+@pytest.mark.quick(shape=[(2, 3, 11, 21)], branches=["five to 31x31"])
+@pytest.mark.quick(branches=["dilated 13x13"], dtype=[torch.bfloat16], layout=["channel_slice"])
 def test_large_kernels_in_half_precision(backend, branches, shape, dtype, layout):
     call = depthwise(shape, *BRANCHES[branches])
     assert_matches_reference(call.map(lambda _, tensor: LAYOUTS[layout](tensor.to(dtype))), layout)
@@ -40,6 +47,8 @@ def test_large_kernels_in_half_precision(backend, branches, shape, dtype, layout
 @pytest.mark.large
 @pytest.mark.parametrize("kernel", [(31, 31), (13, 13), (9, 51), (45, 5)])
 @pytest.mark.parametrize("shape", [(2, 3, 21, 24), (1, 18, 7, 81), (1, 2, 141, 203)])
+@pytest.mark.quick(shape=[(2, 3, 21, 24), (1, 18, 7, 81)])
+@pytest.mark.quick(kernel=[(13, 13)])
 def test_large_kernels_over_several_pieces_and_bands(backend, kernel, shape):
     assert_matches_reference(depthwise(shape, [kernel]))
 
@@ -68,6 +77,7 @@ def test_a_large_kernel_on_the_cpu_spreads_a_nan_no_further(side, wild):
 
 
 @pytest.mark.parametrize(("side", "dtype"), [(21, torch.float32), (11, torch.float16)])
+@pytest.mark.quick(on="triton", side=[11])
 def test_direct_sums_depend_on_their_own_window_alone(backend, side, dtype):
     """These sizes would otherwise take the FFT or the banded products. Whole numbers are exact."""
     call = depthwise((1, 2, 11, 36), [(side, side)], None, [False], False, direct_sums=True)
@@ -93,6 +103,7 @@ def test_a_large_kernel_gives_one_gradient_alone(wanted):
 
 
 @pytest.mark.parametrize("dilation", [2, 1025, 2**31 - 1])
+@pytest.mark.quick(on="triton", dilation=[2**31 - 1])
 def test_dilations_up_to_the_limit(backend, dilation):
     call, grad = depthwise((1, 8, 3, 5), [(3, 7)], [dilation]), torch.randn(1, 8, 3, 5)
     torch.manual_seed(0)
@@ -139,7 +150,7 @@ def test_the_identity_alone_is_a_copy(backend):
 
 def test_autocast_sets_the_result_type(backend):
     with torch.autocast("cpu", torch.bfloat16):
-        assert depthwise()().dtype == torch.bfloat16
+        assert depthwise((1, 2, 3, 3), [(3, 3)])().dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

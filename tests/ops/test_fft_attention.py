@@ -25,6 +25,7 @@ from .harness import assert_matches_reference, fft_attention, pointwise_attentio
         (8, 60),
     ],
 )
+@pytest.mark.quick(on="triton", size=[(1, 1), (17, 23), (2, 128), (1, 257)])
 def test_every_radix_and_large_primes(backend, size):
     assert_matches_reference(fft_attention((1, 3, *size)))
 

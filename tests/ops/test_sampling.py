@@ -82,6 +82,7 @@ def test_deformable_attention_equals_a_gather(backend, on_pixel_centres):
         (deformable_attention, "locations", (1, 4, 0, 11, 1)),
     ],
 )
+@pytest.mark.quick(on="triton", wild=[torch.nan, 3e9], index=[(0, 0, 3, 4), (1, 4, 0, 11, 1)])
 def test_a_wild_position_is_outside_the_map(backend, wild, example, name, index):
     call = example()
     grad = torch.randn(call().shape)
@@ -95,6 +96,8 @@ def test_a_wild_position_is_outside_the_map(backend, wild, example, name, index)
 @pytest.mark.parametrize("example", [grid_sample, deformable_attention])
 @pytest.mark.parametrize("width", [19, 32])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.quick(on="triton", width=[19], dtype=[torch.float32])
+@pytest.mark.quick(on="triton", width=[32], dtype=[torch.float16])
 def test_outside_deterministic_mode(backend, example, width, dtype):
     """There a GPU adds to the value's gradient atomically."""
     torch.use_deterministic_algorithms(False)
@@ -112,6 +115,7 @@ def test_one_wide_group_is_split_between_threads(backend):
 
 
 @pytest.mark.parametrize("width", [1, 7, 24, 130])
+@pytest.mark.quick(on="triton", width=[1, 130])
 def test_head_widths(backend, width):
     assert_matches_reference(deformable_attention(width=width))
     assert_matches_reference(grid_sample((1, 2 * width, 4, 5)))

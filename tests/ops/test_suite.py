@@ -15,12 +15,20 @@ from .harness import (
     Recorder,
     assert_matches_reference,
     attention,
+    deformable_attention,
+    depthwise,
+    fft_attention,
+    grid_sample,
     random_calls,
+    sliced_attention,
     with_batch,
 )
 
 each_op = pytest.mark.parametrize("example", EXAMPLES)
 each_kernel = pytest.mark.parametrize("example", NATIVE_EXAMPLES)
+# The sliced attention repeats the attention's kernels.
+KERNELS = [example for example in NATIVE_EXAMPLES if example is not sliced_attention]
+SAMPLERS = [grid_sample, deformable_attention]
 HALVES = [torch.float16, torch.bfloat16]
 POSITIONS = {"offsets", "locations"}
 
@@ -32,11 +40,13 @@ def random_grad(call):
 
 @pytest.mark.parametrize("op", random_calls())
 @pytest.mark.parametrize(
-    "draw", [0, *(pytest.param(i, marks=pytest.mark.large) for i in (1, 2, 3))]
+    ("draw", "count"),
+    [(0, 3), (0, 10), *(pytest.param(i, 10, marks=pytest.mark.large) for i in (1, 2, 3))],
 )
-def test_random_shapes_and_strides(backend, op, draw):
+@pytest.mark.quick(on="triton", count=[3])
+def test_random_shapes_and_strides(backend, op, draw, count):
     @seed(draw)
-    @settings(max_examples=10)
+    @settings(max_examples=count)
     @given(data=st.data())
     def check(data):
         build, arguments = data.draw(random_calls(small=draw == 0)[op])
@@ -52,6 +62,8 @@ def test_random_shapes_and_strides(backend, op, draw):
 
 @each_op
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.quick(on="triton", example=KERNELS, layout=["sliced", "expanded"])
+@pytest.mark.quick(on="triton", layout=["channel_slice"])
 def test_layouts(backend, example, layout):
     assert_matches_reference(example().map(lambda _, tensor: LAYOUTS[layout](tensor)), layout)
 
@@ -61,12 +73,14 @@ def test_layouts(backend, example, layout):
     "layout",
     [pytest.param(name, marks=[pytest.mark.large] * (i > 2)) for i, name in enumerate(LAYOUTS)],
 )
+@pytest.mark.quick(on="triton", example=[depthwise, grid_sample], layout=["channel_slice"])
 def test_layouts_in_half_precision(backend, example, layout):
     call = example().map(lambda name, t: LAYOUTS[layout](t if name in POSITIONS else t.half()))
     assert_matches_reference(call, layout)
 
 
 @each_op
+@pytest.mark.quick(on="triton", example=[depthwise, attention, *SAMPLERS])
 def test_gradient_with_zero_strides(backend, example):
     call = example()
     assert_matches_reference(call, grad=torch.ones(()).expand(call().shape))
@@ -95,6 +109,8 @@ def test_thread_counts(example, threads):
 @each_op
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("mixed", [False, True])
+@pytest.mark.quick(on="triton", example=KERNELS, mixed=[True])
+@pytest.mark.quick(on="triton", example=[attention])
 def test_half_precision(backend, example, dtype, mixed):
     call = example()
     main = next(iter(call.tensors))
@@ -106,6 +122,7 @@ def test_half_precision(backend, example, dtype, mixed):
 
 @each_op
 @pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.quick(on="triton", example=SAMPLERS)
 def test_autocast_keeps_positions_and_sums_in_float32(backend, example, dtype):
     call = example()
     main = next(iter(call.tensors))
@@ -121,6 +138,7 @@ def test_autocast_keeps_positions_and_sums_in_float32(backend, example, dtype):
 
 
 @each_op
+@pytest.mark.quick(on="triton", example=SAMPLERS)
 def test_gradients_are_bit_equal_from_run_to_run(backend, example):
     call = example()
     grad = random_grad(call)
@@ -160,6 +178,8 @@ def test_gradients_share_no_memory(example):
 @each_kernel
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last", "sliced"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.quick(layout=["channels_last"], dtype=[torch.float32])
+@pytest.mark.quick(layout=["sliced"], dtype=[torch.bfloat16])
 def test_opcheck(example, layout, dtype):
     call = example().map(lambda _, tensor: LAYOUTS[layout](tensor.to(dtype)))
     grad = random_grad(call)
@@ -191,12 +211,15 @@ def assert_compiles(calls, **options):
 
 @each_op
 @pytest.mark.parametrize("name", ["cpu", "reference"])
+@pytest.mark.quick(name=["cpu"])
+@pytest.mark.quick(example=[grid_sample])
 def test_compile_at_two_shapes(example, name):
     with uavkernels.backend(name):
         assert_compiles([example(), with_batch(example, 3)], backend="aot_eager")
 
 
 @each_kernel
+@pytest.mark.quick(example=[depthwise, fft_attention, attention, *SAMPLERS])
 def test_compile_with_inductor(example):
     channels_last = with_batch(example, 3).map(lambda _, tensor: LAYOUTS["channels_last"](tensor))
     assert_compiles([example(), channels_last])
@@ -222,6 +245,7 @@ def test_derivatives_that_the_kernels_lack_are_refused(example):
 
 
 @each_op
+@pytest.mark.quick(on="triton", example=KERNELS)
 def test_offsets_beyond_32_bits(backend, example):
     """Only the touched pages of the huge storage ever become real memory."""
     call = example()
