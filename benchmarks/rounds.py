@@ -66,3 +66,4 @@ def compare_models(benchmark, name, task, bench, calls):
     seconds = time_in_turn(benchmark, timers.pop("ours"), timers, least_rounds=11)
     benchmark.group, benchmark.name = f"{bench.device.type}, {task}", name
     benchmark.extra_info |= {"model": name, "task": task, "is_cpu": is_cpu, "seconds": seconds}
+    benchmark.extra_info["hardware"] = bench.name

@@ -56,15 +56,15 @@ def _growth_table(results):
         {(r["case"], r["direction"]): r for r in results if r["area"] == area}
         for area in ("papers", "tenfold")
     )
-    rows = defaultdict(list)
+    rows = []
     for key in filter(small.__contains__, large):
         time = large[key]["seconds"]["ours"] / small[key]["seconds"]["ours"]
         memory = large[key]["peak_bytes"] / max(1, small[key]["peak_bytes"])
         best = large[key]["seconds"]["best"] / large[key]["seconds"]["ours"]
-        cell = f"{key[1].replace('_', ' ')}: {time:.1f}, {memory:.1f}, {best:.1f}"
-        rows[f"{short_name(small[key])} {key[0]}"].append(cell)
-    header = ["at ten times the area", "growth of time and of memory, and speed-up over best"]
-    return table(header, [[case, "; ".join(cells)] for case, cells in rows.items()]) if rows else ""
+        figures = [f"{ratio:.1f}{TIMES}" for ratio in (time, memory, best)]
+        rows.append([f"{short_name(small[key])} {key[0]}", key[1].replace("_", " "), *figures])
+    header = ["at ten times the area", "pass", "time grows", "memory grows", "speed-up over best"]
+    return table(header, rows) if rows else ""
 
 
 def op_tables(results, areas=("papers", "tenfold")):
@@ -73,7 +73,7 @@ def op_tables(results, areas=("papers", "tenfold")):
         if "op" in result:
             by_hardware[result["is_cpu"]].append(result)
     for measured in by_hardware.values():
-        parts.append(f"{measured[0]['hardware']}.")
+        parts.append(f"Measured on {measured[0]['hardware']}.")
         for area in areas:
             for direction in ("forward", "with_backward"):
                 title = direction.replace("_", " ") + ", tenfold" * (area == "tenfold")
@@ -99,5 +99,6 @@ def model_tables(results):
             ]
             for result in measured
         ]
+        parts.append(f"Measured on {measured[0]['hardware']}.")
         parts.append(table([task, "ours, ms", *rivals], rows))
     return "\n\n".join(parts)

@@ -11,23 +11,71 @@ Sampling = Literal["uniform", "max", "sandwich"]
 
 
 class SearchSettings(Settings):
-    """The defaults for evolution are the paper's constants."""
+    """Holds the settings of an architecture search. Those of the evolution default to the paper's.
 
-    sampling: Sampling = "uniform"
-    supernet_epochs: int = Field(default=200, ge=1)
-    finetune_epochs: int = Field(default=50, ge=1)
-    population: int = Field(default=50, ge=2)
-    parents: int = Field(default=10, ge=1)
-    generations: int = Field(default=20, ge=0)  # Of offspring, after the random first one.
-    min_parameters: int = Field(default=8_000_000, ge=0)
-    max_parameters: int = Field(default=25_000_000, ge=1)
-    max_latency_ms: float | None = Field(default=None, gt=0)
-    fitness_share: float = Field(default=0.1, gt=0, le=0.5)
-    calibration_inputs: int = Field(default=16, ge=0)
+    Each field is a keyword argument, here and in `search`, and carries its own description.
+    """
+
+    sampling: Sampling = Field(
+        default="uniform",
+        description="Which candidates each supernet step trains. `uniform` takes a random one. "
+        "`max` takes the largest, as the paper does. `sandwich` takes the largest, "
+        "the smallest and two random ones.",
+    )
+    supernet_epochs: int = Field(
+        default=200, ge=1, description="The number of epochs for which the supernet is trained."
+    )
+    finetune_epochs: int = Field(
+        default=50, ge=1, description="The number of epochs for which the winner is fine-tuned."
+    )
+    population: int = Field(
+        default=50, ge=2, description="The number of candidates in each generation."
+    )
+    parents: int = Field(
+        default=10, ge=1, description="How many of the best candidates breed the next generation."
+    )
+    generations: int = Field(
+        default=20,
+        ge=0,
+        description="The number of generations of offspring, after the random first generation.",
+    )
+    min_parameters: int = Field(
+        default=8_000_000,
+        ge=0,
+        description="The fewest parameters that a candidate may have, unfused and without its "
+        "super-resolution branch.",
+    )
+    max_parameters: int = Field(
+        default=25_000_000,
+        ge=1,
+        description="The most parameters that a candidate may have, unfused and without its "
+        "super-resolution branch.",
+    )
+    max_latency_ms: float | None = Field(
+        default=None,
+        gt=0,
+        description="The most milliseconds that a fused candidate may take for one input on the "
+        "searching device, as the median of 5 runs. By default there is no limit.",
+    )
+    fitness_share: float = Field(
+        default=0.1,
+        gt=0,
+        le=0.5,
+        description="The share of the training images that is held out to score candidates.",
+    )
+    calibration_inputs: int = Field(
+        default=16,
+        ge=0,
+        description="The number of training inputs from which each candidate's BatchNorm "
+        "statistics are estimated anew. 0 keeps those of the supernet.",
+    )
 
 
 def supernet_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Less those that only the later stages read, which may change until a generation is scored."""
+    """Return only the settings that shape the supernet's training.
+
+    The others may still change until a generation has been scored.
+    """
     later = SearchSettings.model_fields.keys() - {"sampling", "supernet_epochs", "fitness_share"}
     return {name: value for name, value in settings.items() if name not in later}
 

@@ -17,13 +17,31 @@ Widths = Annotated[tuple[Width, ...], Field(min_length=1), OneOrMore, _SORTED]
 
 
 class SearchSpace(Settings):
-    """The defaults are the paper's Table 1, but 8 deep, as half its reported architectures are."""
+    """Holds the choices from which a search builds its candidates.
 
-    depths: Counts = (1, 2, 3, 4, 5, 6, 7, 8)
-    mlp_ratios: Counts = (1, 2, 3, 4, 5)
-    head_counts: Counts = (1, 2, 4, 8, 16, 32)
-    encoder_widths: Widths = (256, 288, 320, 352, 384, 416)
-    stage_counts: Counts = (1, 2)
+    Each field is a keyword argument, here and in `search`, and carries its own description. The
+    defaults are the paper's Table 1, but go 8 layers deep, as half of its reported models do.
+    """
+
+    depths: Counts = Field(
+        default=(1, 2, 3, 4, 5, 6, 7, 8),
+        description="The numbers of encoder layers to choose from. `1,2,3,4,5,6` gives the "
+        "paper's Table 1.",
+    )
+    mlp_ratios: Counts = Field(
+        default=(1, 2, 3, 4, 5), description="The MLP ratios to choose from for each encoder layer."
+    )
+    head_counts: Counts = Field(
+        default=(1, 2, 4, 8, 16, 32),
+        description="The numbers of attention heads to choose from for each encoder layer. Each "
+        "must divide every one of `encoder_widths`.",
+    )
+    encoder_widths: Widths = Field(
+        default=(256, 288, 320, 352, 384, 416), description="The encoder widths to choose from."
+    )
+    stage_counts: Counts = Field(
+        default=(1, 2), description="The numbers of MKCD stages in the neck to choose from."
+    )
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
@@ -72,7 +90,7 @@ class SearchSpace(Settings):
         )
 
     def shrink(self, architecture: Architecture, random: Random) -> Architecture:
-        """One random step towards the smallest architecture."""
+        """Take one random step towards the smallest architecture."""
 
         def lower(gene: int, choices: tuple[int, ...]) -> int:
             return choices[max(0, choices.index(gene) - random.randrange(2))]
@@ -87,7 +105,7 @@ class SearchSpace(Settings):
 
 
 def crossover(first: Architecture, second: Architecture, random: Random) -> Architecture:
-    """Each gene from either parent. The first gives the depth, and any layers the second lacks."""
+    """Take each gene from either parent. The first gives the depth, and any layers left over."""
 
     def layers(own: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(random.choice([gene, *other[i : i + 1]]) for i, gene in enumerate(own))

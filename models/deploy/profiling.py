@@ -88,7 +88,10 @@ def _metered(network: nn.Module, inputs: Tensor) -> _Meter:
 @torch.inference_mode(False)  # In that mode, ops that have no FLOP count arrive undivided.
 @torch.no_grad()
 def profile(network: nn.Module, inputs: Tensor) -> Profile:
-    """Of the median run. On a GPU it waits after each op, so the parts add up to over the whole."""
+    """Measure a network's parameters, FLOPs and time, by module and by op, in the median run.
+
+    On a GPU it waits after each op, so the parts add up to more than the whole.
+    """
     seconds = median_seconds(lambda: _run_and_wait(partial(network, inputs), inputs.device), RUNS)
     meters = [_metered(network, inputs) for _ in range(RUNS)]
     meter = sorted(meters, key=lambda each: each.modules[""].seconds)[RUNS // 2]
@@ -101,7 +104,7 @@ def profile(network: nn.Module, inputs: Tensor) -> Profile:
 
 @torch.no_grad()
 def save_trace(network: nn.Module, inputs: Tensor, path: Path) -> None:
-    """One call, in Chrome's trace format, which Perfetto opens."""
+    """Save a trace of one call in Chrome's format, which Perfetto opens."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("")  # The profiler only logs a path that it cannot write.
     with torch.profiler.profile(record_shapes=True, with_stack=True) as profiler:

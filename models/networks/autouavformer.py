@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.networks.backbones.timm_backbone import TimmBackbone
-from uavkernels.models.networks.base import DetectionModel, Padded, configure_layers
+from uavkernels.models.networks.base import DetectionModel, PaddedImages, configure_layers
 from uavkernels.models.networks.config import AutoUAVFormerConfig
 from uavkernels.models.networks.decoders.dfine import DFINEDecoder
 from uavkernels.models.networks.layers.conv import ConvNorm, Foldable
@@ -53,10 +53,11 @@ class AutoUAVFormer(DetectionModel, Foldable):
             configure_layers(part, None if part is self.backbone else config)
 
     def project(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        """The backbone's maps at the neck's width. No architecture changes them."""
+        """Bring the backbone's maps to the neck's width. This is the same for any architecture."""
         return [project(level) for project, level in zip(self.projections, maps, strict=True)]
 
     def mix(self, levels: Sequence[Tensor], architecture: Architecture) -> list[Tensor]:
+        """Run the encoder and the neck at the size of one architecture."""
         levels = [*levels[:2], self.encoder(levels[2], architecture)]
         return self.neck(levels, architecture.stages) if self.config.mkcd else self.neck(levels)
 
@@ -66,7 +67,7 @@ class AutoUAVFormer(DetectionModel, Foldable):
     def architectures_to_train(self) -> list[Architecture]:
         return [self.config.architecture]
 
-    def losses(self, padded: Padded, targets: Sequence[Target]) -> Losses:
+    def losses(self, padded: PaddedImages, targets: Sequence[Target]) -> Losses:
         maps = self.backbone(padded.images)
         levels, architectures = self.project(maps), self.architectures_to_train()
         total = add_up(
@@ -79,6 +80,7 @@ class AutoUAVFormer(DetectionModel, Foldable):
         return losses
 
     def deployable(self) -> Self:
+        """Return a shallow copy without the super-resolution branch, which only training uses."""
         bare = shallow_copy(self)
         bare.fold()
         return bare

@@ -20,14 +20,15 @@ from uavkernels.ops.constants import constant
 STRIDE = 32
 
 
-class Padded(NamedTuple):
+class PaddedImages(NamedTuple):
     """The decoder's boxes are normalised to the padded input, and the caller's to the real one."""
 
     images: Tensor
     extent: Tensor  # Its width and height, over the real input's.
 
 
-def pad(images: Tensor) -> Padded:
+def pad(images: Tensor) -> PaddedImages:
+    """Pad images on the right and bottom to a multiple of the coarsest stride."""
     if images.dim() != 4 or images.shape[1] != 3 or not images.is_floating_point():
         found = f"{images.dtype} {tuple(images.shape)}"
         raise ValueError(f"images must be floats of shape (B, 3, H, W), not {found}")
@@ -38,10 +39,17 @@ def pad(images: Tensor) -> Padded:
         torch.promote_types(images.dtype, torch.float32),
         images.device,
     )
-    return Padded(padded.contiguous(memory_format=torch.channels_last), extent)
+    return PaddedImages(padded.contiguous(memory_format=torch.channels_last), extent)
 
 
 class DetectionModel(nn.Module):
+    """Finds objects in a batch of images. Both detectors derive from it; `create_model` builds one.
+
+    Attributes:
+        config: The settings that it was built from.
+        fused: Whether `fuse` has been called.
+    """
+
     config: ModelConfig
     backbone: nn.Module
     decoder: QueryDecoder
@@ -49,7 +57,7 @@ class DetectionModel(nn.Module):
     pretrained = False  # Whether the backbone alone has learned, elsewhere.
 
     def encode(self, images: Tensor) -> list[Tensor]:
-        """The maps at strides 8, 16 and 32 of padded images."""
+        """Return the feature maps at strides 8, 16 and 32, for padded images."""
         raise NotImplementedError
 
     @overload
@@ -60,7 +68,17 @@ class DetectionModel(nn.Module):
     def forward(
         self, images: Tensor, targets: Sequence[Target] | None = None
     ) -> Predictions | Losses:
-        """Predicts for RGB images (B, 3, H, W) in [0, 1] or, given targets, returns the losses."""
+        """Predict boxes or, if given the true objects, compute the training losses.
+
+        Args:
+            images: RGB images in [0, 1], of shape (B, 3, H, W), with any height and width.
+            targets: One `Target` for each image. A fused model takes none.
+
+        Returns:
+            Without targets, `logits` (B, Q, classes) and `boxes` (B, Q, 4), where a box is
+            (cx, cy, w, h) as shares of the image's sides. With targets, a dict of weighted scalar
+            losses by name, whose sum is the loss to train on.
+        """
         padded = pad(images)
         if targets is None:
             return self.decode(self.encode(padded.images), padded.extent)
@@ -76,7 +94,7 @@ class DetectionModel(nn.Module):
         logits, boxes = self.decoder(maps).heads
         return Predictions(logits[-1], boxes[-1] * extent.repeat(2))
 
-    def losses(self, padded: Padded, targets: Sequence[Target]) -> Losses:
+    def losses(self, padded: PaddedImages, targets: Sequence[Target]) -> Losses:
         return self.decoder_losses(self.encode(padded.images), padded.extent, targets)
 
     def decoder_losses(
@@ -88,7 +106,7 @@ class DetectionModel(nn.Module):
         return detection_losses(output, denoising, targets, extent, self.config)
 
     def deployable(self) -> Self:
-        """The model as a weights file holds it. It shares this one's tensors."""
+        """Return the model without its training-only branches. The two share their tensors."""
         return self
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
@@ -96,7 +114,14 @@ class DetectionModel(nn.Module):
 
     @torch.no_grad()
     def fuse(self) -> Self:
-        """Folds BatchNorm and parallel branches and drops training-only parts, in place."""
+        """Make the model faster for prediction, in place. It can no longer be trained after that.
+
+        It folds BatchNorm and parallel branches into convolutions, replaces layers with fused
+        ones, and drops the training-only parts. Hooks on a replaced layer are dropped with it.
+
+        Returns:
+            This model, in evaluation mode. Its predictions are the same up to rounding.
+        """
         if not self.fused:
             fold_all(self)
             for name, layer in list(self.named_modules(remove_duplicate=False)):
@@ -107,7 +132,7 @@ class DetectionModel(nn.Module):
 
 
 def configure_layers(root: nn.Module, config: ModelConfig | None) -> None:
-    """Makes convolution weights channels-last, and gives BatchNorm the config's constants."""
+    """Make convolution weights channels-last, and give BatchNorm the config's constants."""
     for module in root.modules():
         if isinstance(module, nn.BatchNorm2d) and config is not None:
             module.eps, module.momentum = config.norm_eps, config.norm_momentum

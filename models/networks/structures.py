@@ -6,15 +6,28 @@ from torch import Tensor
 
 
 class Target(NamedTuple):
-    """One image's objects."""
+    """Holds one image's true objects, for training.
 
-    labels: Tensor  # (N,) class indices
-    boxes: Tensor  # (N, 4)
+    Args:
+        labels: Each object's class index, as integers of shape (N,).
+        boxes: Each object's (cx, cy, w, h), of shape (N, 4), as shares of the image's sides.
+    """
+
+    labels: Tensor
+    boxes: Tensor
 
 
 class Predictions(NamedTuple):
-    logits: Tensor  # (..., B, Q, classes)
-    boxes: Tensor  # (..., B, Q, 4)
+    """Holds what a network found: one guess for each of its Q queries.
+
+    Args:
+        logits: The class scores before a sigmoid, of shape (B, Q, classes).
+        boxes: Each query's (cx, cy, w, h), of shape (B, Q, 4), as shares of the image's sides.
+    """
+
+    # Inside the decoder and the losses, both have one more leading dimension for the heads.
+    logits: Tensor
+    boxes: Tensor
 
 
 class Matches(NamedTuple):

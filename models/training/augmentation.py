@@ -15,19 +15,77 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class Augmentation(Settings):
-    size: InputSize = (640, 640)
-    tiled: bool = False  # Crops at the image's own resolution, not the whole image stretched.
-    # Cuts scenes into tiles of this side, each then used as an image. None leaves it to the data.
-    scene_tile: int | None = Field(default=None, ge=0, le=32768)
-    scene_overlap: int = Field(default=200, ge=0)
-    background_share: float = Field(default=0.15, ge=0, le=1)  # Of crops, placed at random.
-    mosaic: float = Field(default=1.0, ge=0, le=1)
-    zoom: float = Field(default=0.5, ge=0, lt=1)
-    shift: float = Field(default=0.1, ge=0, le=0.5)
-    flip: float = Field(default=0.5, ge=0, le=1)
-    hue: float = Field(default=0.015, ge=0, le=0.5)
-    saturation: float = Field(default=0.7, ge=0, le=1)
-    brightness: float = Field(default=0.4, ge=0, le=1)
+    """Holds the settings that turn labelled images into training inputs. `Recipe` includes them."""
+
+    size: InputSize = Field(
+        default=(640, 640),
+        description="The network input's side, or its height and width, from 64 to 8192 pixels.",
+    )
+    tiled: bool = Field(
+        default=False,
+        description="Whether to train on crops at the images' own resolution, and predict in "
+        "tiles. Otherwise each whole image is stretched to `size`.",
+    )
+    scene_tile: int | None = Field(
+        default=None,
+        ge=0,
+        le=32768,
+        description="The side of the tiles that large scenes are cut into, each of which is then "
+        "used as an image. 0 turns that off. By default it is off, except for DOTA, "
+        "where it is 1024 or `size` if that is larger.",
+    )
+    scene_overlap: int = Field(
+        default=200,
+        ge=0,
+        description="The least overlap between neighbouring scene tiles, in pixels.",
+    )
+    background_share: float = Field(
+        default=0.15,
+        ge=0,
+        le=1,
+        description="The share of `tiled` crops that are placed with no regard to objects.",
+    )
+    mosaic: float = Field(
+        default=1.0, ge=0, le=1, description="The chance that an input joins four images."
+    )
+    zoom: float = Field(
+        default=0.5,
+        ge=0,
+        lt=1,
+        description="How much images are scaled at random: by a factor from `1 - zoom` to `1 + "
+        "zoom`.",
+    )
+    shift: float = Field(
+        default=0.1,
+        ge=0,
+        le=0.5,
+        description="How far a whole image that is not in a mosaic may move, as a share of the "
+        "input's side.",
+    )
+    flip: float = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="The chance that an input is flipped from left to right.",
+    )
+    hue: float = Field(
+        default=0.015,
+        ge=0,
+        le=0.5,
+        description="The largest random change of hue, as a share of the colour circle.",
+    )
+    saturation: float = Field(
+        default=0.7,
+        ge=0,
+        le=1,
+        description="The largest random change of saturation, as a share of its value.",
+    )
+    brightness: float = Field(
+        default=0.4,
+        ge=0,
+        le=1,
+        description="The largest random change of brightness, as a share of its value.",
+    )
 
     @model_validator(mode="after")
     def _check_tiles(self) -> Self:
@@ -88,7 +146,7 @@ def _paste(
 
 
 def _colour_matrix(settings: Augmentation, random: np.random.Generator) -> tuple[float, ...]:
-    """Random changes of hue, saturation and brightness as one linear map, applied in one pass."""
+    """Return random changes of hue, saturation and brightness as one linear map."""
     hue, saturation, brightness = random.uniform(-1, 1, 3)
     angle = 2 * np.pi * settings.hue * hue
     about_grey = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)

@@ -9,19 +9,78 @@ from uavkernels.models.training.augmentation import Augmentation
 
 
 class Recipe(Augmentation):
-    """The defaults are the recipe of HSF-DETR's paper."""
+    """Holds the settings of a training run. The defaults are the recipe of HSF-DETR's paper.
 
-    epochs: int = Field(default=350, ge=1)
-    batch_size: int = Field(default=4, ge=1)
-    accumulate: int = Field(default=1, ge=1)  # Batches in each step, on each rank.
-    optimizer: Literal["adamw", "muon"] = "adamw"
-    precision: Precision = "float32"
-    learning_rate: float = Field(default=1e-4, gt=0)
-    weight_decay: float = Field(default=1e-4, ge=0)
-    warmup_steps: int = Field(default=2000, ge=0)
-    decay_share: float = Field(default=0.0, ge=0, le=1)
-    plain_share: float = Field(default=0.0, ge=0, le=1)
-    max_gradient_norm: float = Field(default=0.1, gt=0)
-    ema_decay: float = Field(default=0.9999, ge=0, lt=1)
-    ema_ramp_steps: int = Field(default=2000, ge=1)
-    validations: int = Field(default=350, ge=1)
+    Each field is a keyword argument, here and in `train`, and carries its own description.
+    """
+
+    epochs: int = Field(
+        default=350,
+        ge=1,
+        description="The length of the run. An epoch is as many inputs as there are training "
+        "images or scene tiles.",
+    )
+    batch_size: int = Field(
+        default=4, ge=1, description="The number of inputs in each batch, on each rank."
+    )
+    accumulate: int = Field(
+        default=1,
+        ge=1,
+        description="The number of batches whose gradients each step adds up, on each rank.",
+    )
+    optimizer: Literal["adamw", "muon"] = Field(
+        default="adamw",
+        description="The optimiser. With `muon`, Muon trains the hidden layers and AdamW the rest.",
+    )
+    precision: Precision = Field(
+        default="float32",
+        description="The type to compute in. `bfloat16` and `float16` train under autocast, which "
+        "is faster on a GPU.",
+    )
+    learning_rate: float = Field(
+        default=1e-4, gt=0, description="The learning rate after the warm-up and before the decay."
+    )
+    weight_decay: float = Field(
+        default=1e-4, ge=0, description="The weight decay. Biases and norms get none."
+    )
+    warmup_steps: int = Field(
+        default=2000,
+        ge=0,
+        description="The number of steps over which the learning rate rises linearly. The warm-up "
+        "takes at most a fifth of the run.",
+    )
+    decay_share: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The share of the run, at its end, over which the learning rate falls "
+        "linearly to zero.",
+    )
+    plain_share: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The share of the run, at its end, that uses no mosaics and no zoom.",
+    )
+    max_gradient_norm: float = Field(
+        default=0.1, gt=0, description="The norm to which a larger gradient is clipped."
+    )
+    ema_decay: float = Field(
+        default=0.9999,
+        ge=0,
+        lt=1,
+        description="The final decay of the moving average of the weights, which is the model "
+        "that is scored and saved.",
+    )
+    ema_ramp_steps: int = Field(
+        default=2000,
+        ge=1,
+        description="How slowly the average reaches its final decay. At each step the decay is "
+        "`ema_decay * (1 - exp(-step / ema_ramp_steps))`.",
+    )
+    validations: int = Field(
+        default=350,
+        ge=1,
+        description="The most validations in a run. They are evenly spaced, at most one an epoch, "
+        "and take about 5% of a run with `--minutes`.",
+    )

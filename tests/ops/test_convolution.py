@@ -129,9 +129,9 @@ def test_bad_arguments(arguments, message):
 @torch.no_grad()
 def test_fusing_a_module_keeps_its_result(activation, options):
     conv, x = nn.Conv2d(4, 6, 3, **options), torch.randn(1, 4, 8, 8)
-    expected, left = activation(conv(x)), fuse_activation(conv, activation)
-    torch.testing.assert_close(left(conv(x)), expected)
-    assert isinstance(conv, FusedConv2d) == (not options)
+    fused, left = fuse_activation(conv, activation)
+    torch.testing.assert_close(left(fused(x)), activation(conv(x)))
+    assert isinstance(fused, FusedConv2d) == (not options)
 
 
 @pytest.mark.parametrize("biased", [False, True])

@@ -35,8 +35,8 @@ def test_a_graph_made_on_a_gpu_runs_on_the_cpu(name, dtype):
 def test_tables_are_made_after_the_main_thread_has_returned():
     script = """
 import threading
-from uavkernels.ops.constants import in_isolation
-threading.Thread(target=lambda: (threading.main_thread().join(), in_isolation(print))).start()
+from uavkernels.ops.constants import run_on_new_thread
+threading.Thread(target=lambda: (threading.main_thread().join(), run_on_new_thread(print))).start()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("\n", "")

@@ -15,7 +15,7 @@ def _print_ops() -> None:
     from uavkernels.workloads import headline_workloads
     from uavkernels.workloads.comparison import compare_with_pytorch
 
-    rows = table("op and case", "error", "PyTorch's", "ms", "PyTorch's", "speed-up")
+    rows = table("op and case", "error", "torch\nerror", "ms", "torch\nms", "speed-up")
     for workload in headline_workloads():
         ours, plain = compare_with_pytorch(workload)
         rows.add_row(

@@ -1,4 +1,4 @@
-"""Thin modules over the ops."""
+"""The ops as `torch.nn` layers, which hold their parameters."""
 
 from uavkernels.nn.deformable_attention import MultiScaleDeformableAttention
 from uavkernels.nn.depthwise import MultiKernelDepthwiseConv2d

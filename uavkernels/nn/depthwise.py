@@ -1,3 +1,5 @@
+"""Parallel depthwise convolutions as one layer."""
+
 from collections.abc import Sequence
 from typing import Self
 
@@ -8,7 +10,7 @@ from uavkernels import ops
 
 
 def merge_weights(weights: Sequence[Tensor], dilations: Sequence[int], identity: bool) -> Tensor:
-    """The one dense kernel that equals these branches."""
+    """Return the one dense kernel that equals these branches."""
     branches = list(zip(weights, dilations, strict=True))
     reach_y, reach_x = (max(w.shape[axis] // 2 * d for w, d in branches) for axis in (2, 3))
     merged = weights[0].new_zeros(len(weights[0]), 1, 2 * reach_y + 1, 2 * reach_x + 1)
@@ -22,7 +24,17 @@ def merge_weights(weights: Sequence[Tensor], dilations: Sequence[int], identity:
 
 
 class MultiKernelDepthwiseConv2d(nn.Module):
-    """Parallel depthwise convolutions, summed. Each branch starts as an `nn.Conv2d` would."""
+    """Adds up parallel depthwise convolutions, each with stride 1 and "same" padding.
+
+    Each branch is initialised as an `nn.Conv2d` would be.
+
+    Args:
+        channels: The number of channels, C.
+        kernel_sizes: Each branch's side, or its (height, width). All sides must be odd.
+        dilations: Each branch's dilation. By default all are 1.
+        bias: Whether each branch has a bias.
+        identity: Whether to add the input itself to the sum.
+    """
 
     def __init__(
         self,
@@ -43,6 +55,14 @@ class MultiKernelDepthwiseConv2d(nn.Module):
         self.identity = identity
 
     def forward(self, x: Tensor) -> Tensor:
+        """Convolve a map.
+
+        Args:
+            x: The map, of shape (B, C, H, W).
+
+        Returns:
+            The sum of the branches, of shape (B, C, H, W).
+        """
         return ops.multi_kernel_depthwise_conv2d(
             x,
             list(self.weights),
@@ -53,7 +73,11 @@ class MultiKernelDepthwiseConv2d(nn.Module):
 
     @torch.no_grad()
     def merge(self) -> Self:
-        """Folds the branches and the identity into one dense kernel, in place."""
+        """Fold the branches and the identity into one dense kernel, in place.
+
+        Returns:
+            This layer, which gives the same result from one weight and at most one bias.
+        """
         self.weights = nn.ParameterList(
             [merge_weights(list(self.weights), self.dilations, self.identity)]
         )

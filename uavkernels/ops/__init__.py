@@ -1,4 +1,8 @@
-"""The ops. Each folder holds one: its checks and registration, reference and native call."""
+"""The fast ops, as functions of tensors.
+
+Each op has a folder that holds its argument checks, its formula in plain PyTorch
+(`reference.py`), and the calls of its CPU kernel (`native.py`) and GPU kernels (`gpu.py`).
+"""
 
 from uavkernels.ops.attention import multi_head_attention
 from uavkernels.ops.convolution import fused_conv2d

@@ -9,12 +9,12 @@ View = tuple[int, tuple[int, ...], tuple[int, ...]] | None
 
 
 def view(tensor: Tensor | None) -> View:
-    """A 4-D float32 tensor as C++ takes it. The caller keeps the tensor alive."""
+    """Describe a 4-D float32 tensor to C++. The caller must keep the tensor alive."""
     return None if tensor is None else (tensor.data_ptr(), tensor.shape, tensor.stride())
 
 
 def vector_view(vector: Tensor) -> View:
-    """A (C,) float32 tensor as (1, C, 1, 1)."""
+    """Describe a (C,) float32 tensor to C++, as if it had shape (1, C, 1, 1)."""
     return vector.data_ptr(), (1, vector.shape[0], 1, 1), (0, vector.stride(0), 0, 0)
 
 
@@ -23,7 +23,7 @@ def as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def in_types_of(gradients: list[Tensor], *inputs: Tensor | None) -> list[Tensor]:
-    """Each gradient in its input's type. Absent inputs come last, and have no gradient."""
+    """Convert each gradient to its input's type. Absent inputs come last, and have none."""
     pairs = zip(gradients, inputs, strict=False)
     return [as_type(gradient, like.dtype) for gradient, like in pairs if like is not None]
 
@@ -33,13 +33,13 @@ def as_float32(tensor: Tensor) -> Tensor:
 
 
 def as_rows(tensor: Tensor) -> Tensor:
-    """As (B, tokens, heads, rest) in float32, with a last stride of 1."""
+    """Return the tensor as float32 (B, tokens, heads, rest), with a last stride of 1."""
     tensor = as_float32(tensor).flatten(3)
     return tensor if tensor.stride(3) == 1 else tensor.contiguous()
 
 
 def empty_map(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """A dense map, channels-last if `like` is. Fakes call this too, so their strides agree."""
+    """Allocate a dense map, channels-last if `like` is. Fakes use it too, so strides agree."""
     layout = torch.channels_last if like.stride(1) == 1 else torch.contiguous_format
     return torch.empty_like(like, dtype=dtype, memory_format=layout)
 
@@ -49,7 +49,7 @@ def empty_channels_last(like: Tensor) -> Tensor:
 
 
 def channels_last(tensor: Tensor) -> Tensor:
-    """The map in float32 with contiguous channels, copied only if need be."""
+    """Return the map in float32 with contiguous channels, and copy it only if need be."""
     tensor = tensor.float()
     if tensor.stride(1) == 1 or tensor.shape[1] == 1:
         return tensor
@@ -57,7 +57,7 @@ def channels_last(tensor: Tensor) -> Tensor:
 
 
 def laid_out_like(tensor: Tensor, like: Tensor) -> Tensor:
-    """A dense channels-last float32 map in the layout and type of `empty_map(like)`."""
+    """Convert a dense channels-last float32 map to the layout and type of `empty_map(like)`."""
     if like.stride(1) != 1:
         tensor = _relayout(tensor, tensor.new_empty(tensor.shape))
     return tensor.to(like.dtype)

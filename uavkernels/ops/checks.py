@@ -17,7 +17,7 @@ def autocast_enabled(device_type: str) -> bool:
 
 
 def autocast(tensor: Tensor) -> Tensor:
-    """The input of a convolution or linear map, whose result's type autocast decides."""
+    """Convert a tensor to autocast's type, as torch does for a convolution or a linear map."""
     device_type = tensor.device.type
     if autocast_enabled(device_type) and tensor.dtype != torch.float64:
         return tensor.to(torch.get_autocast_dtype(device_type))
@@ -49,10 +49,10 @@ def _fits(tensor: Tensor, shape: Shape) -> bool:
 def check_companion(
     name: str, tensor: Any, shape: Shape | None, main_name: str, main: Tensor
 ) -> None:
-    """Checks a tensor that accompanies the op's main input.
+    """Check a tensor that accompanies the op's main input.
 
-    It has the main input's type, or is float32 beside half-precision data. Under autocast any
-    mix of float32 and half precision goes.
+    It must have the main input's device and type, or be float32 beside half-precision data. Under
+    autocast, any mix of float32 and half precision is allowed.
     """
     check_tensor(name, tensor, shape)
     if tensor.device != main.device:
@@ -85,5 +85,5 @@ def check_flag(name: str, value: Any) -> None:
 
 
 def is_exporting_onnx() -> bool:
-    """The ops then give their formulas, which are made of standard operators."""
+    """Return whether an ONNX export is running, in which the ops use standard operators only."""
     return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()

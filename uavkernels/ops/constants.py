@@ -12,8 +12,8 @@ from torch import Tensor
 T = TypeVar("T")
 
 
-def in_isolation(function: Callable[[], T]) -> T:
-    """Runs on a new thread, so clear of the caller's autocast, modes, hooks and memory pool."""
+def run_on_new_thread(function: Callable[[], T]) -> T:
+    """Run a function on a new thread, clear of the caller's autocast, modes, hooks and pool."""
     outcome: Future[T] = Future()
 
     def run() -> None:
@@ -34,10 +34,10 @@ def is_capturing(device: torch.device) -> bool:
 # Never evicted: a captured graph may hold the address.
 @functools.cache
 def cached_table(device: torch.device, make: Callable[..., Tensor], *arguments: Hashable) -> Tensor:
-    """`make(*arguments)`, a CPU tensor, on the device."""
+    """Return the CPU tensor `make(*arguments)` on the device, copying it there only once."""
     if is_capturing(device):
         raise RuntimeError("run a call once on these shapes before a CUDA graph captures it")
-    return in_isolation(lambda: make(*arguments).to(device))
+    return run_on_new_thread(lambda: make(*arguments).to(device))
 
 
 def _tensor(values: tuple[Any, ...], dtype: torch.dtype) -> Tensor:
@@ -45,7 +45,7 @@ def _tensor(values: tuple[Any, ...], dtype: torch.dtype) -> Tensor:
 
 
 def constant(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """`torch.tensor(values)`. Callers may share it, so they must not change it."""
+    """Return `torch.tensor(values)`. Callers may share it, so they must not change it."""
     if device.type == "cpu" or torch.compiler.is_compiling():
         return torch.tensor(values, dtype=dtype, device=device)
     return cached_table(device, _tensor, values, dtype)

@@ -66,7 +66,18 @@ def _check_name(name: str, source: str) -> str:
 
 @contextmanager
 def backend(name: str) -> Iterator[None]:
-    """Runs this thread's ops on one back end, which raises BackendError where it cannot."""
+    """Run this thread's ops on one back end, for the length of a `with` block.
+
+    The block outranks the environment variable `UAVKERNELS_BACKEND`. A backward pass runs on the
+    back end of its forward pass, even after the block has ended. An op that the back end cannot
+    run raises `BackendError`.
+
+    Args:
+        name: "cpu", "triton", "cuda", or "reference" for the formula in plain PyTorch.
+
+    Returns:
+        A context manager, which also works as a decorator.
+    """
     previous, _request.name = _request.name, _check_name(name, "the back end")
     try:
         yield
@@ -75,6 +86,7 @@ def backend(name: str) -> Iterator[None]:
 
 
 def requested() -> str | None:
+    """Return the back end that a `backend` block or the environment asks for, if any."""
     if _request.name is not None:
         return _request.name
     name = os.environ.get(BACKEND_VARIABLE)
@@ -82,7 +94,7 @@ def requested() -> str | None:
 
 
 def select(main: Tensor, gpu_backends: Sequence[str]) -> str:
-    """The back end that runs a call, or ANY_GPU. The op has kernels for `gpu_backends`."""
+    """Return the back end for a call, or ANY_GPU. The op has kernels for `gpu_backends`."""
     if checks.is_exporting_onnx():
         return "reference"
     device, name = main.device, requested()
@@ -101,8 +113,11 @@ def _default(device_type: str, dtype: torch.dtype) -> str:
     return "reference" if _why_not("cpu", device_type, dtype) else "cpu"
 
 
-def suited(name: str, main: Tensor) -> str:
-    """An exported graph holds the name, and may since have moved to another device."""
+def backend_for_device(name: str, main: Tensor) -> str:
+    """Return `name` if that back end runs on `main`'s device, and else the device's default.
+
+    An exported graph holds the name, and may since have moved to another device.
+    """
     device_type = "cpu" if main.is_cpu else "cuda"
     if name in BACKENDS and not BACKENDS[name](device_type):
         return name
@@ -110,7 +125,7 @@ def suited(name: str, main: Tensor) -> str:
 
 
 def backend_report(device: torch.device, dtype: torch.dtype) -> dict[str, str | None]:
-    """Each back end, with the reason it does not run, or None if it does."""
+    """Return for each back end the reason why it does not run, or None if it does."""
     reasons = {name: _why_not(name, device.type, dtype) for name in BACKENDS}
     for name in availability.GPU_BACKENDS:
         reasons[name] = reasons[name] or availability.why_absent(name, device)

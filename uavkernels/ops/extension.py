@@ -49,7 +49,7 @@ if load_error:
 
 
 def instruction_set_report() -> dict[str, str | None]:
-    """Each instruction set in this build, with the reason it does not run, or None if it does."""
+    """Return for each built instruction set the reason why it does not run, or None if it does."""
     forced = bool(os.environ.get(ISA_VARIABLE))
 
     def reason(isa: Any) -> str | None:

@@ -29,7 +29,7 @@ def _depthwise(
 
 
 def _fft_attention(backend: str, x: Shape, weight: Shape, *_: Any, **__: Any) -> int:
-    """A real and a complex transform, at 5 N log2(N) for a complex one."""
+    """Count a real and a complex transform, at 5 N log2(N) for a complex one."""
     transforms = 0 if tuple(weight[2:]) == (1, 1) else 7.5 * math.log2(x[2] * x[3])
     return round((4 + transforms) * math.prod(x))
 

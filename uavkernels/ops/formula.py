@@ -19,7 +19,7 @@ def _widen(argument: Any) -> Any:
 
 
 def run_reference(formula: Callable[..., Tensor], main: Tensor, *arguments: Any) -> Tensor:
-    """Runs a formula in at least float32, as the kernels do, and returns `main`'s type."""
+    """Run a formula in at least float32, as the kernels do, and return it in `main`'s type."""
     widened = _widen([main, *arguments])
     if not autocast_enabled(main.device.type):
         return formula(*widened).to(main.dtype)
@@ -28,7 +28,7 @@ def run_reference(formula: Callable[..., Tensor], main: Tensor, *arguments: Any)
 
 
 def empty_result(shape: Sequence[int], main: Tensor, *others: Tensor | None) -> Tensor:
-    """The result of a call with no elements, through which every input gets a zero gradient."""
+    """Return the result of a call with no elements. Every input gets a zero gradient from it."""
     result = main.new_zeros(shape)
     for tensor in (main, *others):
         if tensor is not None:
@@ -37,7 +37,7 @@ def empty_result(shape: Sequence[int], main: Tensor, *others: Tensor | None) -> 
 
 
 def sample_bilinear(maps: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """Samples maps (N, C, H, W) at pixel positions (N, h, w); zero outside and at NaN or inf."""
+    """Sample maps (N, C, H, W) at pixel positions (N, h, w), with zero outside and at NaN."""
     height, width = maps.shape[-2:]
     # grid_sample's normalised grid holds whole pixels exactly only if the sides are powers of
     # two. Otherwise it rounds some into the cell on their left, where the derivative differs.
@@ -48,7 +48,7 @@ def sample_bilinear(maps: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _power_of_two(least: int) -> int:
-    """By a loop, as a traced size has no bit_length."""
+    """Round up to a power of two. It loops, because a traced size has no `bit_length`."""
     size = 1
     while size < least:
         size *= 2

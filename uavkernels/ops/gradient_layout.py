@@ -9,6 +9,7 @@ here leave values alone, and only choose the memory layout of an input's gradien
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from uavkernels.ops.torch_internals import is_forward_mode, viewed_tensor
@@ -68,7 +69,8 @@ class _GradientByChannel(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        by_channel = grad.movedim(ctx.axis, -1)
-        *channels, count = by_channel.shape
-        with_gaps = by_channel.new_empty(*channels, count + 1)[..., :count]
-        return with_gaps.copy_(by_channel).movedim(-1, ctx.axis), None
+        by_token = grad.movedim(ctx.axis, 0)
+        # A spare token becomes the gaps. Torch transposes a whole matrix fastest.
+        matrix = F.pad(by_token.flatten(1), (0, 0, 0, 1))
+        with_gaps = matrix.T.contiguous().T[:-1]
+        return with_gaps.view(by_token.shape).movedim(0, ctx.axis), None

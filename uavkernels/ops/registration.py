@@ -23,7 +23,7 @@ def _define(
     name: str, on_cpu: Callable[..., Any], on_gpu: Callable[..., Any], fake: Callable[..., Any]
 ) -> Any:
     def kernel(backend: str, *arguments: Any) -> Any:
-        backend = dispatch.suited(backend, arguments[0])
+        backend = dispatch.backend_for_device(backend, arguments[0])
         return on_cpu(*arguments) if backend == "cpu" else on_gpu(backend, *arguments)
 
     schema = torch.library.infer_schema(on_cpu, mutates_args=(), op_name=name)
@@ -48,7 +48,7 @@ def register(
     differentiate: Callable[..., tuple[Any, ...]],
     ends_in_tensor_list: bool = False,
 ) -> Callable[..., Any]:
-    """Defines `uavkernels::name` and `uavkernels::name_backward`, and returns the first.
+    """Define `uavkernels::name` and `uavkernels::name_backward`, and return the first.
 
     Both take the back end's name, then the arguments of `native.forward` and `native.backward`.
     The backward's are the gradient, the forward's inputs and any more. It returns a gradient for

@@ -170,7 +170,7 @@ _DILATED = (13, 13, 1), (5, 5, 1), (7, 7, 2), (3, 3, 3), (3, 3, 4), (3, 3, 5)
 
 
 def headline_workloads(tenfold: bool = False) -> list[Workload]:
-    """With `tenfold`, on ten times the pixels or tokens."""
+    """Return the demo's cases. With `tenfold`, they have ten times the pixels or tokens."""
     return [
         _depthwise("3+5+7", 384, 40, _SMALL, True, tenfold),
         _depthwise("five to 31x31", 96, 80, _FIVE, True, tenfold),
@@ -183,6 +183,7 @@ def headline_workloads(tenfold: bool = False) -> list[Workload]:
 
 
 def workloads(tenfold: bool = False) -> list[Workload]:
+    """Return the demo's cases, and those that only the benchmarks time."""
     return [
         *headline_workloads(tenfold),
         _sliced_attention(352, 16, tenfold),

@@ -13,7 +13,7 @@ from uavkernels.workloads.published import widened
 def merged_convolution(
     x: Tensor, weights: Sequence[Tensor], biases: list[Tensor], dilations: list[int], identity: bool
 ) -> Tensor:
-    """Like our op, it merges on every call, so that the branches get their gradients."""
+    """Run one merged convolution. Like our op, it merges at each call, so the branches learn."""
     merged = merge_weights(weights, dilations, identity)
     return F.conv2d(x, merged, sum(biases[1:], biases[0]), padding="same", groups=len(merged))
 

@@ -15,7 +15,7 @@ class Measurement(NamedTuple):
 
 
 def compare_with_pytorch(workload: Workload, rounds: int = 5) -> tuple[Measurement, Measurement]:
-    """Our kernel's forward pass, then the published formula's, each on its faster layout."""
+    """Measure our kernel's forward pass and the published formula's, each on its best layout."""
     functions = workload.on("cpu"), workload.published
     layouts = [workload.inputs(channels_last) for channels_last in (True, False)]
     calls = [partial(function, *inputs) for function in functions for inputs in layouts]

@@ -19,13 +19,13 @@ def widened(tensor: Tensor) -> Tensor:
 def fft_attention(
     x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, value: Tensor | None = None
 ) -> Tensor:
-    """cuFFT has no bfloat16."""
+    """Run the formula with its FFT in float32, because cuFFT has no bfloat16."""
     source = widened(x if value is None else value)
     return fft_channel_attention(x, weight, alpha, beta, source).to(x.dtype)
 
 
 def _sample(maps: Tensor, grid: Tensor, align_corners: bool) -> Tensor:
-    """Widened, as under autocast: a half-precision grid is off by tenths of a pixel."""
+    """Sample in float32, as autocast does. A half-precision grid is off by tenths of a pixel."""
     return F.grid_sample(widened(maps), grid, align_corners=align_corners).to(maps.dtype)
 
 

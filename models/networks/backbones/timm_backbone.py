@@ -102,7 +102,7 @@ class TimmBackbone(Foldable):
         return [level.permute(0, 3, 1, 2) for level in maps] if self._channels_come_last else maps
 
     def fold(self) -> None:
-        """Only HGNet's blocks are known to feed each convolution straight into its BatchNorm."""
+        """Fold HGNet's blocks. In other networks, a BatchNorm's input may be used elsewhere too."""
         from timm.models.hgnet import ConvBNAct, LearnableAffineBlock, StemV2
 
         blocks: list[Any] = [m for m in self.network.modules() if type(m) is ConvBNAct]

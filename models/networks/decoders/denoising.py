@@ -23,7 +23,7 @@ class Denoising(NamedTuple):
     positives: Matches  # For one head.
 
     def visibility(self, ordinary_queries: int) -> Tensor:
-        """Who may attend to whom. A group's queries give the answers away, so only it sees them."""
+        """Return who may attend to whom. A group gives the answers away, so only it sees itself."""
         device, count = self.labels.device, self.labels.shape[1]
         group = torch.arange(count, device=device) // (count // self.groups)
         group = torch.cat([group, group.new_full((ordinary_queries,), -1)])
@@ -61,7 +61,7 @@ def make_denoising(targets: Sequence[Target], config: DetectorConfig) -> Denoisi
 
 
 def _choose_objects(targets: Sequence[Target], limit: int) -> Tensor:
-    """(B, slots) indices among the batch's objects, padded with -1.
+    """Return each image's objects as indices (B, slots) into the batch's, padded with -1.
 
     A crowded image gives a random `limit` of its objects, which bounds attention's memory.
     """

@@ -15,7 +15,7 @@ from uavkernels.models.networks.decoders.queries import (
     QueryDecoder,
     box_head,
     class_head,
-    silent_mlp,
+    zero_output_mlp,
 )
 from uavkernels.models.networks.structures import Predictions
 from uavkernels.ops.constants import constant
@@ -27,7 +27,7 @@ TOP_PROBABILITIES = 4
 
 
 def move_edges(reference: Tensor, shifts: Tensor) -> Tensor:
-    """The box whose left, top, right and bottom edges lie that many bin units further out."""
+    """Return the box whose left, top, right and bottom edges lie `shifts` bin units further out."""
     centres, sides = reference.chunk(2, dim=-1)
     before, after = (2 + shifts).chunk(2, dim=-1)
     return to_centres(
@@ -36,7 +36,7 @@ def move_edges(reference: Tensor, shifts: Tensor) -> Tensor:
 
 
 def edge_shifts(reference: Tensor, corners: Tensor) -> Tensor:
-    """The shifts that move a reference box onto these corners."""
+    """Return the shifts that move a reference box's edges onto these corners."""
     centres, sides = reference.chunk(2, dim=-1)
     distances = torch.cat([centres - corners[..., :2], corners[..., 2:] - centres], dim=-1)
     return 4 * distances / torch.cat([sides, sides], dim=-1).clamp(min=1e-12) - 2
@@ -47,7 +47,7 @@ class QualityHead(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.mlp = silent_mlp(4 * (TOP_PROBABILITIES + 1), 64, 1)
+        self.mlp = zero_output_mlp(4 * (TOP_PROBABILITIES + 1), 64, 1)
 
     def forward(self, probabilities: Tensor) -> Tensor:
         top = probabilities.topk(TOP_PROBABILITIES).values
@@ -67,7 +67,7 @@ class DFINEDecoder(QueryDecoder):
     def forward(
         self, maps: Sequence[Tensor], denoising: Denoising | None = None, supervised: bool = False
     ) -> DecoderOutput:
-        """If `supervised`, the heads are the first layer's plain box and then every layer."""
+        """Decode the maps. If `supervised`, return the first plain box and every layer's head."""
         queries, boxes, context, proposals = self.start(maps, denoising, supervised)
         bins = constant(BINS, boxes.dtype, boxes.device)
         heads: list[Predictions] = []

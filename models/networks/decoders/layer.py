@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from uavkernels.models.networks.config import DetectorConfig
-from uavkernels.models.networks.decoders.queries import Context, silent_mlp
+from uavkernels.models.networks.decoders.queries import Context, zero_output_mlp
 from uavkernels.models.networks.layers.transformer import SelfAttention, mlp
 from uavkernels.nn import MultiScaleDeformableAttention
 
@@ -20,7 +20,7 @@ class DecoderLayer(nn.Module):
         self.cross_attention = MultiScaleDeformableAttention(
             width, config.heads, config.points, project=not gated
         )
-        self.gate = silent_mlp(2 * width, 2 * width) if gated else None
+        self.gate = zero_output_mlp(2 * width, 2 * width) if gated else None
         self.cross_attention_norm = nn.LayerNorm(width)
         self.feedforward = mlp(width, config.feedforward_width, width)
         self.feedforward_norm = nn.LayerNorm(width)

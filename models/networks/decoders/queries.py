@@ -47,8 +47,8 @@ def class_head(config: DetectorConfig) -> nn.Linear:
     return head
 
 
-def silent_mlp(*widths: int) -> nn.Sequential:
-    """Its output starts at zero."""
+def zero_output_mlp(*widths: int) -> nn.Sequential:
+    """Build an MLP whose output starts at zero."""
     head = mlp(*widths)
     for parameter in head[-1].parameters():
         nn.init.zeros_(parameter)
@@ -56,11 +56,11 @@ def silent_mlp(*widths: int) -> nn.Sequential:
 
 
 def box_head(config: DetectorConfig, outputs: int = 4) -> nn.Sequential:
-    return silent_mlp(config.width, config.width, config.width, outputs)
+    return zero_output_mlp(config.width, config.width, config.width, outputs)
 
 
 def make_anchors(shapes: Shapes, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """(S, 4): a box on every token, twice as large on each level."""
+    """Return a box on every token, of shape (S, 4). Each level's boxes are twice as large."""
     anchors = []
     for level, shape in enumerate(shapes):
         axes = [(torch.arange(side, device=device, dtype=dtype) + 0.5) / side for side in shape]
@@ -83,10 +83,10 @@ class QuerySelection(nn.Module):
     def forward(
         self, tokens: Tensor, shapes: Shapes, dense: bool
     ) -> tuple[Tensor, Tensor, Predictions]:
-        """The queries, their boxes, and the proposals that the loss sees."""
+        """Return the best tokens as queries, their boxes, and the proposals for the loss."""
         # Boxes stay in float32: one bfloat16 step near 1 is several pixels.
-        exact = torch.promote_types(tokens.dtype, torch.float32)
-        anchors = make_anchors(shapes, tokens.device, exact)
+        box_dtype = torch.promote_types(tokens.dtype, torch.float32)
+        anchors = make_anchors(shapes, tokens.device, box_dtype)
         anchor_logits = torch.logit(anchors)
         if self.config.mask_border_anchors:
             inside = ((anchors > 0.01) & (anchors < 0.99)).all(-1, keepdim=True)
@@ -123,7 +123,7 @@ class QueryDecoder(Foldable):
     def start(
         self, maps: Sequence[Tensor], denoising: Denoising | None, supervised: bool
     ) -> tuple[Tensor, Tensor, Context, Predictions]:
-        """The first queries, their boxes, their context and the proposals."""
+        """Return the first queries, their boxes, what they attend to, and the proposals."""
         shapes = [(level.shape[2], level.shape[3]) for level in maps]
         tokens = torch.cat([to_tokens(level) for level in maps], dim=1)
         dense = supervised and self.config.dense_matches > 0

@@ -16,7 +16,7 @@ class Foldable(nn.Module):
     """A module with a cheaper form for inference."""
 
     def fold(self) -> None:
-        """Takes that form, in place. Its foldable children have already taken theirs."""
+        """Change to that form, in place. The module's children have already been folded."""
         raise NotImplementedError
 
 
@@ -30,7 +30,7 @@ def fold_all(module: nn.Module) -> None:
 def fold_norm(
     norm: nn.Module, weight: Tensor, bias: Tensor | None = None
 ) -> tuple[nn.Parameter, nn.Parameter]:
-    """The weight and bias of a convolution that includes the BatchNorm after it."""
+    """Return the weight and bias of a convolution that includes the BatchNorm after it."""
     assert isinstance(norm, nn.BatchNorm2d)
     assert norm.running_mean is not None
     assert norm.running_var is not None

@@ -13,7 +13,7 @@ def to_map(tokens: Tensor, like: Tensor) -> Tensor:
 
 
 def space_to_depth(x: Tensor) -> Tensor:
-    """Stacks the stride-2 phases (row, column) = (0, 0), (1, 0), (0, 1), (1, 1)."""
+    """Stack each 2x2 block's pixels as channels, in the order (0, 0), (1, 0), (0, 1), (1, 1)."""
     phases = x.unflatten(3, (-1, 2)).unflatten(2, (-1, 2))
     return phases.permute(0, 2, 4, 5, 3, 1).flatten(3).permute(0, 3, 1, 2)
 

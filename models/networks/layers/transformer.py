@@ -38,7 +38,7 @@ class SelfAttention(nn.Module):
 
 
 def sine_cosine_positions(x: Tensor) -> Tensor:
-    """(H * W, C) for a map."""
+    """Return the position encodings of a map's pixels, of shape (H * W, C)."""
     _, channels, height, width = x.shape
     frequencies = 1e4 ** -(torch.arange(channels // 4, device=x.device) / (channels // 4))
     grid = torch.meshgrid(

@@ -42,7 +42,7 @@ def detection_losses(
     extent: Tensor,
     config: DetectorConfig,
 ) -> Losses:
-    """The weighted terms, each summed over the proposals, every head and the denoising queries.
+    """Return the weighted terms, each summed over the proposals, heads and denoising queries.
 
     `extent` is the padded input's (width, height) over the real input's.
     """

@@ -9,7 +9,7 @@ TEMPERATURE = 5.0
 
 
 def fine_grained_loss(logits: Tensor, shifts: Tensor, quality: Tensor) -> Tensor:
-    """FGL: cross-entropy on the two bins around each true edge, summed with the IoU as weight.
+    """Return FGL, the cross-entropy on the two bins around each true edge, weighted by the IoU.
 
     `logits` is (N, 4, bins), `shifts` (N, 4) and `quality` (N,).
     """
@@ -23,7 +23,7 @@ def fine_grained_loss(logits: Tensor, shifts: Tensor, quality: Tensor) -> Tensor
 def distillation_loss(
     logits: Tensor, confidence: Tensor, matched: tuple[Tensor, ...], quality: Tensor
 ) -> Tensor:
-    """DDF: the last layer teaches the earlier ones.
+    """Return DDF, in which the last layer teaches the earlier ones.
 
     `logits` is (layers, B, Q, 4, bins). Queries at the index `matched` are weighted by their IoU,
     and the others by the teacher's `confidence` (B, Q).

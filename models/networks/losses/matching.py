@@ -17,7 +17,7 @@ FOCAL_ALPHA, FOCAL_GAMMA = 0.25, 2.0
 
 @torch.no_grad()
 def match_hungarian(heads: Predictions, targets: Sequence[Target], copies: int = 1) -> Matches:
-    """The cheapest assignment of `copies` queries to each object, for each head and image."""
+    """Assign `copies` queries to each object at the least cost, for each head and image."""
     logits, boxes = heads
     scores = logits.sigmoid()
     as_object = FOCAL_ALPHA * (1 - scores) ** FOCAL_GAMMA * F.softplus(-logits)
@@ -54,7 +54,7 @@ def match_densely(
     extent: Tensor,
     per_object: int,
 ) -> Matches:
-    """Gives each object the tokens near it whose own predictions fit it best.
+    """Give each object the tokens near it whose own predictions fit it best.
 
     `extent` is the (width, height) that the token grid covers, in the boxes' units.
     """
@@ -81,7 +81,7 @@ def match_densely(
 
 
 def _tokens_around(centres: Tensor, shapes: Sequence[tuple[int, int]]) -> tuple[Tensor, Tensor]:
-    """(N, 9 * levels): the 3x3 tokens around each centre on each level, and which of them exist."""
+    """Return the 3x3 tokens around each centre, as (N, 9 * levels), and which of them exist."""
     steps = torch.arange(-1, 2, device=centres.device)
     tokens, on_map, first = [], [], 0
     for height, width in shapes:
@@ -95,13 +95,13 @@ def _tokens_around(centres: Tensor, shapes: Sequence[tuple[int, int]]) -> tuple[
 
 
 def for_each_head(matches: Matches, heads: int) -> Matches:
-    """One head's matches, given to every head."""
+    """Repeat one head's matches for every head."""
     head = torch.arange(heads, device=matches.head.device).repeat_interleave(len(matches.head))
     return Matches(head, *(index.repeat(heads) for index in matches[1:]))
 
 
 def union_over_heads(matches: Matches) -> Matches:
-    """Every query that some head matched, with the object that most heads gave it."""
+    """Match every query that some head matched to the object that most heads gave it."""
     pairs, votes = np.unique(torch.stack(matches[1:]).cpu().numpy(), axis=1, return_counts=True)
     pairs = pairs[:, np.argsort(-votes, kind="stable")]
     winners = pairs[:, np.unique(pairs[:2], axis=1, return_index=True)[1]]

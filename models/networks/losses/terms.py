@@ -12,7 +12,7 @@ MAL_GAMMA = 1.5
 
 
 def overlap_loss(predicted: Tensor, true: Tensor, config: DetectorConfig) -> Tensor:
-    """One loss for each pair of normalised corner boxes."""
+    """Return one loss for each pair of boxes, which are given by their normalised corners."""
     if config.box_loss == "giou":
         return 1 - generalised_iou(predicted, true)
     corner_distances = (predicted - true).square().sum(-1)
@@ -25,7 +25,7 @@ def overlap_loss(predicted: Tensor, true: Tensor, config: DetectorConfig) -> Ten
 def class_loss(
     logits: Tensor, positives: tuple[Tensor, ...], quality: Tensor, config: DetectorConfig
 ) -> Tensor:
-    """The sum over all logits. Those at the index `positives` should predict their IoU."""
+    """Return the loss summed over all logits. Those at `positives` should predict their IoU."""
     scores = logits.detach().sigmoid()
     wanted = torch.zeros_like(scores)
     if config.class_loss == "vfl":

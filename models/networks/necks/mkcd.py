@@ -34,7 +34,7 @@ class ResidualPair(nn.Sequential):
 
 
 def _gather(width: int, steps_down: int) -> nn.Module:
-    """Brings a level to the centre's resolution, at half its width."""
+    """Build the layers that bring a level to the centre's resolution, at half its width."""
     half = width // 2
     if steps_down > 0:
         return nn.Sequential(
@@ -45,7 +45,7 @@ def _gather(width: int, steps_down: int) -> nn.Module:
 
 
 def _spread(width: int, steps_down: int) -> nn.Module:
-    """Brings the centre to a level's resolution: bilinearly up, or down by SCDown."""
+    """Build the layers that bring the centre to a level: bilinearly up, or down by SCDown."""
     layers: list[nn.Module] = [
         nn.Upsample(scale_factor=2, mode="bilinear") for _ in range(-steps_down)
     ]
@@ -137,7 +137,7 @@ class MKCDFPN(nn.Module):
         return [fuse(streams) for fuse, streams in zip(self.fusions, by_level, strict=True)]
 
     def count_parameters(self, stages: int) -> int:
-        """Of the neck built for just that stage count."""
+        """Return the size of a neck that is built for just this number of stages."""
         fusion = self.fusions[0]
         assert isinstance(fusion, DepthFusion)
         stage = sum(parameter.numel() for parameter in self.stages[0].parameters())

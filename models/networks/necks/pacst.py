@@ -13,8 +13,8 @@ from uavkernels.nn import DeformableGridSample, MultiKernelDepthwiseConv2d
 from uavkernels.ops.constants import constant
 
 
-def _silent_head(inputs: int, hidden: int, outputs: int, kernel: int) -> nn.Sequential:
-    """A small head whose output starts at zero."""
+def _zero_output_head(inputs: int, hidden: int, outputs: int, kernel: int) -> nn.Sequential:
+    """Build a small convolutional head whose output starts at zero."""
     last = nn.Conv2d(hidden, outputs, kernel, padding=kernel // 2, bias=False)
     nn.init.zeros_(last.weight)
     return nn.Sequential(ConvNorm(inputs, hidden, 3), last)
@@ -31,7 +31,7 @@ class MCCF(nn.Module):
         self.query = nn.Linear(outputs, outputs // 4)
         self.key = nn.Linear(outputs, outputs // 4)
         self.value = nn.Linear(outputs, outputs)
-        self.gate = _silent_head(outputs, max(8, outputs // 8), outputs, 1)
+        self.gate = _zero_output_head(outputs, max(8, outputs // 8), outputs, 1)
         self.alpha, self.beta, self.gamma = (nn.Parameter(torch.ones(())) for _ in range(3))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ class DFAF(nn.Module):
         super().__init__()
         self.shallow = DRB(width)
         self.deep = nn.Sequential(ConvNorm(deep_width, width), DRB(width))
-        self.steer = _silent_head(2 * width, max(8, width // 8), 10, 3)
+        self.steer = _zero_output_head(2 * width, max(8, width // 8), 10, 3)
         self.gamma = nn.Parameter(torch.ones(()))
         self.sample = DeformableGridSample()
 

@@ -23,7 +23,7 @@ class Pyramid(nn.Module):
         self.out5 = RepC3(2 * width, width, depth)
 
     def forward(self, levels: Sequence[Tensor], p2: Tensor | None = None) -> list[Tensor]:
-        """The levels are `width` wide, but MultiScaleNet takes the backbone's own P2 and P3."""
+        """Mix levels that are `width` wide. MultiScaleNet takes the backbone's own P2 and P3."""
         p3, p4, p5 = levels
         top = self.top(p5)
         middle = self.middle(concatenate(upsample(top), p4))

@@ -47,7 +47,7 @@ class SearchableEncoder(nn.Module):
         return to_map(self.leave(self.norm(tokens)), x)
 
     def count_parameters(self, architecture: Architecture) -> int:
-        """Of the encoder built for just that architecture. The head counts do not enter."""
+        """Return the size of an encoder built for just this architecture. Heads do not count."""
         e = architecture.width
         layers = sum((4 + 2 * m) * e * e + (9 + m) * e for m in architecture.mlp_ratios)
         return layers + (2 * self.channels + self.position_grid**2 + 3) * e + self.channels

@@ -16,15 +16,18 @@ from uavkernels.ops.registration import register
 def multi_head_attention(
     query: Tensor, key: Tensor, value: Tensor, *, scale: float | None = None
 ) -> Tensor:
-    """softmax(scale * query key^T) value for each head, as (B, N, heads, V).
+    """Compute `softmax(scale * query @ key.T) @ value` for each head, with no mask.
 
-    The kernels never store the score matrix.
+    The kernels never store the matrix of scores, and take heads of any width.
 
     Args:
-        query: (B, N, heads, D).
-        key: (B, M, heads, D).
-        value: (B, M, heads, V).
-        scale: 1 / sqrt(D) by default.
+        query: The queries, of shape (B, N, heads, D).
+        key: The keys, of shape (B, M, heads, D).
+        value: The values, of shape (B, M, heads, V).
+        scale: The factor of the scores. By default it is 1 / sqrt(D).
+
+    Returns:
+        The result, of shape (B, N, heads, V).
     """
     checks.check_tensor("query", query, ("B", "N", "heads", "D"))
     batch, _, heads, width = query.shape

@@ -28,7 +28,11 @@ def examples(data: Allocate, exact: Allocate) -> list[tuple[Any, ...]]:
 
 
 def statistics(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """By head, then query: what to take from the scores in base 2, and what to multiply by then."""
+    """Return the two numbers from which the backward pass redoes each query's softmax.
+
+    They are what to subtract from its scores in base 2, and what to multiply by after that. The
+    memory is ordered by head, then by query.
+    """
     scores = torch.einsum("bnhd,bmhd->bhnm", scale * query.float(), key.float()).float()
     peak = scores.logsumexp(-1) / math.log(2)
     return torch.stack([peak, torch.ones_like(peak)], dim=-1).view(*query.shape[:3], 2)

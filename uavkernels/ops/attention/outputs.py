@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def empty_outputs(query: Tensor, key: Tensor, value: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """The result, and two numbers for each query from which the backward redoes its softmax."""
+    """Allocate the result, and two numbers a query from which the backward redoes its softmax."""
     softmax = query.new_empty(*query.shape[:3], 2, dtype=torch.float32)
     return query.new_empty(*query.shape[:3], value.shape[3]), softmax
 

@@ -1,3 +1,5 @@
+"""The op's formula in plain PyTorch, which the tests and self-checks compare with."""
+
 from torch import Tensor
 
 

@@ -30,7 +30,7 @@ DEPTH = tl.constexpr(64)  # Of each step of a product over a chunked head.
 
 
 def _tiles(*sizes: tuple[int, int, int, int]) -> list[Tiles]:
-    """A program owns OWN queries or keys, and walks over the others OTHERS at a time."""
+    """List the tiles. A program owns OWN queries or keys, and visits OTHERS at a time."""
     names = ("OWN", "OTHERS", "num_warps", "num_stages")
     return [dict(zip(names, size, strict=True)) for size in sizes]
 
@@ -52,7 +52,7 @@ _BACKWARD_TILES = {
 
 @triton.jit
 def _place(count: tl.tensor, heads: tl.tensor, chunks: tl.tensor, OWN: tl.constexpr) -> tl.tuple:
-    """This program's batch index, head, tokens and chunk."""
+    """Return this program's batch index, head, tokens and chunk."""
     program, blocks = tl.program_id(0), tl.cdiv(count, OWN)
     rest = program // chunks // blocks
     tokens = program // chunks % blocks * OWN + tl.arange(0, OWN)
@@ -69,7 +69,7 @@ def _head(
     width: tl.tensor,
     VECTOR: tl.constexpr,
 ) -> tl.tuple:
-    """One head of one batch element, as `_load` and `_store` take it."""
+    """Describe one head of one batch element, as `_load` and `_store` take it."""
     stride, width = aligned(stride, VECTOR), aligned(width, VECTOR)
     return data + index * count * stride + head * width, stride, count, width
 
@@ -103,7 +103,7 @@ def _products(
     CHUNKED: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
-    """Each left token times each right one. A side is a head, its tokens and a loaded chunk."""
+    """Multiply each left token by each right one. A side is a head, its tokens and a chunk."""
     if CHUNKED:
         total = tl.zeros((left[1].shape[0], right[1].shape[0]), tl.float32)
         for first in range(0, left[0][3], DEPTH):
@@ -197,7 +197,7 @@ def _differentiate_queries(
     OWN: tl.constexpr,
     OTHERS: tl.constexpr,
 ) -> None:
-    """Also leaves each query's gradient times its output in `baselines`."""
+    """Write the queries' gradient, and into `baselines` each output times its gradient."""
     index, head, own, chunk = _place(queries, heads, tl.cdiv(width, WIDTH) if CHUNKED else 1, OWN)
     q = _side(_head(query, query_stride, index, queries, head, width, VECTOR), own, chunk, WIDTH)
     upstream = _head(grad, grad_stride, index, queries, head, value_width, VECTOR)
@@ -316,7 +316,7 @@ class _Call:
     def launch(
         self, function: Any, tiles: list[Tiles], tokens: int, width: int, *tensors: Tensor
     ) -> None:
-        """Programs share out that many tokens, and the chunks of that width."""
+        """Run a kernel whose programs share out these tokens, and the chunks of this width."""
         each = self.batch * self.heads * ceil_div(width, self.chunk)
         launch(
             function,

@@ -28,10 +28,21 @@ def fused_conv2d(
     padding: int = 0,
     activation: str | None = None,
 ) -> Tensor:
-    """`activation(F.conv2d(x, weight, bias, stride, padding))`, for None, "relu" or "silu".
+    """Apply a dense convolution, its bias and an activation in one pass.
 
     Our kernel runs in eager float32 on a CPU when no gradient is needed, and gives a
-    channels-last map. Every other call is PyTorch's.
+    channels-last map. Every other call runs PyTorch's `conv2d` and activation.
+
+    Args:
+        x: The map, of shape (B, C, H, W).
+        weight: The kernel, of shape (O, C, kh, kw).
+        bias: The bias, of shape (O,).
+        stride: The stride along both axes.
+        padding: The number of zeros to add on every side.
+        activation: "relu", "silu", or None for no activation.
+
+    Returns:
+        `activation(F.conv2d(x, weight, bias, stride, padding))`, of shape (B, O, H', W').
     """
     checks.check_tensor("x", x, ("B", "C", "H", "W"))
     checks.check_companion("weight", weight, ("out", x.shape[1], "kh", "kw"), "x", x)
@@ -47,7 +58,7 @@ def fused_conv2d(
 
 
 def linear_by_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.linear`, on our kernel if that suits: BLAS runs at half its speed on AMD's processors."""
+    """Compute `F.linear`, on our kernel if it suits, as BLAS is half as fast on AMD's CPUs."""
     if x.is_cpu and not torch.compiler.is_compiling() and x.numel() * len(weight) >= LEAST_PRODUCTS:
         pixels, kernel = x.reshape(1, 1, -1, x.shape[-1]).movedim(3, 1), weight[..., None, None]
         if x.shape[-1] == weight.shape[1] and _suits_the_kernel(pixels, kernel, bias, 0):

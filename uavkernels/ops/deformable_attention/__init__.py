@@ -20,16 +20,20 @@ def multi_scale_deformable_attention(
     weights: Tensor,
     points: Sequence[int],
 ) -> Tensor:
-    """The weighted sum of bilinear samples for each query and head, as (B, Q, heads * D).
+    """Add up weighted bilinear samples of a feature pyramid, for each query and head.
 
     A sample outside its map, or at a NaN or infinite position, is zero.
 
     Args:
-        value: (B, S, heads, D): the levels' pixels, one level after another, row by row.
-        shapes: (H, W) of each level.
-        locations: (B, Q, heads, P, 2) as (x, y) in [0, 1], corners not aligned.
-        weights: (B, Q, heads, P).
-        points: how many of the P points fall to each level, such as [3, 6, 3].
+        value: The levels' pixels, of shape (B, S, heads, D), level by level and row by row.
+        shapes: The (H, W) of each level. Their areas add up to S.
+        locations: Where to sample, of shape (B, Q, heads, P, 2). Each is (x, y), from (0, 0) at
+            the map's top left corner to (1, 1) at its bottom right corner.
+        weights: The weight of each sample, of shape (B, Q, heads, P).
+        points: How many of the P samples each level gets, such as [3, 6, 3].
+
+    Returns:
+        The sums, of shape (B, Q, heads * D).
     """
     checks.check_tensor("value", value, ("B", "S", "heads", "D"))
     batch, tokens, heads, channels = value.shape

@@ -22,14 +22,20 @@ def multi_kernel_depthwise_conv2d(
     identity: bool = False,
     direct_sums: bool = False,
 ) -> Tensor:
-    """The sum of stride-1, same-padded depthwise convolutions of x, plus x if `identity`.
+    """Add up parallel depthwise convolutions of one map, each with stride 1 and "same" padding.
 
     Args:
-        x: (B, C, H, W).
-        weights: any number of (C, 1, kh, kw), with odd sides.
-        biases: one (C,) or None for each weight.
-        dilations: one int for each weight; 1 by default.
-        identity: whether to add x.
+        x: The map, of shape (B, C, H, W).
+        weights: One kernel for each branch, of shape (C, 1, kh, kw) with odd sides.
+        biases: For each branch, a bias of shape (C,) or None.
+        dilations: Each branch's dilation. By default all are 1.
+        identity: Whether to add `x` itself to the sum.
+        direct_sums: Whether to compute each output from its own window alone, as `conv2d` does.
+            Exact zeros then stay zero. By default a large kernel takes a faster method, whose
+            rounding error follows the largest values nearby.
+
+    Returns:
+        The sum, of shape (B, C, H, W).
     """
     checks.check_tensor("x", x, ("B", "C", "H", "W"))
     weights = _checked_weights(weights, x)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from uavkernels.ops.depthwise.taps import Branches, Segments, as_segments, reach
 from uavkernels.ops.gpu.availability import load
-from uavkernels.ops.gpu.matrices import alignment, as_map, ceil_div, few_channels, pixel_matrix
+from uavkernels.ops.gpu.matrices import alignment, as_map, ceil_div, pixel_matrix, probe_channels
 from uavkernels.ops.gpu.operation import Allocate
 from uavkernels.ops.gpu.self_check import Draw
 
@@ -50,7 +50,7 @@ def probe(
     direct_sums: bool,
     parameters: list[Tensor],
 ) -> tuple[Any, ...]:
-    channels = few_channels(x.shape[1])
+    channels = probe_channels(x.shape[1])
     small = draw(x, 2, channels, 9, 19 if x.shape[3] % 8 else 24)
     # Further taps are off this map either way, and torch's convolution takes no huge dilation.
     dilations = [min(dilation, 24) for dilation in dilations]

@@ -1,3 +1,5 @@
+"""Calls the op's CPU kernels."""
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,7 @@ from uavkernels.ops.buffers import as_float32, as_type, empty_map, in_types_of, 
 def forward(
     x: Tensor, dilations: list[int], identity: bool, direct_sums: bool, parameters: list[Tensor]
 ) -> Tensor:
-    """`parameters` holds one weight for each dilation, then the biases."""
+    """Run the CPU kernel. `parameters` holds one weight for each dilation, then the biases."""
     x32 = as_float32(x)
     parameters = [as_float32(parameter).contiguous() for parameter in parameters]
     out = empty_map(x, torch.float32)

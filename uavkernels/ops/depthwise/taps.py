@@ -29,7 +29,7 @@ class Branches(NamedTuple):
         return cls(shapes, len(parameters) - len(shapes), identity)  # type: ignore[arg-type]
 
     def taps(self) -> list[Tap]:
-        """One for each weight of a channel, in order."""
+        """Return the tap of each of a channel's weights, in the weights' order."""
 
         def offsets(side: int, dilation: int) -> list[int]:
             exact = ((index - side // 2) * dilation for index in range(side))
@@ -46,9 +46,9 @@ class Table:
     slots: tuple[Tap, ...]  # Where a tap repeats, only its first slot has a weight.
 
     def merge(self, parameters: list[Tensor], dim: int, mirrored: bool = False) -> Tensor:
-        """The float32 weights, with the slots along `dim` and the channels along the other.
+        """Return the merged float32 weights, with slots along `dim` and channels along the other.
 
-        Mirrored, and so with no bias, they turn the output's gradient into the input's.
+        If `mirrored`, they have no bias and turn the output's gradient into the input's.
         """
         first = parameters[0]
         channels = first.shape[0]
@@ -59,7 +59,7 @@ class Table:
         return terms.unflatten(dim, (-1, len(self.slots) + 1)).sum(dim, dtype=torch.float32)
 
     def split(self, gradient: Tensor, parameters: list[Tensor]) -> list[Tensor]:
-        """Each parameter's gradient, from the table's (channels, slots + 1)."""
+        """Return each parameter's gradient, from the table's of shape (channels, slots + 1)."""
         packed = gradient.index_select(1, cached_table(gradient.device, _targets, self))
         if all(parameter.dtype == parameters[0].dtype for parameter in parameters):
             packed = packed.to(parameters[0].dtype)
@@ -77,7 +77,7 @@ def _zero_and_one(channels: int, dtype: torch.dtype) -> Tensor:
 
 
 def _sources(table: Table, mirrored: bool) -> Tensor:
-    """(terms * (slots + 1),): the columns of the packed parameters that add up to each slot."""
+    """Return the columns of the packed parameters that add up to each slot, term by term."""
     taps, slot_of, sign = table.branches.taps(), table.first_slots(), -1 if mirrored else 1
     zero = len(taps) + table.branches.biases
     columns: list[list[int]] = [[] for _ in table.slots]
@@ -107,7 +107,7 @@ class Segments(Table):
         return len(self.slots) // self.length
 
     def starts(self, device: torch.device) -> Tensor:
-        """(count, 2): each run's first tap."""
+        """Return each run's first tap, as a tensor of shape (count, 2)."""
         return cached_table(device, _starts, self)
 
 
@@ -117,7 +117,7 @@ def _starts(segments: Segments) -> Tensor:
 
 @functools.cache
 def as_segments(branches: Branches) -> Segments:
-    """The cheapest runs of one length. They hold no other taps, so a NaN reaches no further."""
+    """Cover the taps with the cheapest runs of one length, which hold no taps but these."""
     taps = set(branches.taps())
     step = math.gcd(*(x for _, x in taps))
     step = step if 0 < step <= _WIDEST_STEP else 1

@@ -30,7 +30,7 @@ def _strip_count(width: tl.tensor, step: tl.tensor, STRIP: tl.constexpr) -> tl.t
 
 @triton.jit
 def _strip_start(strip: tl.tensor, step: tl.tensor, STRIP: tl.constexpr) -> tl.tensor:
-    """A strip's columns are `step` apart, so `step` strips interleave."""
+    """Return a strip's first column. Its columns are `step` apart, so `step` strips interleave."""
     return strip // step * (step * STRIP) + strip % step
 
 

@@ -48,7 +48,7 @@ class Planes(NamedTuple):
 
     @property
     def span(self) -> int:
-        """The columns that a patch reads."""
+        """Return how many columns a patch reads."""
         return PATCH_COLUMNS.value + 2 * self.left
 
 

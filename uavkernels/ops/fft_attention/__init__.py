@@ -15,15 +15,18 @@ from uavkernels.ops.registration import register
 def fft_channel_attention(
     x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, *, value: Tensor | None = None
 ) -> Tensor:
-    """alpha * |ifft2(weight * fft2(value))| + beta * x.
+    """Filter each channel's frequencies: `alpha * abs(ifft2(weight * fft2(value))) + beta * x`.
 
     Args:
-        x: (B, C, H, W), of any height and width.
-        weight: real, and broadcasts to x. One number per channel, (C, 1, 1) or (B, C, 1, 1),
-            needs no FFT, and the kernels run none.
-        alpha: (C,).
-        beta: (C,).
-        value: of x's shape; x by default.
+        x: The map, of shape (B, C, H, W), with any height and width.
+        weight: The real factor of each frequency, which broadcasts to (B, C, H, W). With one
+            number for each channel, as (C, 1, 1) or (B, C, 1, 1), the kernels need no FFT.
+        alpha: The scale of the filtered map, of shape (C,).
+        beta: The scale of `x`, of shape (C,).
+        value: The map to filter, of shape (B, C, H, W). By default it is `x`.
+
+    Returns:
+        A map of shape (B, C, H, W).
     """
     checks.check_tensor("x", x, ("B", "C", "H", "W"))
     checks.check_companion("weight", weight, None, "x", x)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def _cosines_and_sines(size: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the unitary DFT, whose values stay in range when a runtime goes to float16."""
+    """Return the unitary DFT's two parts, which stay in range if a runtime goes to float16."""
     angles = 2 * np.pi / size * np.outer(np.arange(size), np.arange(size))
     cosines, sines = (torch.tensor(f(angles) / size**0.5).to(like) for f in (np.cos, np.sin))
     return cosines, sines

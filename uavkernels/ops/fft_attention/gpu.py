@@ -7,7 +7,7 @@ from torch import Tensor
 
 from uavkernels.ops.buffers import empty_map
 from uavkernels.ops.gpu.availability import load
-from uavkernels.ops.gpu.matrices import alignment, as_map, few_channels, pixel_matrix
+from uavkernels.ops.gpu.matrices import alignment, as_map, pixel_matrix, probe_channels
 from uavkernels.ops.gpu.operation import Allocate
 from uavkernels.ops.gpu.self_check import Draw
 
@@ -15,24 +15,26 @@ BACKENDS = ("triton",)
 LONGEST_MATRIX_SIDE = 128
 
 
-def _way(x: Tensor, weight: Tensor) -> str:
+def _method(x: Tensor, weight: Tensor) -> str:
     if weight.shape[2:] == (1, 1):
         return "pointwise"
     return "matrix" if max(x.shape[2:]) <= LONGEST_MATRIX_SIDE else "cuFFT"
 
 
 def route(backend: str, x: Tensor, weight: Tensor, *_: Any) -> str:
-    way = _way(x, weight)
-    size = f" {x.shape[2]}x{x.shape[3]}" if way == "matrix" else ""
-    return f"{way}{size}, {alignment(x.shape[1])}"
+    method = _method(x, weight)
+    size = f" {x.shape[2]}x{x.shape[3]}" if method == "matrix" else ""
+    return f"{method}{size}, {alignment(x.shape[1])}"
 
 
 def probe(
     draw: Draw, x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, value: Tensor | None
 ) -> tuple[Any, ...]:
-    way, channels = _way(x, weight), few_channels(x.shape[1])
-    size = {"pointwise": (5, 7), "matrix": x.shape[2:], "cuFFT": (2, LONGEST_MATRIX_SIDE + 2)}[way]
-    weight = draw(weight, 2, channels, *((1, 1) if way == "pointwise" else size))
+    method, channels = _method(x, weight), probe_channels(x.shape[1])
+    size = {"pointwise": (5, 7), "matrix": x.shape[2:], "cuFFT": (2, LONGEST_MATRIX_SIDE + 2)}[
+        method
+    ]
+    weight = draw(weight, 2, channels, *((1, 1) if method == "pointwise" else size))
     value = None if value is None else draw(value, 2, channels, *size)
     return draw(x, 2, channels, *size), weight, draw(alpha, channels), draw(beta, channels), value
 
@@ -47,7 +49,7 @@ def examples(data: Allocate, exact: Allocate) -> list[tuple[Any, ...]]:
 
 
 def _filter_by_cufft(value: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The spectrum and the filtered map."""
+    """Return the value's spectrum and the filtered map."""
     spectrum = torch.fft.fft2(value.to(torch.float32, memory_format=torch.contiguous_format))
     return spectrum, torch.fft.ifft2(spectrum * weight).contiguous()
 
@@ -55,11 +57,11 @@ def _filter_by_cufft(value: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 def forward(
     backend: str, x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor, value: Tensor | None
 ) -> Tensor:
-    way, source = _way(x, weight), x if value is None else value
+    method, source = _method(x, weight), x if value is None else value
     output = load("fft_attention", "triton_modulus").Output.of(x, alpha, beta)
-    if way == "matrix":
+    if method == "matrix":
         return as_map(load("fft_attention", "triton_hartley").forward(source, weight, output), x)
-    if way == "pointwise":
+    if method == "pointwise":
         return as_map(output.of_scaled(source, weight), x)
     return as_map(output.of_complex(_filter_by_cufft(source, weight)[1]), x)
 
@@ -73,14 +75,14 @@ def backward(
     beta: Tensor,
     value: Tensor | None,
 ) -> list[Tensor]:
-    way, source = _way(x, weight), x if value is None else value
+    method, source = _method(x, weight), x if value is None else value
     output = load("fft_attention", "triton_modulus").Output.of(x, alpha, beta)
     grad = pixel_matrix(grad)
-    if way == "pointwise":
+    if method == "pointwise":
         by_x, by_value, sums = output.differentiate_scaled(grad, value, weight)
         by_weight = sums[:, 2, :, None, None]
         by_value = by_value if value is None else as_map(by_value, value)
-    elif way == "matrix":
+    elif method == "matrix":
         hartley = load("fft_attention", "triton_hartley")
         by_x, by_value, by_weight, sums = hartley.backward(grad, source, weight, output)
         by_value = as_map(by_value, source)
@@ -93,7 +95,7 @@ def backward(
         by_value = empty_map(source).copy_(by_value)
 
     by_x = as_map(by_x, x)
-    if way != "matrix" or weight.shape != x.shape:
+    if method != "matrix" or weight.shape != x.shape:
         by_weight = empty_map(weight).copy_(by_weight.sum_to_size(weight.shape))
     else:
         by_weight = as_map(by_weight, weight)

@@ -1,3 +1,5 @@
+"""Calls the op's CPU kernels."""
+
 import torch
 from torch import Tensor
 

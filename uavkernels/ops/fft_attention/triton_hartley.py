@@ -33,20 +33,20 @@ _FOUR_TILES = [{"ELEMENTS": 512, "num_warps": 4}]
 
 @triton.jit
 def _lines(count: tl.tensor, channels: tl.tensor, LINES: tl.constexpr) -> tl.tuple:
-    """Each line's place among `count` and its channel, as columns, and which lines exist."""
+    """Return each line's place among `count` and its channel, as columns, and which exist."""
     line = tl.program_id(0) * LINES + tl.arange(0, LINES)[:, None]
     return line // channels, line % channels, line < count * channels
 
 
 @triton.jit
 def _fourier(four: tl.tuple, i: tl.constexpr) -> tl.tuple:
-    """Twice the DFT at one of (k, l), (k, -l), (-k, l), (-k, -l), from Hartley's four there."""
+    """Return twice the DFT at (k, l), (k, -l), (-k, l) or (-k, -l), from Hartley's four there."""
     return four[i ^ 1] + four[i ^ 2], four[i ^ 3] - four[i]
 
 
 @triton.jit
 def _hartley(real: tl.tuple, imaginary: tl.tuple, i: tl.constexpr) -> tl.tuple:
-    """The inverse of `_fourier`, doubled too, for the DFT of a complex map."""
+    """Invert `_fourier` for the DFT of a complex map. The result is doubled too."""
     return (
         real[i ^ 1] + real[i ^ 2] - imaginary[i] + imaginary[i ^ 3],
         imaginary[i ^ 1] + imaginary[i ^ 2] + real[i] - real[i ^ 3],
@@ -55,7 +55,7 @@ def _hartley(real: tl.tuple, imaginary: tl.tuple, i: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _mirrors(k: tl.tensor, l: tl.tensor, present: tl.tensor, sides: tl.tuple) -> tl.tuple:  # noqa: E741
-    """The four frequencies' rows and columns, and which are not repeats of an earlier one."""
+    """Return the four frequencies' rows and columns, and which of them are not repeats."""
     up, back = tl.where(k == 0, 0, sides[0] - k), tl.where(l == 0, 0, sides[1] - l)
     new = present, present & (back != l), present & (up != k), present & (up != k) & (back != l)
     return (k, k, up, up), (l, back, l, back), new
@@ -77,7 +77,7 @@ def _transform_axis(
     LINES: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
-    """A line's pixels are `spacing` apart: 1 along a row, and the width along a column."""
+    """Transform lines whose pixels are `spacing` apart: 1 in a row, the width in a column."""
     channels, source_stride = aligned(channels, VECTOR), aligned(source_stride, VECTOR)
     place, channel, present = _lines(count, channels, LINES)
     first = (place // spacing * size * spacing + place % spacing).to(tl.int64)
@@ -109,7 +109,7 @@ def _transform_columns_and_mask(
     LINES: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
-    """Takes columns l and -l together. It keeps T in `spectrum`, if there is one."""
+    """Transform and mask columns l and -l together, keeping T in `spectrum` if there is one."""
     channels, columns = aligned(channels, VECTOR), width // 2 + 1
     place, channel, present = _lines(batch * columns, channels, LINES)
     index, column = (place // columns).to(tl.int64), place % columns
@@ -198,7 +198,7 @@ def _differentiate_mask(
     VECTOR: tl.constexpr,
     ELEMENTS: tl.constexpr,
 ) -> None:
-    """`planes` holds the Hartley transforms of the filtered map's gradient."""
+    """Differentiate the masking. `planes` holds the Hartley transforms of its gradient."""
     channels, rows, columns = aligned(channels, VECTOR), height // 2 + 1, width // 2 + 1
     pieces = tl.cdiv(columns * channels, ELEMENTS)
     row = tl.program_id(0) // pieces
@@ -279,7 +279,7 @@ class _Filter:
         return out
 
     def masked(self, spectrum: Tensor | None = None) -> Tensor:
-        """The filtered map's two planes, with their rows still to be transformed back."""
+        """Return the filtered map's two planes, whose rows are yet to be transformed back."""
         rows = self.along(1, self.value)
         planes = rows.new_empty(2 * len(rows), self.channels)
         self.launch_lines(
@@ -303,8 +303,10 @@ def forward(value: Tensor, weight: Tensor, output: Output) -> Tensor:
 
 
 def backward(grad: Tensor, value: Tensor, weight: Tensor, output: Output) -> tuple[Tensor, ...]:
-    """The gradients of x and the value as pixel matrices, the weight's as a full map, and the
-    sums of `Output`."""
+    """Return the gradients of x, the value and the weight, and the sums of `Output`.
+
+    The first two are pixel matrices, and the third is a full map.
+    """
     call = _Filter(value, weight)
     spectrum, by_spectrum = (grad.new_empty(grad.shape, dtype=torch.float32) for _ in range(2))
     by_x, planes, sums = output.differentiate_planes(grad, call.along(1, call.masked(spectrum)))

@@ -53,7 +53,7 @@ def load_lines(
     HEAD: tl.constexpr,
     TAIL: tl.constexpr,
 ) -> tl.tuple:
-    """`starts` is (lines, 1), and each line's numbers are `step` apart."""
+    """Load lines that begin at `starts` (lines, 1), and whose numbers are `step` apart."""
     at = tl.arange(0, HEAD)[None, :]
     head = tl.load(starts + at.to(tl.int64) * step, present & (at < size), 0).to(tl.float32)
     at = HEAD + tl.arange(0, TAIL)[None, :]
@@ -67,9 +67,9 @@ def load_lines(
 
 @triton.jit
 def transform(lines: tl.tuple, matrix: tl.tensor, frequencies: tl.tensor) -> tl.tensor:
-    """(lines, frequencies). `frequencies` is one row, and below 128.
+    """Return the lines' transform, of shape (lines, frequencies), at one row of up to 128.
 
-    The lines are the right operand, which a warp holds half as much of as the left.
+    The lines are the product's right operand, of which a warp holds half as much as of the left.
     """
     head, tail, scale = lines
     to_head = matrix + frequencies.T * SIDE + tl.arange(0, head[0].shape[1])[None, :]

@@ -23,7 +23,7 @@ _TILES = [
 
 @triton.jit
 def modulus(real: tl.tensor, imaginary: tl.tensor) -> tl.tensor:
-    """Squares that overflow or vanish are avoided by a power of two, which rounds nothing."""
+    """Return the modulus. Scaling by a power of two keeps the squares in range, exactly."""
     larger = tl.maximum(tl.abs(real), tl.abs(imaginary))
     shrink = tl.where(larger > 1e18, 2.0**-70, tl.where(larger < 1e-18, 2.0**70, 1.0))
     grow = tl.where(larger > 1e18, 2.0**70, tl.where(larger < 1e-18, 2.0**-70, 1.0))
@@ -40,7 +40,7 @@ def _parts(
     sizes: tl.tuple,
     FORM: tl.constexpr,
 ) -> tl.tuple:
-    """The offsets of z's real and imaginary parts."""
+    """Return the offsets of z's real and imaginary parts."""
     batch, area, channels = sizes
     if FORM == COMPLEX:
         real = 2 * ((index * channels + channel) * area + pixel)
@@ -110,7 +110,7 @@ def _differentiate(
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """With no `grad_z`, z is x scaled, and its gradient goes to x too."""
+    """Write the gradients. With no `grad_z`, z is x scaled, and its gradient goes to x too."""
     channels = aligned(channels, VECTOR)
     blocks, pieces = tl.cdiv(channels, CHANNELS), tl.cdiv(area, PIXELS_IN_A_SUM)
     program = tl.program_id(0)

@@ -21,7 +21,7 @@ def triton_interprets() -> bool:
 
 @functools.cache
 def load(package: str, module: str) -> Any:
-    """A module of kernels."""
+    """Import one of an op's modules of GPU kernels."""
     return importlib.import_module(f"uavkernels.ops.{package}.{module}")
 
 
@@ -38,13 +38,13 @@ def cuda_kernels() -> Any:
 
 
 def cuda_architectures() -> list[str]:
-    """Such as sm_87 for machine code and compute_90 for PTX."""
+    """Return what the CUDA kernels were built for, such as sm_87, or compute_90 for PTX."""
     return cuda_kernels().architectures.split() if _cuda_was_built() else []
 
 
 @functools.cache
 def why_absent(backend: str, device: torch.device) -> str | None:
-    """Why a back end is not there to try. One that is there but broken fails its self-check."""
+    """Return why a back end is not installed, or None. A broken one fails its self-check later."""
     if backend == "cuda":
         present = device.type != "cuda" or _cuda_was_built()
         return None if present else f"this build has no CUDA kernels; {REBUILD}"

@@ -24,7 +24,7 @@ _warned: set[str] = set()
 
 
 def installed(request: str, backends: Sequence[str], device: torch.device) -> list[str]:
-    """Those of an op's back ends that the request allows and that are there to try."""
+    """Return those of an op's back ends that the request allows and that are installed."""
     if request == "reference":
         return []
     if request != ANY_GPU:
@@ -56,7 +56,7 @@ def _run(
     inputs: Sequence[Any],
     arguments: Sequence[Any],
 ) -> Any:
-    """None if the call is left to the formula."""
+    """Run the call on the first back end that works. Return None to leave it to the formula."""
     main = inputs[0]
     device = main.device
     # Tiles decide the order of sums, and timings differ from one process to the next.

@@ -17,7 +17,7 @@ def _describe(argument: Any) -> Any:
 
 
 def launch(name: str, vector: int, main: Tensor, *arguments: Any) -> None:
-    """Runs a kernel on torch's current stream. Tensors are matrices, or None."""
+    """Run a kernel on torch's current stream. Each tensor argument is a matrix, or None."""
     stream = torch.cuda.current_stream(main.device).cuda_stream if main.is_cuda else 0
     target = (main.get_device(), stream, _TYPES[main.dtype], vector > 1)
     getattr(availability.cuda_kernels(), name)(target, *map(_describe, (main, *arguments)))

@@ -43,17 +43,17 @@ def _matrix(tensor: Tensor, rows: int, dtype: torch.dtype | None) -> Tensor:
 
 
 def pixel_matrix(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """A map (B, C, H, W) as (B * H * W, C)."""
+    """Reshape a map (B, C, H, W) to (B * H * W, C)."""
     return _matrix(tensor.permute(0, 2, 3, 1), tensor.numel() // tensor.shape[1], dtype)
 
 
 def token_matrix(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """(B, tokens, ...) as (B * tokens, the rest)."""
+    """Reshape tokens (B, N, ...) to (B * N, the rest)."""
     return _matrix(tensor, tensor.shape[0] * tensor.shape[1], dtype)
 
 
 def as_map(matrix: Tensor, like: Tensor) -> Tensor:
-    """A new, dense pixel matrix in the shape, layout and type of `empty_map(like)`."""
+    """Turn a new, dense pixel matrix into a map with the layout and type of `empty_map(like)`."""
     _, channels, height, width = like.shape
     strides = (height * width * channels, 1, width * channels, channels)
     result = matrix.as_strided(like.shape, strides)
@@ -63,17 +63,17 @@ def as_map(matrix: Tensor, like: Tensor) -> Tensor:
 
 
 def alignment(channels: int) -> str:
-    """For a route's name."""
+    """Say whether the channels fill whole vectors, as a word for a route's name."""
     return "unaligned" if channels % WIDEST_VECTOR else "aligned"
 
 
-def few_channels(channels: int) -> int:
-    """For a probe: as aligned as these."""
+def probe_channels(channels: int) -> int:
+    """Return a small channel count for a self-check, which is aligned if `channels` is."""
     return 3 if channels % WIDEST_VECTOR else WIDEST_VECTOR
 
 
 def vector_width(width: int, *matrices: Tensor | None) -> int:
-    """How many elements, up to 8, every run of `width` in these rows can be loaded at once."""
+    """Return how many elements, up to 8, can be loaded at once from every run of `width`."""
     common = math.gcd(WIDEST_VECTOR, width)
     for matrix in matrices:
         if matrix is not None:
@@ -82,5 +82,5 @@ def vector_width(width: int, *matrices: Tensor | None) -> int:
 
 
 def wide_or_single(width: int, *matrices: Tensor | None) -> int:
-    """The same, for kernels that are compiled for the widest vector and for none."""
+    """Return `vector_width` for kernels that are compiled only for 8 elements and for 1."""
     return WIDEST_VECTOR if vector_width(width, *matrices) == WIDEST_VECTOR else 1

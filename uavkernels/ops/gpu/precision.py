@@ -8,5 +8,5 @@ def allows_tf32() -> bool:
 
 
 def dot_precision(dtype: torch.dtype) -> str:
-    """For `tl.dot`. Three TF32 products of split operands are as accurate as float32."""
+    """Return `tl.dot`'s precision. Three TF32 products of split operands equal float32's."""
     return "tf32x3" if dtype == torch.float32 and not allows_tf32() else "tf32"

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uavkernels.ops.constants import in_isolation
+from uavkernels.ops.constants import run_on_new_thread
 from uavkernels.ops.gpu.operation import Operation, tensors_of
 from uavkernels.ops.gpu.precision import allows_tf32
 from uavkernels.ops.gpu.trial import Trial, current
@@ -27,7 +27,7 @@ class MismatchError(Exception):
 def check(
     operation: Operation, backend: str, device: torch.device, call: Sequence[Any], every_tile: bool
 ) -> int:
-    """Checks the kernels that such a call runs, and returns on how many tile configurations.
+    """Check the kernels that such a call runs, and return on how many tile configurations.
 
     Raises MismatchError, or whatever kept the kernels from running.
     """
@@ -56,7 +56,7 @@ def check(
             trial.configuration += 1
         return trial.configuration
 
-    return in_isolation(compare)
+    return run_on_new_thread(compare)
 
 
 def _results(
@@ -73,6 +73,6 @@ def _results(
 
 
 def describe(error: Exception) -> str:
-    """Triton's errors quote source code first, and end on the cause."""
+    """Return an error's last line, because Triton's quote source code before the cause."""
     lines = str(error).strip().splitlines()
     return lines[-1] if lines else type(error).__name__

@@ -12,22 +12,22 @@ from uavkernels.ops.gpu.operation import Operation
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
-class Finding(NamedTuple):
+class RouteResult(NamedTuple):
     route: str
     configurations: int
     fault: str | None
 
 
 def example_calls(operation: Operation, dtype: torch.dtype) -> list[Sequence[Any]]:
-    """Their tensors have shapes and types, and no data."""
+    """Return a call for each of the op's main routes, on tensors that have no data."""
     data, exact = (partial(torch.empty, dtype=kind, device="meta") for kind in (dtype, torch.float))
     return operation.gpu.examples(data, exact)
 
 
 def survey(
     operation: Operation, backend: str, device: torch.device, dtype: torch.dtype
-) -> Iterator[Finding]:
-    """Some routes are taken only in deterministic mode, so it switches that too."""
+) -> Iterator[RouteResult]:
+    """Check each route of an op, also those that only deterministic mode takes."""
     before = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     seen = set()
@@ -41,8 +41,8 @@ def survey(
                 try:
                     count = self_check.check(operation, backend, device, call, every_tile=True)
                 except Exception as error:  # A compiler or driver can fail in any way.
-                    yield Finding(route, 0, self_check.describe(error))
+                    yield RouteResult(route, 0, self_check.describe(error))
                 else:
-                    yield Finding(route, count, None)
+                    yield RouteResult(route, count, None)
     finally:
         torch.use_deterministic_algorithms(before, warn_only=warn_only)

@@ -25,7 +25,7 @@ _fastest: dict[tuple[Any, ...], Tiles] = {}
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """`triton.jit`, but an integer's value never causes a new compilation.
+    """Apply `triton.jit`, so that no integer's value causes a new compilation.
 
     A kernel learns of alignment from a constant instead, through `aligned`.
     """
@@ -36,7 +36,7 @@ def kernel(function: Callable[..., None]) -> Any:
 
 @triton.jit
 def aligned(number: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
-    """The same number, which the compiler now knows to be a multiple of VECTOR."""
+    """Return the same number, which the compiler now knows to be a multiple of VECTOR."""
     return number // VECTOR * VECTOR
 
 
@@ -48,8 +48,11 @@ def launch(
     adds_to: Tensor | None = None,
     **constants: Any,
 ) -> None:
-    """Runs `programs(tiles)` programs. Tuning runs a kernel many times, so it may not change its
-    inputs, except for `adds_to`, which starts as zeros."""
+    """Run a kernel as `programs(tiles)` programs, on the best of the tile configurations.
+
+    Tuning runs a kernel many times, so it must not change its inputs. The exception is `adds_to`,
+    which starts as zeros.
+    """
 
     def run(tiles: Tiles) -> None:
         start(function, programs(tiles), arguments, constants | tiles)

@@ -15,15 +15,19 @@ from uavkernels.ops.registration import register
 def deformable_grid_sample(
     x: Tensor, offsets: Tensor, gate: Tensor | None = None, *, add_to: Tensor | None = None
 ) -> Tensor:
-    """gate * (x sampled bilinearly at each pixel plus its offset) + add_to.
+    """Resample a map at shifted pixels: `gate * sample(x, pixel + offset) + add_to`.
 
-    A sample outside the map, or at a NaN or infinite position, is zero.
+    Sampling is bilinear. A sample outside the map, or at a NaN or infinite position, is zero.
 
     Args:
-        x: (B, C, H, W).
-        offsets: (B, 2G, H, W): (dx, dy) in pixels for each of G equal groups of channels.
-        gate: (B, 1, H, W).
-        add_to: of x's shape. It is not modified.
+        x: The map, of shape (B, C, H, W).
+        offsets: The shifts, of shape (B, 2G, H, W). They are (dx, dy) in pixels, for each of G
+            equal groups of channels.
+        gate: A factor for each pixel, of shape (B, 1, H, W). By default it is 1.
+        add_to: A map to add, of shape (B, C, H, W). It is not modified.
+
+    Returns:
+        A map of shape (B, C, H, W).
     """
     checks.check_tensor("x", x, ("B", "C", "H", "W"))
     batch, channels, height, width = x.shape

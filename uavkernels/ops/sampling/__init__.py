@@ -35,7 +35,7 @@ class Samples(NamedTuple):
         return self.value.shape[1] // self.heads
 
     def sizes(self) -> tuple[int, ...]:
-        """Items, heads, width, queries, tokens, and the weights' step from head to head."""
+        """Return the items, heads, width, queries, tokens, and the weights' step between heads."""
         queries, tokens = len(self.positions) // self.batch, len(self.value) // self.batch
         shared = self.weights is None or self.weights.shape[1] == 1
         return (
@@ -74,7 +74,7 @@ def forward(backend: str, samples: Samples, add_to: Tensor | None = None) -> Ten
 
 
 def backward(backend: str, samples: Samples, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The float32 gradients of the value, positions and weights."""
+    """Return the float32 gradients of the value, the positions and the weights."""
     rows, columns = samples.positions.shape
     new = samples.positions.new_empty
     positions, weights = new(rows, columns), new(rows, columns // 2)
@@ -91,7 +91,7 @@ def backward(backend: str, samples: Samples, grad: Tensor) -> tuple[Tensor, Tens
 
 
 def _sum_in_order(samples: Samples, grad: Tensor, targets: Tensor, factors: Tensor) -> Tensor:
-    """Adds each token's terms in a fixed order, which atomic additions do not have."""
+    """Add up each token's terms in a fixed order, which atomic additions do not have."""
     rows, corners = len(samples.value) * samples.heads, len(targets)
     spare = rows + torch.arange(corners, device=grad.device) // CORNERS_IN_A_SPARE_ROW
     targets, order = targets.where(targets >= 0, spare).sort(stable=True)

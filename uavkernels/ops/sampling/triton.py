@@ -24,7 +24,7 @@ _BACKWARD_TILES = [{"ELEMENTS": 512, "num_warps": 4}, {"ELEMENTS": 1024, "num_wa
 def _coordinate(
     position: tl.tensor, own: tl.tensor, side: tl.tensor, RELATIVE: tl.constexpr
 ) -> tl.tuple:
-    """The pixel at or before a position, and the distance from it."""
+    """Return the pixel at or before a position, and the distance from it."""
     if not RELATIVE:
         position *= side
     # This also keeps the product and the difference apart. Fused, they would round a pixel's
@@ -44,7 +44,7 @@ def _cell(
     present: tl.tensor,
     RELATIVE: tl.constexpr,
 ) -> tl.tuple:
-    """The tokens of the four corners, which of them are on the map, and the place between them."""
+    """Return the four corners' tokens, which of them are on the map, and the place between them."""
     first, height, width = tl.load(level), tl.load(level + 1), tl.load(level + 2)
     x, across = _coordinate(tl.load(position, present, 0), query % width, width, RELATIVE)
     y, down = _coordinate(tl.load(position + 1, present, 0), query // width, height, RELATIVE)
@@ -141,7 +141,7 @@ def _differentiate(
     CHANNELS: tl.constexpr,
     ELEMENTS: tl.constexpr,
 ) -> None:
-    """One program for each point of a tile's items."""
+    """Write the gradients, with one program for each point of a tile's items."""
     ITEMS: tl.constexpr = ELEMENTS // CHANNELS
     width, value_stride = aligned(width, VECTOR), aligned(value_stride, VECTOR)
     item = tl.program_id(0) // POINTS * ITEMS + tl.arange(0, ITEMS)[:, None]

@@ -17,9 +17,17 @@ from uavkernels.ops.gradient_layout import guard_tokens
 def sliced_linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, out_features: int | None = None
 ) -> Tensor:
-    """`F.linear(x, weight[:out_features, :e], bias[:out_features])` for x (..., e).
+    """Apply a linear map that uses only the leading rows and columns of a larger weight.
 
-    All of the weight's rows are used by default.
+    Args:
+        x: The input, of shape (..., e).
+        weight: The full-size weight, of shape (O, E), where E is at least e.
+        bias: The full-size bias, of shape (O,).
+        out_features: How many of the O rows to use. By default it uses all.
+
+    Returns:
+        `F.linear(x, weight[:out_features, :e], bias[:out_features])`, of shape
+        (..., out_features).
     """
     width = _checked_width(x)
     checks.check_companion("weight", weight, ("out", "in"), "x", x)
@@ -33,7 +41,17 @@ def sliced_linear(
 
 
 def sliced_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
-    """LayerNorm over the last dimension of x (..., e), with `weight[:e]` and `bias[:e]`."""
+    """Apply LayerNorm over the last dimension, with the leading part of a larger weight and bias.
+
+    Args:
+        x: The input, of shape (..., e).
+        weight: The full-size scale, of shape (E,), where E is at least e.
+        bias: The full-size shift, of shape (E,).
+        eps: A small number that is added to the variance.
+
+    Returns:
+        The normalised input, of shape (..., e).
+    """
     width = _checked_width(x)
     checks.check_companion("weight", weight, ("E",), "x", x)
     checks.check_companion("bias", bias, weight.shape, "x", x)
@@ -51,16 +69,20 @@ def sliced_attention(
     *,
     position: Tensor | None = None,
 ) -> Tensor:
-    """Multi-head self-attention that uses the leading e of each full-size weight.
+    """Apply multi-head self-attention that uses only the leading part of each larger weight.
 
     Args:
-        x: (B, N, e).
-        qkv_weight: (3, E, E), with E >= e.
-        qkv_bias: (3, E).
-        out_weight: (E, E).
-        out_bias: (E,).
-        num_heads: divides e.
-        position: (N, E). Its first e / num_heads columns are added to every head's Q and K.
+        x: The tokens, of shape (B, N, e).
+        qkv_weight: The query, key and value projections, of shape (3, E, E), where E is at least e.
+        qkv_bias: Their biases, of shape (3, E).
+        out_weight: The output projection, of shape (E, E).
+        out_bias: Its bias, of shape (E,).
+        num_heads: The number of heads. It must divide e.
+        position: A position table, of shape (N, E). Its first e / num_heads columns are added to
+            every head's queries and keys.
+
+    Returns:
+        The new tokens, of shape (B, N, e).
     """
     checks.check_tensor("x", x, ("B", "N", "e"))
     width = _checked_width(x)
