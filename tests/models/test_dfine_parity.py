@@ -84,9 +84,10 @@ def test_every_training_head_and_gradient_is_the_same(pair):
         expected.intermediate_logits.square().sum()
         + expected.intermediate_reference_points.square().sum()
     ).backward()
+    their_tensors = by_our_names(theirs)
     for name, parameter in ours.named_parameters():
         if not name.startswith("selection"):
-            wanted = by_our_names(theirs)[name].grad
+            wanted = their_tensors[name].grad
             assert (parameter.grad - wanted).norm() <= 1e-2 * wanted.norm() + 1e-6, name
 
 

@@ -63,7 +63,16 @@ def test_the_nano_model_has_every_module_of_its_parent():
 
 
 @pytest.mark.parametrize(
-    ("name", "row"), [*(("hsf-detr-nano", row) for row in TABLE_1), ("hsf-detr", (True,) * 3)]
+    ("name", "row"),
+    [
+        *(("hsf-detr-nano", row) for row in TABLE_1 if sum(row) != 2),
+        *(
+            pytest.param("hsf-detr-nano", row, marks=pytest.mark.slow)
+            for row in TABLE_1
+            if sum(row) == 2
+        ),
+        pytest.param("hsf-detr", (True,) * 3, marks=pytest.mark.slow),
+    ],
 )
 def test_fuse_changes_no_output(name, row):
     """In float64, where rounding cannot reorder the queries."""

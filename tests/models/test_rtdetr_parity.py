@@ -96,6 +96,7 @@ def test_losses_and_gradients_are_the_same(pair):
 
     sum(losses.values()).backward()
     expected.loss.backward()
+    their_tensors = by_our_names(theirs)
     for name, parameter in ours.named_parameters():
-        wanted = by_our_names(theirs)[name].grad
+        wanted = their_tensors[name].grad
         assert (parameter.grad - wanted).norm() <= 1e-3 * wanted.norm() + 1e-9, name

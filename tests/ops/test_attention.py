@@ -21,6 +21,8 @@ from .harness import (
 @pytest.mark.large
 @pytest.mark.parametrize("width", range(256, 417, 32))
 @pytest.mark.parametrize("heads", [1, 2, 4, 8, 16, 32])
+@pytest.mark.quick(width=[288, 416])
+@pytest.mark.quick(heads=[32])
 def test_all_36_head_widths(backend, width, heads):
     assert_matches_reference(sliced_attention(1, 70, heads, width // heads, 416 - width))
 

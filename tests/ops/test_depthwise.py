@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 
 import uavkernels
 from uavkernels import ops
+from uavkernels.ops.depthwise import gpu
 
 from .harness import LAYOUTS, assert_matches_reference, depthwise
 
@@ -23,9 +26,11 @@ BRANCHES = {
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 @pytest.mark.quick(
     on="triton",
-    branches=["3+5+7", "five to 31x31", "coprime dilations", "lone 7x3"],
+    branches=["five to 31x31", "coprime dilations", "lone 7x3"],
+    shape=[(2, 5, 2, 3)],
     layout=["channels_last"],
 )
+@pytest.mark.quick(on="triton", branches=["3+5+7"], shape=[(1, 1, 1, 1)], layout=["contiguous"])
 def test_branch_sets(backend, branches, shape, layout):
     call = depthwise(shape, *BRANCHES[branches])
     assert_matches_reference(call.map(lambda _, tensor: LAYOUTS[layout](tensor)), layout)
@@ -77,7 +82,7 @@ def test_a_large_kernel_on_the_cpu_spreads_a_nan_no_further(side, wild):
 
 
 @pytest.mark.parametrize(("side", "dtype"), [(21, torch.float32), (11, torch.float16)])
-@pytest.mark.quick(on="triton", side=[11])
+@pytest.mark.quick(on="triton", side=[])  # The next test stands in for these slow cases.
 def test_direct_sums_depend_on_their_own_window_alone(backend, side, dtype):
     """These sizes would otherwise take the FFT or the banded products. Whole numbers are exact."""
     call = depthwise((1, 2, 11, 36), [(side, side)], None, [False], False, direct_sums=True)
@@ -92,6 +97,18 @@ def test_direct_sums_depend_on_their_own_window_alone(backend, side, dtype):
     for results in (found, expected):
         results["weights[0]"] = results["weights[0]"][0]  # The channel that has no NaN.
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("direct_sums", "kernels"), [(False, "triton_banded"), (True, "triton")])
+def test_direct_sums_keep_triton_off_its_banded_products(direct_sums, kernels, monkeypatch):
+    load = Mock()
+    monkeypatch.setattr(gpu, "load", load)
+    x = torch.ones(1, 2, 4, 4)
+    inputs = x, [1], False, direct_sums, [torch.ones(2, 1, 31, 31)]
+    gpu.forward("triton", *inputs)
+    gpu.backward("triton", x, *inputs, True, True)
+    assert {call.args for call in load.call_args_list} == {("depthwise", kernels)}
+    assert ("banded" in gpu.route("triton", *inputs)) != direct_sums
 
 
 @pytest.mark.parametrize("wanted", ["x", "weights[0]"])

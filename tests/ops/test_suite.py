@@ -17,7 +17,6 @@ from .harness import (
     attention,
     deformable_attention,
     depthwise,
-    fft_attention,
     grid_sample,
     random_calls,
     sliced_attention,
@@ -44,6 +43,8 @@ def random_grad(call):
     [(0, 3), (0, 10), *(pytest.param(i, 10, marks=pytest.mark.large) for i in (1, 2, 3))],
 )
 @pytest.mark.quick(on="triton", count=[3])
+@pytest.mark.quick(on="cuda", draw=[0], count=[10])
+@pytest.mark.quick(on="reference", draw=[0], count=[10])
 def test_random_shapes_and_strides(backend, op, draw, count):
     @seed(draw)
     @settings(max_examples=count)
@@ -62,8 +63,8 @@ def test_random_shapes_and_strides(backend, op, draw, count):
 
 @each_op
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.quick(on="triton", example=KERNELS, layout=["sliced", "expanded"])
-@pytest.mark.quick(on="triton", layout=["channel_slice"])
+@pytest.mark.quick(on="triton", example=KERNELS, layout=["sliced", "channel_slice"])
+@pytest.mark.quick(on="triton", example=SAMPLERS, layout=["expanded"])
 def test_layouts(backend, example, layout):
     assert_matches_reference(example().map(lambda _, tensor: LAYOUTS[layout](tensor)), layout)
 
@@ -110,7 +111,7 @@ def test_thread_counts(example, threads):
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("mixed", [False, True])
 @pytest.mark.quick(on="triton", example=KERNELS, mixed=[True])
-@pytest.mark.quick(on="triton", example=[attention])
+@pytest.mark.quick(on="triton", example=[attention], dtype=[torch.float16])
 def test_half_precision(backend, example, dtype, mixed):
     call = example()
     main = next(iter(call.tensors))
@@ -211,15 +212,15 @@ def assert_compiles(calls, **options):
 
 @each_op
 @pytest.mark.parametrize("name", ["cpu", "reference"])
-@pytest.mark.quick(name=["cpu"])
-@pytest.mark.quick(example=[grid_sample])
+@pytest.mark.quick(name=["cpu"], example=[each for each in EXAMPLES if each not in KERNELS])
+@pytest.mark.quick(name=["reference"], example=[grid_sample])
 def test_compile_at_two_shapes(example, name):
     with uavkernels.backend(name):
         assert_compiles([example(), with_batch(example, 3)], backend="aot_eager")
 
 
 @each_kernel
-@pytest.mark.quick(example=[depthwise, fft_attention, attention, *SAMPLERS])
+@pytest.mark.quick(example=KERNELS)
 def test_compile_with_inductor(example):
     channels_last = with_batch(example, 3).map(lambda _, tensor: LAYOUTS["channels_last"](tensor))
     assert_compiles([example(), channels_last])
