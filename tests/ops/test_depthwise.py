@@ -26,7 +26,7 @@ BRANCHES = {
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 @pytest.mark.quick(
     on="triton",
-    branches=["five to 31x31", "coprime dilations", "lone 7x3"],
+    branches=["five to 31x31", "lone 7x3"],
     shape=[(2, 5, 2, 3)],
     layout=["channels_last"],
 )
