@@ -75,11 +75,11 @@ NORMS = {
 }
 
 
-def assert_right_after_every_norm(case, wrap=lambda function: function):
+def assert_right_after_every_norm(case, wrap=None):
     """The right gradient is the op's own, passed back through the norm in a layout with gaps."""
     build, names = CASES[case]
     call = build()
-    function = wrap(call.function)
+    function = wrap(call.function) if wrap else call.function
 
     def gradients(norm, is_copied, is_activated, is_laid_out_safely):
         torch.manual_seed(1)
@@ -103,9 +103,9 @@ def assert_right_after_every_norm(case, wrap=lambda function: function):
 
     copying = (False, True) if case in ON_TOKENS else (False,)
     for path in itertools.product(NORMS, copying, (False, True)):
-        # These copied tokens look just like a contiguous map's, yet need the opposite order. The
-        # activation closes the gaps, so no layout serves both. We serve the contiguous map.
-        if path == ("from tokens", True, True):
+        # Inside a compiled graph, these copied tokens look just like a contiguous map's, yet need
+        # the opposite order. The activation closes the gaps, so no layout serves both.
+        if wrap and path == ("from tokens", True, True):
             continue
         found, expected = (gradients(*path, safely) for safely in (False, True))
         for name, ours, right in zip(names, found, expected, strict=True):

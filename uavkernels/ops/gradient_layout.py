@@ -3,9 +3,10 @@
 On a CPU at batch 1, their backward pass confuses channels-last and contiguous memory if the
 gradient is dense in one order and their input in the other (as of torch 2.14). A map that was
 flattened into tokens gets just such a gradient from any op that works token by token. The guards
-here leave values alone, and only choose the memory layout of an input's gradient.
+here leave values alone, and only choose the memory layout of a gradient.
 """
 
+import re
 from typing import Any
 
 import torch
@@ -14,12 +15,19 @@ from torch import Tensor
 
 from uavkernels.ops.torch_internals import is_forward_mode, viewed_tensor
 
+_CHOOSES_ITS_OWN_LAYOUT = re.compile("Convolution|[Mm]mBackward|AccumulateGrad")
+_SEEN = "uavkernels.guarded"
+
 
 def guard_tokens(tokens: Tensor, axis: int = 1) -> Tensor:
     """Return the tokens, which lie along `axis`, so that their gradient is safe to hand back."""
     is_one_sequence = axis == 0 or tokens.shape[0] == 1
     if not (is_one_sequence and _is_at_risk(tokens)) or is_forward_mode():
         return tokens
+    if not torch.compiler.is_compiling():
+        _guard_norms_before(tokens)
+        return tokens
+    # A compiled graph can't see what came before it, so it hands back the likeliest safe layout.
     source = viewed_tensor(tokens)
     if source is not None and source.dim() == 4 and source.stride(1) == 1:
         # They are a channels-last map, so its own layout is the safe one.
@@ -38,6 +46,29 @@ def guard_map(x: Any) -> Any:
     if x.stride(1) == 1:
         return _with_contiguous_gradient(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
     return _with_contiguous_gradient(x)
+
+
+def _guard_norms_before(tokens: Tensor) -> None:
+    """Find the norms whose gradient would inherit the tokens' layout, and lay it out anew there."""
+    waiting = [tokens.grad_fn]
+    while waiting:
+        node = waiting.pop()
+        if node is None or _CHOOSES_ITS_OWN_LAYOUT.search(node.name()) or _SEEN in node.metadata:
+            continue
+        node.metadata[_SEEN] = True
+        if "BatchNorm" in node.name():  # InstanceNorm runs as one too.
+            node.register_prehook(_as_plain_channels_last)
+        else:
+            waiting += [earlier for earlier, _ in node.next_functions]
+
+
+def _as_plain_channels_last(gradients: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
+    """With its usual batch stride, a channels-last gradient is read rightly for any input."""
+    gradient, *others = gradients
+    if gradient is None or gradient.dim() != 4:
+        return gradients
+    by_pixel = gradient.permute(0, 2, 3, 1)
+    return by_pixel.flatten().view(by_pixel.shape).permute(0, 3, 1, 2), *others
 
 
 def _with_contiguous_gradient(tensor: Tensor) -> Tensor:
