@@ -5,7 +5,7 @@ HARNESS := $(wildcard tests/gpu/cuda_on_host/*.h)
 RESULTS ?= runs/gpu-check
 FLOORS ?= build/floors
 
-.PHONY: demo test test-slow test-floors benchmark figures sanitize gpu-check lint format
+.PHONY: demo test test-slow test-floors benchmark figures sanitize gpu-check lint docs format tree
 
 demo: .venv/.built
 	$(BIN)/uavkernels demo
@@ -50,20 +50,26 @@ sanitize: .venv/.test
 gpu-check:
 	$(if $(wildcard .venv/.test),$(BIN)/python,$(PYTHON)) tests/gpu/check.py $(RESULTS) $(STAGES)
 
-# mypy does not follow setup.py's mapping of models/ and search/, so it reads a built tree.
-lint: .venv/.lint
+# mypy and MkDocs do not follow setup.py's mapping of models/ and search/, so they read this copy.
+tree: .venv/.lint
+	rm -rf build/tree
+	$(BIN)/python setup.py --quiet build_py -d build/tree
+
+lint: tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CPP) $(HARNESS)
-	rm -rf build/typed
-	$(BIN)/python setup.py --quiet build_py -d build/typed
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
+	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache uavkernels
+
+docs: tree .venv/.docs
+	$(BIN)/mkdocs build --strict
 
 format: .venv/.lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(CPP) $(HARNESS)
+	$(BIN)/python docs/write_options.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -83,7 +89,7 @@ $(FLOORS)/.built: setup.py $(CPP) | $(FLOORS)/.pinned
 	touch $@
 
 # The tools of one extra, without building the extension again.
-.venv/.test .venv/.lint: .venv/.%: pyproject.toml | .venv/.built
+.venv/.test .venv/.lint .venv/.docs: .venv/.%: pyproject.toml | .venv/.built
 	$(BIN)/python -c 'import tomllib; \
 		print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["$*"], sep="\n")' > $@.txt
 	$(BIN)/pip install -r $@.txt

@@ -37,9 +37,19 @@ _NOT_FOR_A_SEARCH = {
 
 @dataclass(frozen=True)
 class SearchResult:
+    """Holds what a search found.
+
+    Attributes:
+        folder: Where its files are.
+        candidates: Each scored architecture with its size, latency and AP, the best first.
+        finetuned: The winner's weights and scores. It is None before that stage, and on all ranks
+            but the first.
+        rank: This process's number under `torchrun`, else 0.
+    """
+
     folder: Path
-    candidates: list[Candidate]  # Best first.
-    finetuned: TrainingResult | None  # None before that stage, and on all ranks but the first.
+    candidates: list[Candidate]
+    finetuned: TrainingResult | None
     rank: int
 
 
@@ -59,11 +69,25 @@ def search(
     progress: bool = True,
     **options: Any,
 ) -> SearchResult:
-    """Trains a supernet, evolves an architecture in it, and fine-tunes the winner.
+    """Train a supernet, evolve an architecture in it, and fine-tune the winner.
 
-    The arguments are those of `train`, and:
-        stage: runs only "supernet", "evolve" or "finetune". The last two go on from `out`.
-        options: also changes to the search's space and settings.
+    Args:
+        data: The data set's folder or index file. With no val split, a fifth is held out.
+        model: "autouavformer" or "autouavformer-nano".
+        out: The folder for the search's files. By default it is a new one under `runs`.
+        minutes: Fits the whole search into about this time.
+        stage: Runs only "supernet", "evolve" or "finetune". The last two go on from `out`.
+        resume: Whether to go on with the search in `out`.
+        pretrained: Whether the backbone starts from timm's weights.
+        format: The labels' format, where the data has several.
+        device: Where to train. By default it is a CUDA GPU if there is one, else the CPU.
+        workers: The number of processes that load data. By default there are none on a CPU.
+        seed: Decides the initial weights, the order of the data and the augmentation.
+        progress: Whether to show progress bars.
+        **options: Changes to the model's config, its recipe, the space and the search's settings.
+
+    Returns:
+        The candidates, and the fine-tuned winner.
     """
     start = time.monotonic()
     _check_arguments(model, minutes, stage, options)

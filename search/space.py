@@ -55,12 +55,22 @@ class SearchSpace(Settings):
         return Architecture(ratios, heads, self.encoder_widths[end], self.stage_counts[end])
 
     def smallest(self) -> Architecture:
+        """Return the architecture with the lowest value of every gene."""
         return self._extreme(0)
 
     def largest(self) -> Architecture:
+        """Return the architecture with the highest value of every gene, which is the supernet's."""
         return self._extreme(-1)
 
     def sample(self, random: Random) -> Architecture:
+        """Draw each gene at random.
+
+        Args:
+            random: The source of random choices.
+
+        Returns:
+            An architecture of this space.
+        """
         depth = random.choice(self.depths)
         return Architecture(
             tuple(random.choices(self.mlp_ratios, k=depth)),
@@ -70,6 +80,16 @@ class SearchSpace(Settings):
         )
 
     def mutate(self, parent: Architecture, random: Random) -> Architecture:
+        """Draw some of an architecture's genes anew.
+
+        Args:
+            parent: An architecture of this space.
+            random: The source of random choices.
+
+        Returns:
+            The mutant, which may equal its parent.
+        """
+
         def structure(gene: int, choices: tuple[int, ...]) -> int:
             return random.choice(choices) if random.random() < STRUCTURE_MUTATION else gene
 
@@ -90,7 +110,15 @@ class SearchSpace(Settings):
         )
 
     def shrink(self, architecture: Architecture, random: Random) -> Architecture:
-        """Take one random step towards the smallest architecture."""
+        """Take one random step towards the smallest architecture.
+
+        Args:
+            architecture: An architecture of this space.
+            random: The source of random choices.
+
+        Returns:
+            One that is no deeper and no wider.
+        """
 
         def lower(gene: int, choices: tuple[int, ...]) -> int:
             return choices[max(0, choices.index(gene) - random.randrange(2))]

@@ -19,6 +19,15 @@ def _count(*modules: nn.Module) -> int:
 
 
 class Supernet(AutoUAVFormer):
+    """Holds one set of weights, whose leading slices serve every architecture of a space.
+
+    Args:
+        config: The model's other options. Its own architecture is not used.
+        space: The architectures to serve.
+        sampling: Which of them each training step trains: "uniform", "max" or "sandwich".
+        pretrained: Whether the backbone starts from timm's weights.
+    """
+
     def __init__(
         self,
         config: AutoUAVFormerConfig,
@@ -34,6 +43,7 @@ class Supernet(AutoUAVFormer):
         self.space, self.sampling = space, sampling
 
     def architectures_to_train(self) -> list[Architecture]:
+        """Return the architectures for one training step, by the rule of `sampling`."""
         # From torch's generator, which the training loop seeds for each step.
         random = Random(int(torch.randint(2**62, ())))
         if self.sampling == "uniform":
@@ -48,10 +58,18 @@ class Supernet(AutoUAVFormer):
         ]
 
     def fuse(self) -> NoReturn:
+        """Refuse, since only an extracted architecture can be fused."""
         raise RuntimeError("a supernet cannot be fused; extract an architecture, and fuse that")
 
     def count_parameters(self, architecture: Architecture) -> int:
-        """Of the extracted model, unfused and without its SR branch, with nothing built."""
+        """Count a candidate's parameters without building it.
+
+        Args:
+            architecture: The candidate.
+
+        Returns:
+            The count for the extracted model, unfused and without its super-resolution branch.
+        """
         fixed = _count(self.backbone, self.projections, self.decoder)
         neck = (
             self.neck.count_parameters(architecture.stages)
@@ -61,7 +79,14 @@ class Supernet(AutoUAVFormer):
         return fixed + self.encoder.count_parameters(architecture) + neck
 
     def extract(self, architecture: Architecture) -> AutoUAVFormer:
-        """A stand-alone model that holds a copy of the leading slice of each weight."""
+        """Copy a candidate out of the supernet.
+
+        Args:
+            architecture: The candidate.
+
+        Returns:
+            A model of its own, with a copy of the leading slice of each weight.
+        """
         with torch.random.fork_rng(devices=[]):
             model = AutoUAVFormer(self.config.replace(architecture=architecture))
         shared = self.state_dict()

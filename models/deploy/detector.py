@@ -171,11 +171,25 @@ class Detector(runtime.Detector):
         return pictures[0] if is_single_image(image) else pictures
 
     def heatmap_of(self, frame: Frame) -> Image.Image:
-        """Return one frame's heatmap."""
+        """Colour one frame by where the model looks.
+
+        Args:
+            frame: The frame.
+
+        Returns:
+            An RGB picture of the frame's size.
+        """
         return draw_heatmap(self.fused_model("a heatmap"), frame, self.inference)
 
     def fused_model(self, purpose: str) -> DetectionModel:
-        """Return the network that predicts, to be read only. An error names the `purpose`."""
+        """Give the network that predicts, which must not be changed.
+
+        Args:
+            purpose: What it is needed for, which the error for an ONNX file names.
+
+        Returns:
+            The fused copy of the model.
+        """
         return self._networks_for(purpose)[1]
 
     def check_unchanged(self) -> None:

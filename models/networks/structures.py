@@ -8,7 +8,7 @@ from torch import Tensor
 class Target(NamedTuple):
     """Holds one image's true objects, for training.
 
-    Args:
+    Attributes:
         labels: Each object's class index, as integers of shape (N,).
         boxes: Each object's (cx, cy, w, h), of shape (N, 4), as shares of the image's sides.
     """

@@ -43,26 +43,30 @@ def train(
     progress: bool = True,
     **options: Any,
 ) -> TrainingResult:
-    """Trains a model. Under `torchrun`, every rank must call it, and they train it together.
+    """Train a model. Under `torchrun`, every rank must call it, and they train it together.
 
     Args:
-        data: the set's folder or index file. With no val split, a fifth is held out.
-        model: a model's name; by default the one that `weights` suit, else hsf-detr.
-        out: the folder for weights, log and curves; by default a new one under `runs`.
-        epochs: the schedule's length; by default the recipe's.
-        minutes: fits the whole run into about this time, in place of `epochs`.
-        resume: goes on from the checkpoint in `out`, which must have the same settings.
-        weights: starts from our weights file, from "starter", or from a D-FINE or RT-DETR
-            checkpoint in transformers' format, by its folder or its name on the hub.
-        pretrained: starts AutoUAVFormer's backbone from timm's weights.
-        format: the labels' format, where the data has several.
-        device: by default a CUDA GPU if there is one, else the CPU.
-        workers: processes that load data; by default none on a CPU.
-        seed: for the initial weights, the order of the data and the augmentation.
-        compile: runs the backbone and neck through `torch.compile`.
-        tensorboard: also logs for TensorBoard.
-        progress: whether to show progress bars, and what was loaded.
-        options: changes to the model's config and to its recipe.
+        data: The data set's folder or index file. With no val split, a fifth is held out.
+        model: The model's name. By default it is the one that `weights` suit, else "hsf-detr".
+        out: The folder for the weights, log and curves. By default it is a new one under `runs`.
+        epochs: The length of the run. By default the recipe decides.
+        minutes: Fits the whole run into about this time, in place of `epochs`.
+        resume: Whether to go on from the checkpoint in `out`, which must have the same settings.
+        weights: What to start from: our weights file, a run's folder, "starter", or a D-FINE or RT-
+            DETR checkpoint in transformers' format, by its folder or its name on the hub.
+        pretrained: Whether AutoUAVFormer's backbone starts from timm's weights.
+        format: The labels' format, where the data has several.
+        device: Where to train. By default it is a CUDA GPU if there is one, else the CPU.
+        workers: The number of processes that load data. By default there are none on a CPU.
+        seed: Decides the initial weights, the order of the data and the augmentation.
+        compile: Whether the backbone and neck run through `torch.compile`.
+        tensorboard: Whether to log for TensorBoard too.
+        progress: Whether to show progress bars, and what was loaded.
+        **options: Changes to the model's config and to its recipe.
+
+    Returns:
+        The path of the best `weights`, their `scores` on the val split, the number of `steps`, and
+        this process's `rank`.
     """
     began = time.monotonic()
     check_length(epochs, minutes)

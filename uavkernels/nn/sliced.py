@@ -9,10 +9,10 @@ from uavkernels import ops
 class SlicedLinear(nn.Linear):
     """Applies a linear map at any size up to its own. It is built as an `nn.Linear` is.
 
-    Args:
+    Attributes:
         in_features: The largest input width.
         out_features: The largest output width.
-        bias: Whether it has a bias.
+        bias: The bias, or None if it was built with `bias=False`.
     """
 
     def forward(self, x: Tensor, out_features: int | None = None) -> Tensor:
@@ -31,7 +31,7 @@ class SlicedLinear(nn.Linear):
 class SlicedLayerNorm(nn.LayerNorm):
     """Applies LayerNorm at any width up to its own. It is built as an `nn.LayerNorm` is.
 
-    Args:
+    Attributes:
         normalized_shape: The largest width.
         eps: A small number that is added to the variance.
     """

@@ -157,19 +157,42 @@ class Detector:
         return [own.plot(frame) for frame, own in zip(frames, result, strict=True)]
 
     def checked_threshold(self, threshold: float | None) -> float:
-        """Return a threshold that is from 0 to 1, or for None the model's own."""
+        """Check a user's threshold.
+
+        Args:
+            threshold: A score from 0 to 1, or None for the model's own.
+
+        Returns:
+            The threshold to use.
+        """
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f"threshold must be from 0 to 1, not {threshold}")
         return self.inference.threshold if threshold is None else threshold
 
     def find(self, images: Iterable[Image.Image], threshold: float) -> Iterator[DetectionArrays]:
-        """Yield the detections in each upright RGB image as arrays, by falling score."""
+        """Find the objects in decoded images, as scoring does.
+
+        Args:
+            images: Upright RGB images.
+            threshold: The lowest score kept.
+
+        Yields:
+            Each image's boxes (N, 4), scores (N,) and class indices (N,), by falling score.
+        """
         return self._scan(map(ImageFrame, images), threshold)
 
     def predict_frames(
         self, items: Iterable[Frame | Other], threshold: float
     ) -> Iterator[tuple[Frame, Result] | Other]:
-        """Yield each frame with its result. Any other item, such as an error, keeps its place."""
+        """Predict for frames that may have other items, such as errors, between them.
+
+        Args:
+            items: The frames and the other items.
+            threshold: The lowest score kept.
+
+        Yields:
+            Each frame with its result, and each other item in its place.
+        """
         waiting: deque[Frame | Other] = deque()
 
         def frames() -> Iterator[Frame]:

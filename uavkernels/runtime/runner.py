@@ -62,7 +62,14 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, pixels: np.ndarray) -> Outputs:
-        """Run the network on pixels whose type and shape have been checked."""
+        """Run the network. Each kind of runner defines this, and callers call the runner.
+
+        Args:
+            pixels: RGB as uint8 (B, H, W, 3), whose type and shape have been checked.
+
+        Returns:
+            The logits (B, queries, classes) and the boxes (B, queries, 4).
+        """
 
 
 def choose_runner(runners: Mapping[str, Maker], name: str | None, model: object) -> Maker:

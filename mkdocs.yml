@@ -1,0 +1,50 @@
+site_name: uavkernels
+site_dir: build/site
+use_directory_urls: false # So that the pages also open from the disk.
+strict: true
+exclude_docs: "*.py"
+validation:
+  omitted_files: warn
+  anchors: warn
+theme:
+  name: readthedocs
+  highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [build/tree] # The sources as they are installed, with models/ and search/ inside.
+          options:
+            docstring_style: google
+            show_root_heading: true
+            show_source: false
+            members_order: source
+            inherited_members: true
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Getting started: [install.md, first-project.md, models.md, glossary.md]
+  - Detectors:
+      - data.md
+      - images.md
+      - training.md
+      - tiling.md
+      - finetuning.md
+      - search.md
+      - options.md
+      - scores.md
+      - prediction.md
+      - export.md
+      - starter.md
+      - hsf-detr.md
+      - autouavformer.md
+  - Kernels: [ops.md, patch.md, gpu.md, building.md, benchmarks.md]
+  - API reference:
+      - uavkernels: api/package.md
+      - uavkernels.ops: api/ops.md
+      - uavkernels.nn: api/nn.md
+      - uavkernels.models: api/models.md
+      - uavkernels.runtime: api/runtime.md
+      - uavkernels.search: api/search.md
+  - development.md
