@@ -3,11 +3,12 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from uavkernels.data import boxes
 from uavkernels.data.dataset import DetectionArrays
 
 
 def suppress_duplicates(found: DetectionArrays, iou: float) -> DetectionArrays:
-    """Greedily drops each box that overlaps a better one of its class by more than `iou`."""
+    """Greedily drop each box that overlaps a better one of its class by more than `iou`."""
     found = found.take(np.argsort(-found.scores, kind="stable"))
     if len(found.scores) < 2:
         return found
@@ -18,9 +19,7 @@ def suppress_duplicates(found: DetectionArrays, iou: float) -> DetectionArrays:
     pairs = np.array([np.repeat(np.arange(len(near)), list(map(len, near))), np.concatenate(near)])
     better, worse = np.sort(pairs[:, pairs[0] != pairs[1]], axis=0)
 
-    sides = np.minimum(high[better], high[worse]) - np.maximum(low[better], low[worse])
-    shared, areas = sides.clip(0).prod(1), (high - low).prod(1)
-    clash = shared > iou * (areas[better] + areas[worse] - shared)
+    clash = boxes.iou(found.boxes[better], found.boxes[worse]) > iou
     clash &= found.labels[better] == found.labels[worse]
     keep = np.ones(len(near), dtype=bool)
     for winner, loser in sorted(zip(better[clash].tolist(), worse[clash].tolist(), strict=True)):

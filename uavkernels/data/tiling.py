@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from uavkernels.data.boxes import area, iou
 from uavkernels.data.dataset import DetectionArrays
 
 EDGE_SHARE = 0.015  # Of a tile's side: a box that comes this near a seam may be cut by it.
@@ -31,7 +32,7 @@ class TileGrid:
         self.origins = np.stack(np.meshgrid(*self._starts), axis=-1).reshape(-1, 2)
 
     def merge(self, per_tile: Sequence[DetectionArrays]) -> DetectionArrays:
-        """One box in scene coordinates for each object, from boxes in each tile's own.
+        """Return one box in scene coordinates for each object, from boxes in each tile's own.
 
         Only neighbouring tiles are compared, so the time grows with the scene's area.
         """
@@ -51,7 +52,7 @@ class TileGrid:
     def _place(
         self, index: int, found: DetectionArrays
     ) -> tuple[DetectionArrays, np.ndarray, np.ndarray]:
-        """A tile's boxes in the scene, which of their sides a seam cuts, and which are needed.
+        """Return a tile's boxes in the scene, which sides a seam cuts, and which are needed.
 
         A cut box is needless if the tile across the seam sees all of it, and so more of its object.
         """
@@ -71,7 +72,7 @@ class TileGrid:
         return found._replace(boxes=boxes), cut, keep
 
     def _neighbours(self) -> Iterator[tuple[int, int]]:
-        """Each pair of tiles that overlap, once."""
+        """Yield each pair of tiles that overlap, once."""
         reach_x, reach_y = (
             int((s < side).sum()) for s, side in zip(self._starts, self._tile, strict=True)
         )
@@ -87,16 +88,12 @@ class TileGrid:
 def _same_objects(
     a: DetectionArrays, b: DetectionArrays, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
-    """(2, N) pairs of boxes that agree within the region that both tiles see."""
-    first, second = (found.boxes.reshape(-1, 2, 2).clip(low, high) for found in (a, b))
-    first_area, second_area = ((c[:, 1] - c[:, 0]).prod(1) for c in (first, second))
-    rows, columns = np.flatnonzero(first_area), np.flatnonzero(second_area)
+    """Return (2, N) pairs of boxes that agree within the region that both tiles see."""
+    first, second = (found.boxes.clip(np.tile(low, 2), np.tile(high, 2)) for found in (a, b))
+    rows, columns = np.flatnonzero(area(first)), np.flatnonzero(area(second))
     if len(rows) == 0 or len(columns) == 0:
         return np.zeros((2, 0), dtype=int)
-    first, second = first[rows, None], second[columns]
-    sides = np.minimum(first[..., 1, :], second[:, 1]) - np.maximum(first[..., 0, :], second[:, 0])
-    shared = sides.clip(0).prod(-1)
-    overlap = shared / (first_area[rows, None] + second_area[columns] - shared)
+    overlap = iou(first[rows, None], second[columns])
     plausible = (overlap > SAME_OBJECT_IOU) & (a.labels[rows, None] == b.labels[columns])
     fit = plausible * overlap * a.scores[rows, None] * b.scores[columns]
     left, right = linear_sum_assignment(fit, maximize=True)
@@ -104,7 +101,7 @@ def _same_objects(
 
 
 def _join(found: DetectionArrays, cut: np.ndarray, links: np.ndarray) -> DetectionArrays:
-    """One box for each group of linked boxes, with the best of their scores."""
+    """Return one box for each group of linked boxes, with the best of their scores."""
     if links.size == 0:
         return found
     graph = coo_array((np.ones(links.shape[1]), tuple(links)), shape=(len(cut),) * 2)
