@@ -8,7 +8,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uavkernels.files import write_atomically
+from uavkernels.files import replacing, write_atomically
 from uavkernels.search.evolution import Candidate, ranked
 
 TABLE_FILE, PLOT_FILE = "candidates.csv", "candidates.png"
@@ -38,4 +38,5 @@ def write_report(folder: Path, candidates: Sequence[Candidate]) -> None:
     panels[0].set_ylabel("AP with inherited weights")
     panels[0].legend()
     figure.colorbar(dots, label="generation", ticks=MaxNLocator(integer=True))
-    figure.savefig(folder / PLOT_FILE, dpi=110)
+    with replacing(folder / PLOT_FILE) as file:
+        figure.savefig(file, dpi=110, format="png")

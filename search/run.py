@@ -133,7 +133,8 @@ def _check_arguments(
         raise InputError(f"{model} has no search space; search with an autouavformer model")
     if stage is not None and stage not in STAGES:
         raise InputError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
-    for name in options.keys() & _NOT_FOR_A_SEARCH.keys():
+    if unwanted := sorted(options.keys() & _NOT_FOR_A_SEARCH.keys()):
+        name = unwanted[0]
         raise InputError(f"{name} is not an option of a search: {_NOT_FOR_A_SEARCH[name]}")
 
 

@@ -40,8 +40,8 @@ class Settings(BaseModel):
 
 
 def _check_names(options: Mapping[str, Any], known: list[str]) -> None:
-    for name in options.keys() - set(known):
-        raise InputError(f"there is no option {name!r}; the options are {', '.join(known)}")
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f"there is no option {unknown[0]!r}; the options are {', '.join(known)}")
 
 
 def apply_options(options: Mapping[str, Any], *groups: Settings) -> list[Any]:

@@ -46,7 +46,8 @@ def differences(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[s
 
 
 def check_same_settings(path: Path, saved: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-    for name, value in differences(saved, settings).items():
+    if changed := differences(saved, settings):
+        name, value = next(iter(changed.items()))
         raise InputError(
             f"{path} was saved with {name} {saved.get(name)}, not {value}; "
             "resume with the same settings"

@@ -241,3 +241,10 @@ def test_mot_exports_that_number_their_classes_differently_are_refused(tmp_path)
         save(tmp_path / flight / "gt" / "labels.txt", names)
     with pytest.raises(InputError, match="number the classes differently"):
         DataSet(tmp_path)
+
+
+def test_a_class_that_labelimg_added_after_data_yaml_was_written(tmp_path):
+    save(pair("yolo", tmp_path, "a", 1)[1], "1 0.5 0.5 0.1 0.1")
+    save(tmp_path / "data.yaml", "names: [car]")
+    save(tmp_path / "labels" / "classes.txt", "car\nkite")
+    assert only_split(tmp_path).classes == ((0, "car"), (1, "kite"))

@@ -10,7 +10,7 @@ import numpy as np
 from uavkernels.data.formats.index import FileIndex
 from uavkernels.data.formats.labels import ImageLabels, Labels, rows_by_image
 from uavkernels.data.formats.layout import Layout, LeftOut, Part, by_split
-from uavkernels.data.formats.split_names import Certainty, mention_along, name_splits
+from uavkernels.data.formats.split_names import Certainty, mention_along, name_splits, shared_start
 from uavkernels.data.formats.text import read_head
 from uavkernels.errors import InputError
 
@@ -48,7 +48,7 @@ def lay_out(
     listed = _listed_splits(index)
     names = [name or listed.get(own.name) for name, own in zip(names, sequences, strict=True)]
     parts = [
-        Part(name, own[0].place, partial(read, own))
+        Part(name, Path(*shared_start(one.place.parts for one in own)), partial(read, own))
         for name, own in by_split(zip(names, sequences, strict=True)).items()
     ]
     used = {frame for sequence in sequences for frame in sequence.frames.values()}

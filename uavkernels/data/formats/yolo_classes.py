@@ -55,9 +55,13 @@ class ClassLists:
         if places:
             # Users rename classes in data.yaml alone, but a name under two numbers is a conflict.
             indexed = self._indexed[places[0]]
-            for file in nearest:
-                _refuse_renumbering(indexed, _numbered_by_line(file))
-            return indexed.classes
+            classes = indexed.classes
+            for own in map(_numbered_by_line, nearest):
+                _refuse_renumbering(indexed, own)
+                # labelImg adds a new class to its own list alone.
+                if own.classes[: len(classes)] == classes:
+                    classes = distinct(own.file, own.classes)
+            return classes
 
         files = nearest or [file for own in self._files.values() for file in own]
         lists = [*map(self._read, files), *([] if nearest else self._indexed.values())]
