@@ -206,6 +206,9 @@ def test_visdrones_sequences(tmp_path):
     split = only_split(tmp_path)
     assert (split.protocol, split.starts.tolist()) == ("visdrone", [0, 0, 1])
     assert (split.classes[split.labels[0]].name, len(split.regions_of(0))) == ("car", 1)
+    save(folder / "annotations" / "uav1_v.txt", f"a title\n{rows}")
+    with pytest.raises(InputError, match=r"uav1_v\.txt, line 1"):
+        only_split(tmp_path)
 
 
 def test_dotas_versions_are_never_mixed_or_mistaken(tmp_path):

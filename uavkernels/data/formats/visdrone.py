@@ -28,8 +28,12 @@ def recognises(file: Path, head: Head) -> bool:
 
 def recognises_video(file: Path, head: Head) -> bool:
     """Return whether a file's first row is that of a sequence, and not MOT's, which ends on -1."""
-    is_in_place = file.parent.name.lower() == "annotations"
-    return is_in_place and len(head.numbers) == len(VIDEO_COLUMNS) and min(head.numbers[-3:]) >= 0
+    is_as_long = len(head.numbers) == len(VIDEO_COLUMNS)
+    return _is_in_place(file) and is_as_long and min(head.numbers[-3:]) >= 0
+
+
+def _is_in_place(file: Path) -> bool:
+    return file.parent.name.lower() == "annotations"
 
 
 def lay_out(candidates: Candidates) -> Layout:
@@ -40,15 +44,17 @@ def lay_out(candidates: Candidates) -> Layout:
 def lay_out_videos(candidates: Candidates) -> Layout:
     """Find the splits of VisDrone-VID or -MOT, where a file is named as its folder of frames."""
     finder, found = ImageFinder(candidates.index), []
-    label_folders = {file.parent for file in candidates.files}
+    recognised = set(candidates.files)
     for file in sorted([*candidates.files, *candidates.unsure]):
         folders = finder.folders_called(file, file.stem)
+        # A file that is empty or damaged is known by its place, and its reader names the fault.
+        if file not in recognised and not (folders and _is_in_place(file)):
+            continue
         if len(folders) > 1:
             raise InputError(f"both {folders[0].path} and {folders[1].path} could be {file}'s")
-        if file in candidates.files or (folders and file.parent in label_folders):
-            folder = folders[0].path if folders else file.parent.parent / "sequences" / file.stem
-            frames = sequences.numbered_frames(folders[0].own_images if folders else [])
-            found.append(Sequence(file.stem, file, file.parent, folder, frames))
+        folder = folders[0].path if folders else file.parent.parent / "sequences" / file.stem
+        frames = sequences.numbered_frames(folders[0].own_images if folders else [])
+        found.append(Sequence(file.stem, file, file.parent, folder, frames))
     return sequences.lay_out(candidates.index, found, read_videos)
 
 
