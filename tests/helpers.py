@@ -19,6 +19,11 @@ TINY_MODEL = {
 }
 TINY_AUTOUAVFORMER = {"width": 32, "feedforward_width": 32, "num_queries": 12, "position_grid": 2}
 TINY_RUN = {**TINY_MODEL, "size": 64, "batch_size": 2, "progress": False}
+# Fewer modules, for tests of what surrounds a model. WHOLE puts them back.
+LEAN = {"multiscalenet": False, "pacst": False, "mpc_steps": 2, "decoder_layers": 1}
+WHOLE = {"multiscalenet": True, "pacst": True, "mpc_steps": 3, "decoder_layers": 2}
+LEAN_MODEL = TINY_MODEL | LEAN
+LEAN_RUN = TINY_RUN | LEAN
 # Format version 1 of checkpoints and search state need not name these.
 LATER_OPTIONS = ["precision", "scene_tile", "scene_overlap", "background_share", "accumulate"]
 LATER_OPTIONS += ["ranks", "zero_pad_stem"]
@@ -43,7 +48,7 @@ def randomise(module):
 
 def train_tiny(dataset, name="run", **options):
     return train(
-        dataset, "hsf-detr-nano", dataset.parent / name, **{"epochs": 1, **TINY_RUN, **options}
+        dataset, "hsf-detr-nano", dataset.parent / name, **{"epochs": 1, **LEAN_RUN, **options}
     )
 
 

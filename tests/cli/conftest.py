@@ -1,13 +1,15 @@
+import shutil
 import sys
 import warnings
 
 import pytest
+import torch
 
 from uavkernels import cli
 from uavkernels.models import Detector, create_model
 from uavkernels.runtime import InferenceSettings
 
-from ..helpers import TINY_MODEL
+from ..helpers import LEAN_MODEL
 
 
 @pytest.fixture
@@ -23,9 +25,16 @@ def run(monkeypatch, capsys):
     return run
 
 
-@pytest.fixture
-def weights(tmp_path):
-    model = create_model("hsf-detr-nano", num_classes=3, **TINY_MODEL)
+@pytest.fixture(scope="session")
+def original_weights(tmp_path_factory):
+    torch.manual_seed(0)
+    model = create_model("hsf-detr-nano", num_classes=3, **LEAN_MODEL)
     detector = Detector(model, ["car", "truck", "person"], InferenceSettings(size=64, threshold=0))
-    detector.save(tmp_path / "w.safetensors")
-    return tmp_path / "w.safetensors"
+    detector.save(path := tmp_path_factory.mktemp("weights") / "w.safetensors")
+    return path
+
+
+@pytest.fixture
+def weights(original_weights, tmp_path):
+    """A weights file that the test may change."""
+    return shutil.copyfile(original_weights, tmp_path / original_weights.name)

@@ -14,7 +14,7 @@ from uavkernels.models import Detector
 
 from ..data.test_formats import FIRST_FILES, append
 from ..data.writers import write_set
-from ..helpers import TINY_RUN, as_assignments
+from ..helpers import LEAN_RUN, as_assignments
 
 
 def as_json(run, *arguments):
@@ -31,7 +31,7 @@ def as_json(run, *arguments):
 )
 def test_a_set_is_trained_on_and_scored_as_it_is(run, tmp_path, layout, splits, protocol, written):
     data, out = write_set(tmp_path / "set", layout, splits), tmp_path / "run"
-    options = as_assignments(TINY_RUN)
+    options = as_assignments(LEAN_RUN)
     assert run("train", data, "--model=hsf-detr-nano", "--epochs=1", "--out", out, *options)[0] == 0
     assert (out / "division.json").exists() == (len(splits) == 1)
     weights, out = shutil.copy(out / "best.safetensors", tmp_path), tmp_path / "scored"
@@ -46,9 +46,10 @@ def test_a_set_is_trained_on_and_scored_as_it_is(run, tmp_path, layout, splits, 
     assert as_json(run, "evaluate", data, "--detections", out / written)["images"] == 3
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_dota_trains_in_the_papers_tiles_and_predicts_at_their_scale(run, tmp_path):
     data, out = write_set(tmp_path / "set", "dota"), tmp_path / "run"
-    options = as_assignments(TINY_RUN | {"tiled": False})
+    options = as_assignments(LEAN_RUN | {"tiled": False})
     assert run("train", data, "--model=hsf-detr-nano", "--epochs=1", "--out", out, *options)[0] == 0
     inference = Detector.load(out / "best.safetensors").inference
     assert (inference.tiled, inference.scale, inference.tile_overlap) == (

@@ -12,7 +12,7 @@ from uavkernels.models import Detector, create_model, evaluate
 from uavkernels.runtime.card import InferenceSettings
 
 from ..data.writers import HEIGHT, NAMES, SCENES, WIDTH, as_sides, save, voc_file, write_set
-from ..helpers import TINY_MODEL
+from ..helpers import LEAN_MODEL
 
 
 def line(source, objects, score=0.05):
@@ -35,7 +35,7 @@ def data(tmp_path):
 
 def test_predicts_own_file_scores_as_the_weights_do_under_other_class_names(run, data, tmp_path):
     weights, out = tmp_path / "a.safetensors", tmp_path / "out"
-    model = create_model("hsf-detr-nano", num_classes=2, **TINY_MODEL)
+    model = create_model("hsf-detr-nano", num_classes=2, **LEAN_MODEL)
     Detector(model, ["coach", "auto"], InferenceSettings(size=64)).save(weights)
     run("predict", data, "--weights", weights, "--out", out, "--threshold", 0.01, "--save", "jsonl")
     assert "--map bus=coach" in run("evaluate", data, "--weights", weights)[0]

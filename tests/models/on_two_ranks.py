@@ -14,7 +14,7 @@ from uavkernels.models.training.ranks import join_ranks
 from uavkernels.models.training.stepper import Stepper
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from helpers import TINY_MODEL, TINY_RUN, some_targets
+from helpers import LEAN_RUN, TINY_MODEL, some_targets
 
 data, out, ranks = *map(Path, sys.argv[1:]), join_ranks("cpu")
 seen = {}
@@ -35,7 +35,7 @@ for name, batch in {
     floats = {key: value.clone() for key, value in stepper.state().items() if "num_b" not in key}
     seen[name] = losses, floats
 
-options = {"epochs": 3, "device": "cpu", **TINY_RUN, "batch_size": 1}
+options = {"epochs": 3, "validations": 2, "device": "cpu", **LEAN_RUN, "batch_size": 1}
 result = train(data, "hsf-detr-nano", out / "unbroken", **options)
 with mock.patch.object(checks, "checked_size", wraps=checks.checked_size) as check:
     scores = evaluate(

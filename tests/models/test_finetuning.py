@@ -19,6 +19,8 @@ from uavkernels.runtime import InferenceSettings
 
 from ..helpers import TINY_MODEL, randomise, train_tiny
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 SMALL = {
     "d_model": 32,
     "encoder_hidden_dim": 32,
@@ -70,14 +72,20 @@ def started(weights, model=None, classes=None, **options):
     return ours.eval(), "\n".join(start.load_into(ours, classes))
 
 
-@pytest.fixture
-def own_file(tmp_path):
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    torch.manual_seed(0)
     model = create_model("hsf-detr-nano", num_classes=3, denoising_queries=4, **TINY_MODEL)
     detector = Detector(
         randomise(model), ["car", "truck", "person"], InferenceSettings(size=(64, 96))
     )
-    detector.save(tmp_path / "own.safetensors")
-    return tmp_path / "own.safetensors"
+    detector.save(path := tmp_path_factory.mktemp("own") / "own.safetensors")
+    return path
+
+
+@pytest.fixture
+def own_file(original, tmp_path):
+    return shutil.copyfile(original, tmp_path / original.name)
 
 
 @pytest.mark.filterwarnings("error::uavkernels.errors.DataWarning")
@@ -196,8 +204,8 @@ def test_a_scale_that_only_the_tensors_state_is_not_missed(tmp_path):
 @pytest.mark.parametrize(
     "view", [{}, {"tiled": False}, {"tiled": False, "scene_tile": 128, "scene_overlap": 16}]
 )
-def test_fine_tuning_sees_images_as_the_first_run_did(dataset, view):
-    first = train_tiny(dataset, **view).weights
+def test_fine_tuning_sees_images_as_the_first_run_did(dataset, finished_run, view):
+    first = finished_run(**view) / "best.safetensors"
     second = train(dataset, out=dataset / "tuned", weights=first, epochs=1, progress=False).weights
     before, after = (Detector.load(file).inference.replace(threshold=0) for file in (first, second))
     assert after == before

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,7 +19,15 @@ from uavkernels.models.training import loop
 from uavkernels.models.training.checkpoint import Checkpoint
 from uavkernels.models.training.stepper import Stepper
 
-from ..helpers import LATER_OPTIONS, ONE_THREAD, TINY_RUN, as_assignments, train_tiny
+from ..helpers import LATER_OPTIONS, LEAN_RUN, ONE_THREAD, WHOLE, as_assignments, train_tiny
+
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
+
+@pytest.fixture
+def earlier(finished_run, dataset):
+    """A run of one epoch, in the folder that `train_tiny` would write."""
+    return shutil.copytree(finished_run(), dataset.parent / "run")
 
 
 def assert_same_run(folder, other):
@@ -33,7 +42,7 @@ def assert_same_run(folder, other):
 
 def command(dataset, out, epochs, **options):
     arguments = ["train", dataset, "--model=hsf-detr-nano", f"--epochs={epochs}", f"--out={out}"]
-    return [sys.executable, "-m", "uavkernels", *arguments, *as_assignments(TINY_RUN | options)]
+    return [sys.executable, "-m", "uavkernels", *arguments, *as_assignments(LEAN_RUN | options)]
 
 
 def wait_for(file, process):
@@ -41,15 +50,15 @@ def wait_for(file, process):
         time.sleep(0.01)
 
 
-def test_an_earlier_run_is_never_overwritten(dataset, monkeypatch):
-    weights = train_tiny(dataset).weights
+def test_an_earlier_run_is_never_overwritten(dataset, earlier, monkeypatch):
+    weights = earlier / "best.safetensors"
     before = weights.read_bytes()
     with pytest.raises(InputError, match="earlier run"):
         train_tiny(dataset, seed=1)
     assert weights.read_bytes() == before
     monkeypatch.chdir(dataset.parent)
     folders = [
-        train(dataset, "hsf-detr-nano", epochs=1, **TINY_RUN).weights.parent for _ in range(2)
+        train(dataset, "hsf-detr-nano", epochs=1, **LEAN_RUN).weights.parent for _ in range(2)
     ]
     assert [folder.name for folder in folders] == ["hsf-detr-nano", "hsf-detr-nano-2"]
 
@@ -67,12 +76,15 @@ def stop_after(monkeypatch, steps):
 
 
 @pytest.mark.parametrize(
-    ("steps", "precision"), [(0, "float32"), (3, "float32"), (7, "float32"), (3, "float16")]
+    ("steps", "changes"),
+    [(0, {"epochs": 1}), (3, WHOLE), (7, WHOLE), (3, {"epochs": 3, "precision": "float16"})],
 )
-def test_a_stopped_run_resumes_to_the_same_weights(dataset, monkeypatch, steps, precision):
-    """The last stop falls in the final stage, which has no mosaics."""
-    options = {"epochs": 4, "plain_share": 0.4, "denoising_queries": 8, "precision": precision}
-    unbroken = train_tiny(dataset, "unbroken", **options).weights
+def test_a_stopped_run_resumes_to_the_same_weights(
+    dataset, finished_run, monkeypatch, steps, changes
+):
+    """The stop after 7 steps falls in the final stage, which has no mosaics."""
+    options = {"epochs": 4, "plain_share": 0.4, "denoising_queries": 8} | changes
+    unbroken = finished_run(**options)
     with monkeypatch.context() as patch:
         stop_after(patch, steps)
         with pytest.raises(KeyboardInterrupt):
@@ -80,11 +92,11 @@ def test_a_stopped_run_resumes_to_the_same_weights(dataset, monkeypatch, steps, 
     resumed = train_tiny(dataset, resume=True, **options).weights
     with pytest.raises(InputError, match="saved with seed 0, not 1"):
         train_tiny(dataset, resume=True, seed=1, **options)
-    assert_same_run(resumed.parent, unbroken.parent)
+    assert_same_run(resumed.parent, unbroken)
 
 
-def test_a_checkpoint_that_names_no_later_option_has_their_defaults(dataset):
-    path = train_tiny(dataset).weights.with_name("checkpoint.safetensors")
+def test_a_checkpoint_that_names_no_later_option_has_their_defaults(dataset, earlier):
+    path = earlier / "checkpoint.safetensors"
     tensors, header = read_tensors(path, Checkpoint)
     for name in (*LATER_OPTIONS, "weights"):
         del header.settings[name]
@@ -103,14 +115,14 @@ def test_a_run_that_saved_no_progress_does_not_block_its_folder(dataset, monkeyp
     assert train_tiny(dataset, learning_rate=1e-4).weights.exists()
 
 
-def test_weights_without_their_checkpoint_are_not_resumed_over(dataset):
-    train_tiny(dataset).weights.with_name("checkpoint.safetensors").unlink()
+def test_weights_without_their_checkpoint_are_not_resumed_over(dataset, earlier):
+    (earlier / "checkpoint.safetensors").unlink()
     with pytest.raises(InputError, match="earlier run"):
         train_tiny(dataset, resume=True)
 
 
-def test_a_log_alone_is_kept_from_a_new_run_but_may_be_resumed(dataset):
-    for file in train_tiny(dataset).weights.parent.glob("*.safetensors"):
+def test_a_log_alone_is_kept_from_a_new_run_but_may_be_resumed(dataset, earlier):
+    for file in earlier.glob("*.safetensors"):
         file.unlink()
     with pytest.raises(InputError, match=r"metrics\.jsonl is from an earlier run"):
         train_tiny(dataset)
@@ -120,8 +132,10 @@ def test_a_log_alone_is_kept_from_a_new_run_but_may_be_resumed(dataset):
 @pytest.mark.parametrize(
     ("place", "name", "saved"), [(Stepper, "step", 1), (loop, "find_in_split", 2)]
 )
-def test_ctrl_c_saves_in_a_step_and_in_a_validation(dataset, monkeypatch, place, name, saved):
-    unbroken, usual = train_tiny(dataset, "unbroken", epochs=2).weights.parent, getattr(place, name)
+def test_ctrl_c_saves_in_a_step_and_in_a_validation(
+    dataset, finished_run, monkeypatch, place, name, saved
+):
+    unbroken, usual = finished_run(epochs=2), getattr(place, name)
     with monkeypatch.context() as patch:
         patch.setattr(place, name, lambda *call: signal.raise_signal(signal.SIGINT) or usual(*call))
         with pytest.raises(KeyboardInterrupt):
@@ -163,8 +177,8 @@ def test_a_job_holds_its_folder_saves_on_sigterm_to_all_and_leaves_no_worker(dat
     assert read_tensors(out / "checkpoint.safetensors", Checkpoint)[1].done >= 20
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(dataset, monkeypatch):
-    unbroken, out = train_tiny(dataset, "unbroken", epochs=2).weights.parent, dataset.parent / "run"
+def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(dataset, finished_run, monkeypatch):
+    unbroken, out = finished_run(epochs=2), dataset.parent / "run"
 
     def fill_up(descriptor):
         if (out / "curves.png").exists() and os.fstat(descriptor).st_size > 10**5:
@@ -181,7 +195,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(dataset, monkeypa
 @pytest.mark.slow
 def test_twenty_kills_at_random_moments(dataset):
     """A validation and its writes follow every second step, so most kills land in or near one."""
-    options = {"validations": 60, "plain_share": 0.7, "denoising_queries": 8}
+    options = {"validations": 60, "plain_share": 0.7, "denoising_queries": 8, **WHOLE}
     unbroken, out, moments = dataset.parent / "unbroken", dataset.parent / "run", random.Random(0)
     subprocess.run(command(dataset, unbroken, 60, **options), env=ONE_THREAD, check=True)
     epoch = json.loads((unbroken / "metrics.jsonl").read_text().splitlines()[-1])["seconds"] / 60

@@ -28,7 +28,7 @@ from uavkernels.models.training.schedule import (
 )
 from uavkernels.models.training.stepper import Stepper, make_optimizers
 
-from ..helpers import TINY_MODEL, editing, labels_path, some_targets, train_tiny
+from ..helpers import TINY_MODEL, WHOLE, editing, labels_path, some_targets, train_tiny
 
 ONE_TO_ONE = {"matches_per_object": 1, "dense_matches": 0}
 NO_AUGMENTATION = dict.fromkeys(
@@ -55,6 +55,7 @@ def overfit(folder, model, images, **options):
     return result.scores.ap50
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_the_nano_model_learns(tmp_path):
     assert overfit(tmp_path, "hsf-detr-nano", 2, epochs=100, norm_momentum=0.2) > 0.8
 
@@ -97,9 +98,10 @@ def test_a_run_leaves_weights_a_log_and_curves(dataset):
     assert evaluate(dataset, result.weights, progress=False) == result.scores
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_the_seed_decides_the_weights_whatever_the_workers(dataset):
     runs = [
-        train_tiny(dataset, str(i), seed=seed, workers=workers)
+        train_tiny(dataset, str(i), seed=seed, workers=workers, **WHOLE)
         for i, (seed, workers) in enumerate([(1, 0), (1, 2), (2, 0)])
     ]
     first, second, other = (
@@ -110,6 +112,7 @@ def test_the_seed_decides_the_weights_whatever_the_workers(dataset):
 
 
 @pytest.mark.parametrize("ids", [(1, 7, 90), (0, 1, 2)])
+@pytest.mark.usefixtures("blank_plots")
 def test_category_ids_come_back_as_given(dataset, ids):
     """The val file numbers the same names in another order."""
     for split, own in (("train", ids), ("val", ids[::-1])):
@@ -127,15 +130,17 @@ def test_category_ids_come_back_as_given(dataset, ids):
 
 
 @pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.usefixtures("blank_plots")
 def test_one_image_a_batch_of_eight_and_an_odd_size(dataset, tiled):
     with editing(dataset, "train") as content:
         content["images"] = content["images"][:1]
         content["annotations"] = [a for a in content["annotations"] if a["image_id"] == 0]
-    result = train_tiny(dataset, batch_size=8, size=(100, 150), tiled=tiled)
+    result = train_tiny(dataset, batch_size=8, size=(100, 150), tiled=tiled, **WHOLE)
     assert result.steps == 1
     assert Detector.load(result.weights).inference.size == (100, 150)
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_more_objects_than_queries_is_warned_of(dataset):
     with editing(dataset, "train") as content:
         content["annotations"] += [
@@ -145,6 +150,7 @@ def test_more_objects_than_queries_is_warned_of(dataset):
         train_tiny(dataset, denoising_queries=10)
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_minutes_become_a_saved_count_of_steps(dataset):
     result = train_tiny(dataset, epochs=None, minutes=0.01)
     assert json.loads(result.weights.with_name("run.json").read_text())["steps"] == result.steps
@@ -290,6 +296,7 @@ def test_accumulated_batches_act_as_one_large_batch():
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_tensorboard_gets_the_losses_and_scores(dataset):
     result = train_tiny(dataset, epochs=2, tensorboard=True)
     events = EventAccumulator(str(result.weights.with_name("tensorboard"))).Reload()

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from uavkernels.errors import InputError
 from uavkernels.models import Detector, create_model, export
 from uavkernels.runtime import InferenceSettings
 
-from ..helpers import TINY_AUTOUAVFORMER, TINY_MODEL, randomise
+from ..helpers import LEAN, TINY_AUTOUAVFORMER, TINY_MODEL, randomise
 
 CLASSES = (Category(7, "vélo"), Category(90, "car"))
 INFERENCE = InferenceSettings(
@@ -31,10 +32,16 @@ def make_detector(fused=False):
     return Detector(model.fuse() if fused else model, CLASSES, INFERENCE)
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    torch.manual_seed(0)
+    make_detector().save(path := tmp_path_factory.mktemp("weights") / "w.safetensors")
+    return path
+
+
 @pytest.fixture
-def saved(tmp_path):
-    make_detector().save(tmp_path / "w.safetensors")
-    return tmp_path / "w.safetensors"
+def saved(original, tmp_path):
+    return shutil.copyfile(original, tmp_path / original.name)
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -130,7 +137,7 @@ def tiny(name="hsf-detr-nano", **options):
 def test_a_model_that_proposes_duplicates_is_saved_with_their_suppression(
     tmp_path, matches, given, expected
 ):
-    Detector(tiny(matches_per_object=matches), CLASSES, given).save(tmp_path / "w")
+    Detector(tiny(matches_per_object=matches, **LEAN), CLASSES, given).save(tmp_path / "w")
     assert Detector.load(tmp_path / "w").inference.duplicate_iou == expected
 
 

@@ -19,7 +19,10 @@ from .runs import run_search, run_training, write_data
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "expected.json").read_text())
 
-pytestmark = pytest.mark.filterwarnings("ignore::uavkernels.errors.DataWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::uavkernels.errors.DataWarning"),
+    pytest.mark.usefixtures("blank_plots"),
+]
 
 
 def unpack(name, folder):

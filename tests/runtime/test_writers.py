@@ -245,6 +245,7 @@ def test_only_the_chosen_classes_and_formats_are_written(monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["coco", "yolo"])
+@pytest.mark.usefixtures("blank_plots")
 def test_a_folder_of_labels_holds_copies_trains_and_is_no_input(form):
     for number in range(5):
         save_scene(Path(f"in/{number}.png"), A, TALL)

@@ -3,8 +3,6 @@ import json
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
@@ -16,7 +14,8 @@ from uavkernels.errors import DataWarning, InputError
 from uavkernels.models import Detector
 from uavkernels.search import search
 
-from ..helpers import LATER_OPTIONS, ONE_THREAD, TINY_AUTOUAVFORMER, as_assignments, on_two_ranks
+from ..helpers import LATER_OPTIONS, TINY_AUTOUAVFORMER, as_assignments
+from .forks import exit_status, exit_statuses_of_two_ranks, started
 
 OPTIONS = {
     **TINY_AUTOUAVFORMER,
@@ -39,8 +38,6 @@ def run(data, out, **options):
 
 def command(data, out, *extra):
     return [
-        "-m",
-        "uavkernels",
         "search",
         str(data),
         "--model=autouavformer-nano",
@@ -99,23 +96,24 @@ def test_a_search_leaves_its_winner_a_table_and_a_plot(unbroken):
 
 
 def test_a_search_killed_in_each_stage_resumes_to_the_same_winner(data, unbroken, tmp_path):
-    arguments = [sys.executable, *command(data, tmp_path, "--resume")]
+    arguments = command(data, tmp_path, "--resume")
     for sign in ("supernet/run.json", "candidates.csv", "checkpoint.safetensors"):
-        with subprocess.Popen(arguments, env=ONE_THREAD) as process:
-            while process.poll() is None and not (tmp_path / sign).exists():
+        with started(arguments) as process:
+            while process.is_alive() and not (tmp_path / sign).exists():
                 time.sleep(0.01)
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
-    subprocess.run(arguments, env=ONE_THREAD, check=True)
+        assert process.exitcode == -signal.SIGKILL
+    with started(arguments) as process:
+        assert exit_status(process) == 0
     assert_same_outcome(tmp_path, unbroken.folder)
 
 
 def test_two_ranks_find_the_same_winner_from_the_same_supernet(data, unbroken, tmp_path):
     shutil.copytree(data.parent / "supernet-only", tmp_path / "two")
-    on_two_ranks(*command(data, tmp_path / "two", "--resume"))
+    assert exit_statuses_of_two_ranks(command(data, tmp_path / "two", "--resume")) == [0, 0]
     assert_same_outcome(tmp_path / "two", unbroken.folder)
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_a_trained_supernet_can_be_searched_under_another_budget(data, unbroken, tmp_path):
     shutil.copytree(data.parent / "supernet-only", tmp_path / "again")
     with pytest.raises(InputError, match="saved with sampling uniform, not max"):
@@ -154,6 +152,7 @@ def test_a_bad_state_file_is_named(data, unbroken, tmp_path, spoil, message):
         run(data, tmp_path, resume=True)
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_minutes_become_a_saved_plan_and_budgets_hold(data, tmp_path):
     options = {name: value for name, value in OPTIONS.items() if not name.endswith("epochs")}
     options |= {"max_parameters": 260_000, "max_latency_ms": 1e6, "generations": 1}
