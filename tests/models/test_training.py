@@ -71,9 +71,10 @@ def test_the_full_model_overfits_a_few_images(tmp_path):
     assert overfit(tmp_path, "hsf-detr", 4, epochs=250, **options) > 0.9
 
 
-def test_the_full_model_takes_steps_at_640():
+@pytest.mark.parametrize("side", [160, pytest.param(640, marks=pytest.mark.slow)])
+def test_the_full_model_takes_steps(side):
     stepper = Stepper(create_model("hsf-detr", num_classes=10), Recipe())
-    images = torch.rand(1, 3, 640, 640)
+    images = torch.rand(1, 3, side, side)
     targets = [Target(torch.tensor([3]), torch.tensor([[0.5, 0.5, 0.04, 0.03]]))]
     before = stepper.model.backbone.stem.conv.weight.clone()
     for _ in range(2):

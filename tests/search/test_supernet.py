@@ -120,7 +120,8 @@ def mostly_empty(job, count):
     paths = np.array([f"frame{index}.jpg" for index in range(count)])
     rows = {name: getattr(job.training, name)[:2] for name in PER_BOX}
     per_image = {"paths": paths, "ids": paths, "sizes": np.ones((count, 2))}
-    return replace(job.training, starts=starts, **per_image, **rows)
+    per_image["numeric_ids"] = np.zeros(count, bool)
+    return replace(job.training, starts=starts, stated_rows=np.arange(2), **per_image, **rows)
 
 
 def test_thinning_keeps_the_few_images_that_hold_objects(job):
@@ -132,6 +133,7 @@ def test_thinning_keeps_the_few_images_that_hold_objects(job):
 def test_fitness_images_are_runs_of_neighbouring_frames(job):
     split = mostly_empty(job, 160)
     rows = {name: getattr(split, name).repeat(80, 0) for name in PER_BOX}
+    rows["stated_rows"] = np.arange(160)
     held = hold_out(replace(job, training=replace(split, starts=np.arange(161), **rows)), 0.5)
     frames = np.array([int(path[5:-4]) for path in held.validation.paths])
     assert set(np.bincount(frames // 10)) == {0, 10}
