@@ -36,7 +36,7 @@ class FrameClock:
         self._waiting: deque[list[float]] = deque([[]])
         self._highest_stamp = -math.inf
         self._decode_stamp: float | None = None
-        self._stamps_fall = self._stamps_are_misplaced = False
+        self._stamps_fall = self._stamps_are_misplaced = self._stamps_are_sparse = False
         self._packet_joins = 0
         # The seconds and number of the last frame that kept the rate, and how many came since.
         self._last_steady, self._uneven_frames = (0.0, 0), 0
@@ -49,7 +49,9 @@ class FrameClock:
                 self._waiting.append([])
                 self._packet_joins += 1
             self._decode_stamp = decode_stamp
-        if stamp is not None:
+        if stamp is None:
+            self._stamps_are_sparse = True
+        else:
             bisect.insort(self._waiting[-1], stamp)
             self._stamps_fall |= stamp < self._highest_stamp
             self._highest_stamp = max(stamp, self._highest_stamp)
@@ -110,8 +112,9 @@ class FrameClock:
         waiting = self._waiting[0]
         earlier = bisect.bisect_left(waiting, stamp)
         # AVI, and a raw stream that was put into another container, stamp frames in the order in
-        # which they are stored. Those are the right times, on the wrong frames.
-        self._stamps_are_misplaced |= is_b and not self._stamps_fall
+        # which they are stored. Those are the right times, on the wrong frames. Where only
+        # some frames have stamps, these need not fall, but are right.
+        self._stamps_are_misplaced |= is_b and not (self._stamps_fall or self._stamps_are_sparse)
         if self._stamps_are_misplaced:
             earlier = max(0, earlier - overtaken)
         skipped = waiting[:earlier]

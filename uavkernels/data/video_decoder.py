@@ -11,11 +11,13 @@ import av
 from av.video.frame import PictureType
 
 from uavkernels.data.video_clock import FrameClock
+from uavkernels.data.video_mpeg import is_whole_between
 
 _USUAL_RATE = 25
-_MOST_MATROSKA_OVERHEAD = 80  # Bytes between two packets.
+_MOST_OVERHEAD = 80  # Bytes between two packets of Matroska or FLV.
 _MOST_ASF_OVERHEAD = 40  # Bytes for each block that a packet lies in.
 _AVI_CHUNK_HEADER = 8  # Bytes.
+_LONGEST_MPEG_STEP = 1.75  # Frames. One that repeats a field lasts for 1.5.
 _SLACK = 0.1  # Seconds by which a whole video may fall short of its stated length.
 
 
@@ -44,7 +46,7 @@ class Decoder:
     def __iter__(self) -> Iterator[tuple[av.VideoFrame, float, int]]:
         for packet in self._read_packets():
             self._packets += packet.size > 0
-            if not packet.is_discard:
+            if packet.size > 0 and not packet.is_discard:
                 self._clock.expect(self._seconds(packet.pts), self._seconds(packet.dts))
             if packet.is_corrupt:
                 self._corrupt_packets += 1
@@ -77,7 +79,11 @@ class Decoder:
     def _read_packets(self) -> Iterator[av.Packet]:
         if self._format == "avi":
             return self._read_avi_packets()
-        if self._format in ("asf", "matroska"):
+        if self._format == "mpeg":
+            return self._read_program_packets()
+        if self._format == "mpegts":
+            return self._read_checking_the_framing()
+        if self._format in ("asf", "flv", "matroska"):
             return self._read_watching_for_holes()
         return self._container.demux(self._stream)
 
@@ -94,6 +100,31 @@ class Decoder:
                 packet.pts = packet.dts = packet.dts + shift
             yield packet
 
+    def _read_checking_the_framing(self) -> Iterator[av.Packet]:
+        last, is_transport = 0, self._format == "mpegts"
+        for packet in self._container.demux(self._stream):
+            if packet.pos is not None and packet.pos > last:
+                start, last = last, packet.pos
+                if start and not is_whole_between(self._file, start, last, is_transport):
+                    self._clock.note_doubt()
+            yield packet
+
+    def _read_program_packets(self) -> Iterator[av.Packet]:
+        """Watch for gaps in time, as a program stream has no counters that would show a loss."""
+        has_fixed_rate = self._stream.codec_context.name in ("mpeg1video", "mpeg2video")
+        due = math.inf
+        for packet in self._read_checking_the_framing():
+            if has_fixed_rate and packet.dts is not None:
+                if packet.dts * self._tick > due:
+                    self._clock.note_doubt()
+                step = max(self._seconds(packet.duration) or 0, self._step)
+                due = packet.dts * self._tick + _LONGEST_MPEG_STEP * step
+            # FFmpeg guesses the stamps of a packet that shares its place with another. After
+            # damage it may guess one from before the gap, which would look like a join.
+            if packet.pos is None:
+                packet.dts = None
+            yield packet
+
     def _read_watching_for_holes(self) -> Iterator[av.Packet]:
         """Watch for bytes that are passed over, which FFmpeg does in silence."""
         first, end, block = None, 0, 0
@@ -102,7 +133,7 @@ class Decoder:
                 first = packet.pos if first is None else first
                 # ASF is made of blocks of one size, which may end in padding.
                 block = math.gcd(block, packet.pos - first)
-                overhead = block if self._format == "asf" else _MOST_MATROSKA_OVERHEAD
+                overhead = block if self._format == "asf" else _MOST_OVERHEAD
                 if end > 0 and packet.pos > end + overhead:
                     self._clock.note_doubt()
                 # Several packets may share one place.
