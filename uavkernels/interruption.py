@@ -1,4 +1,4 @@
-"""Lets Ctrl-C and SIGTERM end a program only where nothing is half written."""
+"""Lets Ctrl-C, SIGTERM and SIGHUP end a program only where nothing is half written."""
 
 import signal
 import threading
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+SIGNALS = (signal.SIGINT, *_ENDING_SIGNALS)
 
 
 class Interruption:
@@ -41,14 +42,18 @@ class Interruption:
 
 
 @contextmanager
-def unwinding_on_sigterm() -> Iterator[None]:
-    """Make SIGTERM raise SystemExit, so that open files are closed as they are after Ctrl-C."""
+def unwinding_on_signals() -> Iterator[None]:
+    """Make SIGTERM and SIGHUP raise SystemExit, so that files are closed as after Ctrl-C."""
 
     def leave(number: int, _: FrameType | None) -> None:
         raise SystemExit(128 + number)  # The status that a shell reports for that signal.
 
-    usual = signal.signal(signal.SIGTERM, leave)
+    usual = {number: signal.getsignal(number) for number in _ENDING_SIGNALS}
+    for number, handler in usual.items():
+        if handler != signal.SIG_IGN:  # Under nohup, the run goes on.
+            signal.signal(number, leave)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        for number, handler in usual.items():
+            signal.signal(number, handler)

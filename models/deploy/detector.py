@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -71,6 +71,8 @@ class Detector(runtime.Detector):
         also_trained_on: Sequence[str] = (),
     ) -> None:
         make_runner = choose_runner(RUNNERS, runner, "a PyTorch model")
+        if isinstance(classes, Mapping):
+            raise InputError("classes must list the names in the model's order, and not be a dict")
         categories = [
             Category(index, item) if isinstance(item, str) else item
             for index, item in enumerate(classes)
@@ -148,6 +150,8 @@ class Detector(runtime.Detector):
                 its config does not build, so the file would predict something else.
         """
         model, _ = self._networks_for("saving")
+        if is_onnx(path):
+            raise InputError(f"{path} was not written: save writes weights, and export writes ONNX")
         if (alteration := find_alteration(model)) is not None:
             raise InputError(
                 f"{path} was not written, as it would load as another network: {alteration}"

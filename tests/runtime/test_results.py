@@ -128,7 +128,11 @@ def test_each_page_of_a_tiff_is_a_frame(tmp_path):
 def test_other_files_are_named_and_our_own_are_no_inputs(tmp_path, pattern):
     for name in ("a.png", "a.png.boxes.jpg", "out/yolo/images/a.png", "b.HEIC", "sub/c.dng"):
         save_scene(tmp_path / name)
-    for name in (f"out/yolo/{PREDICTIONS_MARK}", *(f"{n}.txt" for n in range(5))):
+    for name in (
+        "detections.jsonl",
+        f"out/yolo/{PREDICTIONS_MARK}",
+        *(f"{n}.txt" for n in range(5)),
+    ):
         (tmp_path / name).touch()
     named = r"passed over 7 files .*0\.txt, 1\.txt, 2\.txt and 2 more .*b\.HEIC; sub/c\.dng"
     with pytest.warns(DataWarning, match=named):

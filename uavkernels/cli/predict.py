@@ -12,7 +12,7 @@ from typer import Argument, Option
 from uavkernels.cli.arguments import WEIGHTS_HELP, BatchSize, Device, Precision
 from uavkernels.cli.printing import say
 from uavkernels.errors import InputError
-from uavkernels.interruption import unwinding_on_sigterm
+from uavkernels.interruption import unwinding_on_signals
 from uavkernels.progress import progress_bars
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def predict(
 ) -> None:
     """Detect objects, and save them as data or pictures."""
     from uavkernels import runtime
-    from uavkernels.data.sources import list_sources
+    from uavkernels.data.sources import is_video, list_sources
     from uavkernels.runtime.onnx_runner import is_onnx
     from uavkernels.runtime.prediction import choose_writers, predict_to_folder
     from uavkernels.runtime.writers import WRITERS, PictureWriter
@@ -73,8 +73,8 @@ def predict(
             formats.append(partial(PictureWriter, kind="heatmap", backdrop=with_model.heatmap_of))
     names = None if classes is None else _class_names(classes, detector.class_names)
 
-    with unwinding_on_sigterm(), progress_bars(True) as bars:
-        tally = _Tally(bars, len(sources.paths))
+    with unwinding_on_signals(), progress_bars(True) as bars:
+        tally = _Tally(bars, len(sources.paths), any(map(is_video, sources.paths)))
         predict_to_folder(
             detector, sources, out, formats, tally.add, threshold=threshold, classes=names
         )
@@ -102,8 +102,8 @@ def _class_names(text: str, known: list[str]) -> list[str]:
 class _Tally:
     """Counts what was found, shows the progress, and prints each file's error."""
 
-    def __init__(self, bars: "Progress", total: int) -> None:
-        self.bars, self.total = bars, total
+    def __init__(self, bars: "Progress", total: int, has_video: bool) -> None:
+        self.bars, self.total, self.has_video = bars, total, has_video
         self.task = bars.add_task("predicting", total=total, note="")
         self.objects: Counter[str] = Counter()
         self.frames: Counter[str | None] = Counter()  # By source.
@@ -125,6 +125,7 @@ class _Tally:
     def __str__(self) -> str:
         found = ", ".join(f"{count} {label}" for label, count in self.objects.most_common())
         read, frames = f"{len(self.frames)} of {self.total}", self.frames.total()
-        if frames > len(self.frames):
-            return f"found {found or 'nothing'} in {frames} frames of {read} files"
+        if frames > len(self.frames) or (frames and self.has_video):
+            noun = "frame" if frames == 1 else "frames"
+            return f"found {found or 'nothing'} in {frames} {noun} of {read} files"
         return f"found {found or 'nothing'} in {read} {'images' if frames else 'files'}"

@@ -99,6 +99,15 @@ def count_pages(path: Path) -> int:
         return len(contents.pages) + contents.is_cut
 
 
+def count_animation_frames(path: Path) -> int:
+    """Return how many frames an animated PNG or WebP has, or 1 for any other image."""
+    with _naming(path):
+        if not _header(path).startswith((b"\x89PNG", b"RIFF")):
+            return 1
+        with _open_with_pillow(path) as image:
+            return getattr(image, "n_frames", 1)
+
+
 def stated_size(path: Path) -> tuple[int, int]:
     """Return the upright width and height of a file's first picture, from its header."""
     with _naming(path):

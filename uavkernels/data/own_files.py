@@ -3,6 +3,7 @@
 from pathlib import Path
 
 DETECTIONS_FILE = "detections.jsonl"
+SOURCES_FILE = ".uavkernels-sources.json"
 # An empty file of this name marks a folder of predicted labels. Such a folder opens as a data
 # set of its own, but is no part of a data set that lies around it.
 PREDICTIONS_MARK = ".uavkernels-predictions"
@@ -15,13 +16,32 @@ _PLOT_COMPANIONS = {
     "confusion.png": "scores.json",
     "candidates.png": "candidates.csv",
 }
+_RECORDS = {DETECTIONS_FILE, "detections.csv", "counts.csv", "coco-results.json", "division.json"}
+_RECORDS |= {"run.json", "search.json", *_PLOT_COMPANIONS.values()}
+
+
+def is_our_record(path: Path) -> bool:
+    """Return whether a file is named as our results, scores and weights are."""
+    return path.name in _RECORDS or path.suffix in (".safetensors", ".onnx")
+
+
+def lies_in_a_prediction(folder: Path) -> bool:
+    """Return whether `predict` has written to a folder, or to one around it."""
+    folder = folder.resolve()
+    names = SOURCES_FILE, DETECTIONS_FILE
+    return any((own / name).exists() for own in (folder, *folder.parents) for name in names)
+
+
+def has_our_ending(path: Path) -> bool:
+    """Return whether a file is named as the pictures and videos that `predict` draws are."""
+    return path.name.endswith(_PICTURE_ENDINGS)
 
 
 def is_our_picture(path: Path) -> bool:
     """Return whether a file is a plot, or a picture or video with our boxes drawn on it."""
     if path.name in _PLOT_COMPANIONS:
         return path.with_name(_PLOT_COMPANIONS[path.name]).exists()
-    return path.name.endswith(_PICTURE_ENDINGS)
+    return has_our_ending(path)
 
 
 def is_our_folder(folder: Path) -> bool:

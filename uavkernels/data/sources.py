@@ -11,10 +11,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image
 
-from uavkernels.data import images, video
+from uavkernels.data import images, own_files, video
 from uavkernels.data.arrays import Tensor, to_image
 from uavkernels.data.frames import Frame, ImageFrame
-from uavkernels.data.own_files import PREDICTIONS_MARK, is_our_picture
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import walk_files
 
@@ -48,10 +47,12 @@ def list_sources(source: Path) -> Sources:
         raise InputError(f"{source}: there is no such file or folder")
     else:
         files = list(dict.fromkeys(_matches(source.relative_to(root), root)))
-    inputs = [file for file in files if not is_our_picture(file)]
+    inputs = [file for file in files if not own_files.is_our_picture(file)]
     if files and not inputs:
         raise InputError(f"{source} holds only the pictures of an earlier prediction")
-    _warn_of_others([file for file in inputs if file.suffix.lower() not in SUFFIXES], root)
+    _warn_of_lookalikes(files)
+    others = [file for file in inputs if file.suffix.lower() not in SUFFIXES]
+    _warn_of_others([file for file in others if not own_files.is_our_record(file)], root)
     paths = [file for file in inputs if file.suffix.lower() in SUFFIXES]
     if not paths:
         raise InputError(f"{source} gives no image or video ({', '.join(sorted(SUFFIXES))})")
@@ -62,23 +63,33 @@ def _is_literal(path: Path) -> bool:
     return path.exists() or glob.escape(path.name) == path.name
 
 
-def _holds_predictions(folder: Path) -> bool:
-    return (folder / PREDICTIONS_MARK).exists()
-
-
 def _walk(folder: Path) -> Iterator[Path]:
-    return walk_files(folder, skips=_holds_predictions)
+    return walk_files(folder, skips=own_files.is_our_folder)
 
 
 def _matches(pattern: Path, root: Path) -> Iterator[Path]:
     for match in map(Path, sorted(glob.glob(str(pattern), root_dir=root, recursive=True))):
         below_root = [match, *match.parents[:-1]]
-        if any(_holds_predictions(root / folder) for folder in below_root):
+        if any(own_files.is_our_folder(root / folder) for folder in below_root):
             continue
         if (root / match).is_dir():
             yield from _walk(root / match)
         else:
             yield root / match
+
+
+def _warn_of_lookalikes(files: list[Path]) -> None:
+    """Name the files that are taken for our pictures, though no prediction shows around them."""
+    named = list(filter(own_files.has_our_ending, files))
+    ours = set(filter(own_files.lies_in_a_prediction, {file.parent for file in named}))
+    if doubtful := [file for file in named if file.parent not in ours]:
+        more = f" and {len(doubtful) - 1} more" if len(doubtful) > 1 else ""
+        warnings.warn(
+            f"passed over {doubtful[0]}{more}, named like the pictures that predict draws; "
+            "to predict for such a file, rename it or give its own path",
+            DataWarning,
+            stacklevel=2,
+        )
 
 
 def _warn_of_others(files: list[Path], root: Path) -> None:
@@ -111,33 +122,37 @@ def read_file(path: Path) -> Iterator[Frame]:
             yield ImageFrame(image, path=path, number=number, seconds=seconds)
         return
     pages = images.count_pages(path)
+    if (frames := images.count_animation_frames(path)) > 1:
+        message = f"{path} is an animation, and only the first of its {frames} frames is read"
+        warnings.warn(message, DataWarning, stacklevel=2)
     for page in range(pages):
         image = images.read_image(path, page)
         yield ImageFrame(image, path=path, number=page, is_whole_file=pages == 1)
 
 
-def read_frames(source: Source, number: int = 0) -> Iterator[Frame]:
+def read_frames(source: Source, numbers: Iterator[int] | None = None) -> Iterator[Frame]:
     """Yield a source's frames, and raise InputError at the first that cannot be read.
 
     Args:
         source: Whatever `Detector.predict` takes.
-        number: The frame number that a single picture in memory gets.
+        numbers: Counts the pictures in memory of the batch or iterator that the source is in.
     """
+    own_numbers = numbers or itertools.count()
     if isinstance(source, Frame):
         yield source
     elif isinstance(source, (str, os.PathLike)):
         for path in list_sources(Path(source)).paths:
             yield from read_file(path)
     elif isinstance(source, Image.Image):
-        yield ImageFrame(images.to_rgb(source), number=number)
+        yield ImageFrame(images.to_rgb(source), number=next(own_numbers))
     elif isinstance(source, (np.ndarray, Tensor)) and not _is_batch(source):
-        yield ImageFrame(to_image(source), number=number)
+        yield ImageFrame(to_image(source), number=next(own_numbers))
     elif isinstance(source, (list, tuple)):  # Separate sources, not the frames of one.
         for item in source:
-            yield from read_frames(item)
+            yield from read_frames(item, numbers)
     elif isinstance(source, Iterable) and not isinstance(source, (bytes, Mapping)):
-        for place, item in enumerate(source):
-            yield from read_frames(item, place)
+        for item in source:
+            yield from read_frames(item, own_numbers)
     else:
         raise TypeError(
             "source must be a path, image, array or tensor, or a list or iterator of those, "

@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image
 
 _CUSTOMARY_NO_DATA = -9999
+_LARGEST_REAL_VALUE = 1e38  # Programs fill what is empty with the largest float, such as 3.4e38.
 # The range leaves out the very extremes, or one dead pixel of a sensor would flatten the rest.
 _CLIPPED_SHARE = 1e-4
 _MOST_VALUES_FOR_A_RANGE = 2**25
@@ -69,7 +70,7 @@ def _in_every_band(flags: np.ndarray) -> np.ndarray:
 
 def _scene_range(pixels: np.ndarray, empty: np.floating) -> tuple[float, float]:
     """Find the range of (N, bands) pixels, less no-data and any border that no tag declares."""
-    known = np.isfinite(pixels) & (pixels != empty)
+    known = (np.abs(pixels) < _LARGEST_REAL_VALUE) & (pixels != empty)
     if not known.any():
         return 0, 0
     # Such a border is filled with 0, or with some number far below it.

@@ -1,8 +1,10 @@
 """A trained model with its class names and preprocessing: pictures in, boxes out."""
 
+import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar, overload
 
@@ -121,40 +123,42 @@ class Detector:
             The results of `predict`. Those before an unreadable frame come before its error.
         """
 
-        def frames_then_error() -> Iterator[Frame | InputError]:
+        def frames_then_error() -> Iterator[Frame | Exception]:
             try:
                 yield from read_frames(source)
-            except InputError as error:
+            except Exception as error:  # It waits for the frames of an unfinished batch.
                 yield error
 
+        places = itertools.count()
         for item in self.predict_frames(frames_then_error(), self.checked_threshold(threshold)):
-            if isinstance(item, InputError):
+            if isinstance(item, Exception):
                 raise item
-            yield item[1]
+            frame, result = item
+            yield replace(result, place=next(places)) if frame.path is None else result
 
     @overload
     def draw(self, image: Source, result: Result) -> Image.Image: ...
     @overload
-    def draw(self, image: Source, result: Sequence[Result]) -> list[Image.Image]: ...
+    def draw(self, image: Source, result: Iterable[Result]) -> list[Image.Image]: ...
 
     def draw(
-        self, image: Source, result: Result | Sequence[Result]
+        self, image: Source, result: Result | Iterable[Result]
     ) -> Image.Image | list[Image.Image]:
         """Draw boxes, with their names and scores.
 
         Args:
             image: The source that was given to `predict`.
-            result: One of its results, or the list of all of them.
+            result: One of its results, or all of them, as a list or as `stream` yields them.
 
         Returns:
-            An RGB copy of the result's picture with its boxes, or a list of them for a list.
+            An RGB copy of the result's picture with its boxes, or else a list of such pictures.
         """
         if isinstance(result, Result):
             return result.plot(image)
-        frames = list(read_frames(image))
-        if len(frames) != len(result):
-            raise InputError(f"there are {len(result)} results for {len(frames)} pictures")
-        return [own.plot(frame) for frame, own in zip(frames, result, strict=True)]
+        results, frames = list(result), list(read_frames(image))
+        if len(frames) != len(results):
+            raise InputError(f"there are {len(results)} results for {len(frames)} pictures")
+        return [own.plot(frame) for frame, own in zip(frames, results, strict=True)]
 
     def checked_threshold(self, threshold: float | None) -> float:
         """Check a user's threshold.

@@ -68,15 +68,20 @@ def predict_to_folder(
     """
     threshold = detector.checked_threshold(threshold)
     wanted = _class_indices(detector.classes, classes)
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file, but out must be a folder for the results")
+    by_file: dict[str, Path] = {}  # Through links, one file may be listed twice.
+    for source in sources.paths:
+        by_file.setdefault(os.path.realpath(source), source)
+    paths = list(by_file.values())
     with locked(out):
         index = _open_index(out)
-        for source in sources.paths:
+        for source in paths:
             index.add(source, source.relative_to(sources.root))
-        # Through a link to a folder, a pattern may name one file twice.
-        paths = list({index[source].file: source for source in sources.paths}.values())
         destination = Destination(out, index, paths, detector.classes, wanted)
         writers = [make(destination) for make in formats]
         _refuse_to_replace(paths, (file for writer in writers for file in writer.outputs()))
+        _warn_of_dropped_classes(destination)
         needs_weak = any(writer.takes_weak_detections for writer in writers)
         lowest = min(threshold, SCORE_FLOOR) if needs_weak else threshold
         results = detector.predict_frames(_frames_and_ends(paths), lowest)
@@ -118,6 +123,23 @@ def _refuse_to_replace(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
             )
 
 
+def _warn_of_dropped_classes(destination: Destination) -> None:
+    earlier = {name for path in destination.sources for name in destination.index[path].classes}
+    dropped = [
+        repr(category.name)
+        for index, category in enumerate(destination.classes)
+        if index not in destination.wanted and category.name in earlier
+    ]
+    if dropped:
+        warnings.warn(
+            f"this run leaves out {', '.join(dropped)}, and replaces its sources' earlier results "
+            f"in {destination.folder}, which had them. Labels in coco or yolo would then teach "
+            "such objects as background. To keep them, name all the classes in one run",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
 def _frames_and_ends(sources: Iterable[Path]) -> Iterator[Frame | _End]:
     for source in sources:
         try:
@@ -135,6 +157,7 @@ class _Output:
         self, destination: Destination, writers: list[Writer], threshold: float, report: Report
     ) -> None:
         self._index, self._wanted = destination.index, destination.wanted
+        self._classes = [destination.classes[index].name for index in sorted(self._wanted)]
         self._writers, self._threshold, self._report = writers, threshold, report
         # Of the source that is being written:
         self._source: Path | None = None
@@ -195,6 +218,8 @@ class _Output:
             return
         entry = self._index[source]
         entry.frames = frames if replaces else max(frames, entry.frames)
+        if replaces or not entry.classes:
+            entry.classes = self._classes
         with ExitStack() as each:  # Every writer is told, even if one of them fails.
             for writer in self._writers:
                 each.callback(self._finish_in, writer, source, replaces and writer not in refusing)

@@ -1,7 +1,7 @@
 """What a detector found in one frame."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,6 +48,8 @@ class Result:
         width: The upright picture's width in pixels.
         height: Its height.
         detections: The objects, by falling score.
+        place: For a picture in memory, how many such came before it in its source. By this `plot`
+            finds it in a list, where each has frame 0. It is neither compared nor saved.
     """
 
     source: str | None
@@ -56,6 +58,11 @@ class Result:
     width: int
     height: int
     detections: list[Detection]
+    place: InitVar[int] = 0
+
+    def __post_init__(self, place: int) -> None:
+        if place:
+            object.__setattr__(self, "place", place)
 
     @property
     def xyxy(self) -> np.ndarray:
@@ -94,7 +101,7 @@ class Result:
 
         Args:
             image: The picture that the result is of, in any form that `Detector.predict` takes.
-                Of a video, folder or batch, the result's own frame is drawn.
+                Of a video, folder, batch or list, the result's own frame is drawn.
 
         Returns:
             An upright RGB copy of the picture, with the boxes on it.
@@ -113,20 +120,18 @@ class Result:
 
     def _own_frame(self, source: Source) -> Frame:
         """Return the source's only frame, or else the one that the result names."""
-        count, own = 0, []
+        count, in_memory = 0, 0
         for frame in read_frames(source):
             count += 1
-            if frame.number == self.frame and self._is_from(frame.path):
-                if frame.path is not None:
-                    return frame  # The rest of a video need not be read.
-                own.append(frame)
-        if count == 1:
-            return frame
-        if len(own) != 1:
+            if frame.path is None:
+                if self.source is None and in_memory == vars(self).get("place", 0):
+                    return frame
+                in_memory += 1
+            elif frame.number == self.frame and self._is_from(frame.path):
+                return frame  # The rest of a video need not be read.
+        if count != 1:
             raise InputError(f"cannot tell which of these {count} pictures the result is of")
-        return own[0]
+        return frame
 
-    def _is_from(self, path: Path | None) -> bool:
-        if path is None or self.source is None:
-            return path is None and self.source is None
-        return os.path.realpath(path) == os.path.realpath(self.source)
+    def _is_from(self, path: Path) -> bool:
+        return self.source is not None and os.path.realpath(path) == os.path.realpath(self.source)

@@ -4,7 +4,7 @@ import itertools
 import json
 from typing import Any
 
-from uavkernels.data.dataset import Category, pair_classes
+from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
 from uavkernels.runtime.results import Result
@@ -21,13 +21,20 @@ def _next_id(rows: list[Row]) -> int:
 
 
 class CocoWriter(LabelledFolderWriter):
-    """Adds to the file that is there, and keeps whatever a labelling tool has put in it."""
+    """Adds to the file that is there, and keeps whatever a labelling tool has put in it.
+
+    The file is read again at the end, as it may have been corrected during the run.
+    """
 
     NAME = "coco"
 
     def __init__(self, destination: Destination) -> None:
         super().__init__(destination)
         self._file = self.folder / LABELS_FILE
+        self._new: dict[str, tuple[tuple[int, int], list[Row]]] = {}  # Sizes and labels, by name.
+        self._read()
+
+    def _read(self) -> None:
         self._content: Row = {"images": [], "annotations": [], "categories": []}
         try:
             if self._file.exists():
@@ -58,19 +65,30 @@ class CocoWriter(LabelledFolderWriter):
         classes, ids = self.destination.classes, []
         taken = {category.id for category in declared}
         spare = itertools.count(1 + max(category.id for category in (*declared, *classes)))
-        for category, place in zip(classes, pair_classes(classes, declared), strict=True):
-            if place >= 0:
-                ids.append(declared[place].id)
+        for category, known in zip(classes, self.known_ids(declared), strict=True):
+            if known is not None:
+                ids.append(known)
             else:
                 ids.append(next(spare) if category.id in taken else category.id)
                 categories.append({"id": ids[-1], "name": category.name})
         return ids
 
     def __exit__(self, *error: object) -> None:
+        at_start, ids = {name: self.stored_labels(name) for name in self._new}, self._category_ids
+        self._read()
+        new_ids = dict(zip(ids, self._category_ids, strict=True))
+        for name, (size, labels) in self._new.items():
+            if self.stored_labels(name) != at_start[name]:
+                self._corrected.append(name)
+                continue
+            for row in labels:
+                row["category_id"] = new_ids[row["category_id"]]
+            self._put(name, size, labels)
         self._content["images"] = list(self._images.values())
         self._content["annotations"] = [row for own in self._annotations.values() for row in own]
         self._file.parent.mkdir(exist_ok=True)
         write_atomically(self._file, json.dumps(self._content).encode())
+        self.remember_ids(self._category_ids)
         super().__exit__(*error)
 
     def labels_for(self, result: Result) -> list[Row]:
@@ -97,6 +115,9 @@ class CocoWriter(LabelledFolderWriter):
         ]
 
     def store(self, name: str, size: tuple[int, int], labels: list[Row]) -> None:
+        self._new[name] = size, labels
+
+    def _put(self, name: str, size: tuple[int, int], labels: list[Row]) -> None:
         if name not in self._image_ids:
             self._image_ids[name] = next(self._new_image_ids)
         image_id = self._image_ids[name]
@@ -105,8 +126,3 @@ class CocoWriter(LabelledFolderWriter):
         self._annotations[image_id] = [
             {"id": next(self._new_annotation_ids), "image_id": image_id, **row} for row in labels
         ]
-
-    def remove(self, name: str) -> None:
-        image_id = self._image_ids.pop(name, None)
-        self._images.pop(image_id, None)
-        self._annotations.pop(image_id, None)

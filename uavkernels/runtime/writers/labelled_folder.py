@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from uavkernels.data import images
+from uavkernels.data.dataset import Category, pair_classes
 from uavkernels.data.frames import Frame
 from uavkernels.data.own_files import PREDICTIONS_MARK
 from uavkernels.data.sources import is_video
@@ -19,11 +20,11 @@ from uavkernels.files import append_whole, write_atomically
 from uavkernels.runtime.results import Result
 from uavkernels.runtime.writers.base import Destination, Writer
 from uavkernels.runtime.writers.pictures import encode_jpeg
-from uavkernels.runtime.writers.source_index import FRAME_ENDING
 
 IMAGES_FOLDER = "images"
 # Each line has an image's name, and digests of what we have put there as it and as its labels.
 _LOG_FILE = ".written.jsonl"
+_CLASSES_FILE = ".classes.json"  # The id that each class got, by the name that its model has.
 _ABSENT = ""
 
 
@@ -43,7 +44,8 @@ def _log_line(name: str, digests: set[str]) -> bytes:
 class LabelledFolderWriter(Writer):
     """Writes a data set with copies of the images, so that no tool can touch the originals.
 
-    An image and its labels are replaced only while both are as we wrote them.
+    An image and its labels are replaced only while both are as we wrote them, and only by
+    those of the same picture. Another file at a known path is added under another name.
     """
 
     NAME: str
@@ -59,9 +61,7 @@ class LabelledFolderWriter(Writer):
             if destination.index[source].file.startswith(inside):
                 raise InputError(f"{source} lies in {self.folder}; choose another folder")
         self._ours = self._read_log()
-        self._earlier: dict[str, set[str]] = {}  # The images of each source, by its stem.
-        for name in self._ours:
-            self._earlier.setdefault(FRAME_ENDING.sub("", Path(name).stem), set()).add(name)
+        self._class_ids = self._read_class_ids()
         self._corrected: list[str] = []
 
     @abstractmethod
@@ -76,9 +76,25 @@ class LabelledFolderWriter(Writer):
     def store(self, name: str, size: tuple[int, int], labels: Any) -> None:
         """Set an image's labels."""
 
-    @abstractmethod
-    def remove(self, name: str) -> None:
-        """Remove an image's labels."""
+    def known_ids(self, declared: list[Category]) -> list[int | None]:
+        """Return each class's id among those that the folder declares, or None if it is new.
+
+        A class that the user has renamed there is known by the id that it got.
+        """
+        classes = self.destination.classes
+        by_name = [declared[i].id if i >= 0 else None for i in pair_classes(classes, declared)]
+        renamed = {category.id for category in declared} - set(by_name)
+        ids = []
+        for category, found in zip(classes, by_name, strict=True):
+            earlier = self._class_ids.get(category.name)
+            ids.append(earlier if found is None and earlier in renamed else found)
+        return ids
+
+    def remember_ids(self, ids: list[int]) -> None:
+        """Store each class's id in the folder."""
+        for category, own in zip(self.destination.classes, ids, strict=True):
+            self._class_ids[category.name] = own
+        write_atomically(self.folder / _CLASSES_FILE, json.dumps(self._class_ids).encode())
 
     def __enter__(self) -> Self:
         self.folder.mkdir(exist_ok=True)
@@ -98,9 +114,8 @@ class LabelledFolderWriter(Writer):
             )
 
     def write(self, frame: Frame, result: Result) -> None:
-        stem = self.destination.index[frame.path].stem
-        name, image = _image_file(frame, stem)
-        self._earlier.get(stem, set()).discard(name)
+        ending, image = _image_file(frame)
+        name = self._name_for(frame, ending, image)
         before = self._digests(name)
         if before != {_ABSENT} and not before <= self._ours.get(name, set()):
             self._corrected.append(name)
@@ -117,19 +132,26 @@ class LabelledFolderWriter(Writer):
         self._ours[name] = after
 
     def finish(self, source: Path, replaces: bool) -> None:
-        """Remove the frames that the source no longer has, unless they were corrected."""
-        if not replaces:
-            return
-        for name in self._earlier.pop(self.destination.index[source].stem, ()):
-            if self._digests(name) <= self._ours[name]:
-                (self.folder / IMAGES_FOLDER / name).unlink(missing_ok=True)
-                self.remove(name)
-                del self._ours[name]
+        """Do nothing, as each frame is complete once it is written."""
+
+    def _name_for(self, frame: Frame, ending: str, image: bytes) -> str:
+        """Name an image. One that a cut-off video shares with the whole one is there only once."""
+        entry, content = self.destination.index[frame.path], _digest(image)
+        for stem in entry.stems.values():
+            if content in self._ours.get(stem + ending, ()):
+                return stem + ending
+        return entry.stems[entry.content] + ending
 
     def _digests(self, name: str) -> set[str]:
         file = self.folder / IMAGES_FOLDER / name
         image = _digest(file.read_bytes()) if file.exists() else _ABSENT
         return {image, _digest_labels(self.stored_labels(name))}
+
+    def _read_class_ids(self) -> dict[str, int]:
+        try:
+            return dict(json.loads((self.folder / _CLASSES_FILE).read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return {}  # Classes are then known by their names alone.
 
     def _read_log(self) -> dict[str, set[str]]:
         log, ours = self.folder / _LOG_FILE, dict[str, set[str]]()
@@ -140,12 +162,12 @@ class LabelledFolderWriter(Writer):
         return ours
 
 
-def _image_file(frame: Frame, stem: str) -> tuple[str, bytes]:
-    """Return the name and content of a frame's image. A photo keeps its bytes, and so its tags."""
+def _image_file(frame: Frame) -> tuple[str, bytes]:
+    """Return how a frame's image's name ends, and its content. A photo keeps its own bytes."""
     assert frame.path is not None
     if frame.is_whole_file and frame.path.suffix.lower() in images.SUFFIXES:
-        return stem + frame.path.suffix, frame.path.read_bytes()
-    numbered = f"{stem}-frame{frame.number:06}"
+        return frame.path.suffix, frame.path.read_bytes()
+    numbered = f"-frame{frame.number:06}"
     if is_video(frame.path):
         return f"{numbered}.jpg", encode_jpeg(frame.read(), 95)
     content = io.BytesIO()

@@ -1,5 +1,6 @@
 """Remembers which files have results in an output folder, and what their outputs are called."""
 
+import hashlib
 import itertools
 import json
 import os
@@ -9,13 +10,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from uavkernels.data.names import folded
+from uavkernels.data.own_files import SOURCES_FILE
+from uavkernels.data.sources import is_video
 from uavkernels.errors import InputError
-from uavkernels.files import printable, write_atomically
+from uavkernels.files import digest, printable, write_atomically
 from uavkernels.runtime.header import VERSION_KEY, check_version
 
-INDEX_FILE = ".uavkernels-sources.json"
-FRAME_ENDING = re.compile(r"-frame\d+$")  # Of the stem of a video's frame in a data set.
+_FRAME_ENDING = re.compile(r"-frame\d+$")  # Of the stem of a video's frame in a data set.
 _VERSION = 1
+_SAMPLES, _SAMPLE_SIZE = 64, 2**16  # A long video is known by so many pieces, of so many bytes.
 _LONGEST_STEM = 200  # Bytes. File systems allow 255, and endings are added.
 # Data sets' readers take such a file for a list of classes, or for a picture of ours.
 _RESERVED_STEM = re.compile(r"^classes$|\.(boxes|heatmap)$", re.IGNORECASE)
@@ -25,31 +28,47 @@ _RESERVED_STEM = re.compile(r"^classes$|\.(boxes|heatmap)$", re.IGNORECASE)
 class Entry:
     """Describes one source."""
 
-    file: str  # Its absolute path, by which it is known however a command names it.
-    from_folder: str  # Its path from the output folder, in case both are moved together.
+    file: str  # Its real path, by which it is known however a command names it.
+    from_folder: str  # Its path from the output folder, in case both are moved or copied together.
     name: str  # The path that its pictures have in the folder, less their endings.
-    stem: str  # What a data set calls it, where all images lie side by side.
+    content: str = ""  # The fingerprint of the file that was last seen at its path.
+    # For each file that has been at its path, by fingerprint, what a data set calls that file.
+    stems: dict[str, str] = field(default_factory=dict)
     spellings: list[str] = field(default_factory=list)  # What results call it; the newest last.
     frames: int = 0  # How many of its frames have results.
+    classes: list[str] = field(default_factory=list)  # The names of those that were kept.
     is_submitted: bool = False  # Whether a submission has them, under the stem of its file.
 
 
-def _absolute(path: Path) -> str:
-    """Follow links to folders. A link to a file stays a source of its own, with its own name."""
-    return os.path.join(os.path.realpath(path.parent), path.name)
+def _fingerprint(path: Path) -> str:
+    """Return a short text by which a file's content is known, or "" if it cannot be read."""
+    try:
+        size = path.stat().st_size
+        if not is_video(path) or size <= _SAMPLES * _SAMPLE_SIZE:
+            return digest(path)
+        pieces = hashlib.sha256(str(size).encode())
+        with path.open("rb") as file:
+            for number in range(_SAMPLES):
+                file.seek(number * (size - _SAMPLE_SIZE) // (_SAMPLES - 1))
+                pieces.update(file.read(_SAMPLE_SIZE))
+        return pieces.hexdigest()[:16]
+    except OSError:
+        return ""
 
 
 class SourceIndex:
     """Gives each source names that no other source in the folder has, and keeps them."""
 
     def __init__(self, folder: Path) -> None:
-        self._file, self._folder = folder / INDEX_FILE, folder.resolve()
+        self._file, self._folder = folder / SOURCES_FILE, folder.resolve()
         self.entries: dict[str, Entry] = {}  # By file.
         self._by_spelling: dict[str, Entry] = {}
         self._of_this_run: dict[Path, Entry] = {}
         self._names: set[str] = set()
         self._stems: set[str] = set()
         self._copies: dict[str, int] = {}  # How many numbered forms of a stem have been tried.
+        # The entries whose files are gone, by their content and suffix.
+        self._missing: dict[tuple[str, str], list[Entry]] = {}
         self.is_new = not self._file.exists()
         if not self.is_new:
             self._load()
@@ -62,16 +81,25 @@ class SourceIndex:
     def file_of(self, spelling: str) -> str:
         """Return the file that stored results mean by a path."""
         entry = self._by_spelling.get(printable(spelling))
-        return _absolute(Path(spelling)) if entry is None else entry.file
+        return os.path.realpath(spelling) if entry is None else entry.file
 
     def add(self, source: Path, name: Path) -> Entry:
         """Enter a source of this run. Its outputs get this relative `name`, if that is free."""
-        file = _absolute(source)
-        entry = self.entries.get(file) or self._new_entry(file, name)
+        file, content = os.path.realpath(source), _fingerprint(source)
+        entry = self.entries.get(file) or self._find_moved(source, content, name)
+        if entry is None:
+            entry = Entry(file, "", self._free_name(source, name))
+        entry.file, entry.from_folder = file, os.path.relpath(file, self._folder)
+        entry.content = content or entry.content
+        if entry.content not in entry.stems:
+            entry.stems[entry.content] = self._free_stem(entry.name)
         spelling = str(source)
         # From another working folder, the same relative path may have named another file.
         if self._by_spelling.get(printable(spelling), entry) is not entry:
             spelling = file
+        # A file that has moved gives up its old path to the one that is there now.
+        if (former := self._by_spelling.get(printable(spelling), entry)) is not entry:
+            former.spellings = [other for other in former.spellings if other != spelling]
         entry.spellings = [*(other for other in entry.spellings if other != spelling), spelling]
         self._enter(entry)
         self._of_this_run[source] = entry
@@ -86,16 +114,21 @@ class SourceIndex:
         try:
             content = json.loads(self._file.read_bytes())
             check_version(self._file, content[VERSION_KEY], _VERSION)
-            for entry in (Entry(**fields) for fields in content["sources"]):
+            entries = [Entry(**fields) for fields in content["sources"]]
+            files = {entry.file for entry in entries}
+            for entry in entries:
                 if (
                     entry.name.startswith("/")
                     or ".." in Path(entry.name).parts
-                    or "/" in entry.stem
+                    or any("/" in stem for stem in entry.stems.values())
                 ):
                     raise ValueError("a name leads out of the folder")
-                moved = os.path.normpath(self._folder / entry.from_folder)
-                if not os.path.lexists(entry.file) and os.path.lexists(moved):
-                    entry.file = moved
+                beside = os.path.realpath(self._folder / entry.from_folder)
+                if beside not in files and _has_come_along(entry, beside):
+                    entry.file = beside
+                if entry.content and not os.path.exists(entry.file):
+                    key = entry.content, Path(entry.name).suffix
+                    self._missing.setdefault(key, []).append(entry)
                 self._enter(entry)
         except InputError:
             raise
@@ -106,16 +139,28 @@ class SourceIndex:
         self.entries[entry.file] = entry
         self._by_spelling |= {printable(spelling): entry for spelling in entry.spellings}
         self._names.add(entry.name)
-        self._stems.add(folded(entry.stem))
+        self._stems.update(map(folded, entry.stems.values()))
 
-    def _new_entry(self, file: str, wanted: Path) -> Entry:
-        name = next(name for name in _names(file, wanted) if name not in self._names)
-        return Entry(file, os.path.relpath(file, self._folder), name, self._free_stem(name))
+    def _find_moved(self, source: Path, content: str, wanted: Path) -> Entry | None:
+        """Take out the entry of a file with this content that is no longer at its path."""
+        candidates = self._missing.get((content, source.suffix))
+        if not candidates:
+            return None
+        namesakes = (own for own in candidates if Path(own.name).name == source.name)
+        entry = next(namesakes, candidates[0])
+        candidates.remove(entry)
+        del self.entries[entry.file]
+        if Path(entry.name).name != source.name:
+            entry.name, entry.is_submitted = self._free_name(source, wanted), False
+        return entry
+
+    def _free_name(self, source: Path, wanted: Path) -> str:
+        return next(name for name in _names(source, wanted) if name not in self._names)
 
     def _free_stem(self, name: str) -> str:
         flat = re.sub(r"^\.|[/\\\x00-\x1f\ud800-\udfff]", "_", os.path.splitext(name)[0])
         plain = flat.encode()[-_LONGEST_STEM:].decode(errors="ignore").lstrip(".")
-        if FRAME_ENDING.search(folded(plain)) or _RESERVED_STEM.search(plain):
+        if _FRAME_ENDING.search(folded(plain)) or _RESERVED_STEM.search(plain):
             plain += "_"
         stem = plain
         while folded(stem) in self._stems:
@@ -124,11 +169,18 @@ class SourceIndex:
         return stem
 
 
-def _names(file: str, wanted: Path) -> Iterator[str]:
+def _has_come_along(entry: Entry, beside: str) -> bool:
+    """Return whether a source was moved or copied to this path, together with the output folder."""
+    if not os.path.exists(beside):
+        return False
+    return not os.path.exists(entry.file) or _fingerprint(Path(beside)) == entry.content
+
+
+def _names(source: Path, wanted: Path) -> Iterator[str]:
     """Yield the wanted name, and then that of the file with more and more of its folders."""
     if ".." not in wanted.parts:
         yield str(wanted)
-    parts = Path(file).parts[1:]
+    parts = (source.parent.resolve() / source.name).parts[1:]
     for length in range(len(wanted.parts) + 1, len(parts) + 1):
         yield str(Path(*parts[-length:]))
     for number in itertools.count(2):

@@ -43,7 +43,7 @@ class SubmissionWriter(Writer):
 
     def _refuse_namesakes(self) -> None:
         index, submitted = self.destination.index, self.submitted()
-        others = {Path(file).stem: file for file, own in index.entries.items() if own.is_submitted}
+        others = {Path(e.name).stem: e.file for e in index.entries.values() if e.is_submitted}
         for source in self.destination.sources:
             is_taken = source.stem in submitted and source.stem in others
             if is_taken and not index[source].is_submitted:

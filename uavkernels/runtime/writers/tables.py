@@ -1,8 +1,10 @@
 """Writes `detections.csv`, with a row for each box, and `counts.csv`."""
 
+import codecs
 import csv
 import io
 import re
+import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import BinaryIO, Self
 
 from uavkernels.data.frames import Frame
 from uavkernels.errors import InputError
-from uavkernels.files import printable
+from uavkernels.files import printable, replacing
 from uavkernels.runtime.results import Result
 from uavkernels.runtime.writers.base import Destination, Writer
 from uavkernels.runtime.writers.row_file import RowFile
@@ -19,14 +21,19 @@ from uavkernels.runtime.writers.source_index import SourceIndex
 DETECTIONS_FILE, COUNTS_FILE = "detections.csv", "counts.csv"
 _FRAME_COLUMNS = ("source", "frame", "seconds")
 _BOX_COLUMNS = ("label", "class_index", "category_id", "score", "x0", "y0", "x1", "y1")
-# A spreadsheet runs text that starts so as a formula. An apostrophe before it prevents that.
-_NEEDS_APOSTROPHE = re.compile(r"['\t\r\n]|\s*[-=+@\uff0b\uff0d\uff1d\uff20]")
+# A spreadsheet runs text that starts so as a formula. An apostrophe before it prevents that. One
+# that splits on semicolons or tabs does not see our quotes, so a cell may also start inside a name.
+_CELL_START = r"(?:^|(?<=[;\t\r\n]))"
+_NEEDS_APOSTROPHE = re.compile(
+    _CELL_START + r"""(?='|[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])|^(?=[\t\r\n])"""
+)
+_ADDED_APOSTROPHE = re.compile(_CELL_START + "'")
 
 
 def _to_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    return printable(f"'{value}" if _NEEDS_APOSTROPHE.match(value) else value)
+    return printable(_NEEDS_APOSTROPHE.sub("'", value))
 
 
 class _Table(RowFile):
@@ -60,7 +67,19 @@ class _Table(RowFile):
             return None
         if len(cells) != len(self._columns) or cells[1:] == list(self._columns[1:]):
             return None
-        return self._index.file_of(cells[0].removeprefix("'"))
+        return self._index.file_of(_ADDED_APOSTROPHE.sub("", cells[0]))
+
+    def close(self) -> None:
+        """Mark the file as UTF-8 for Excel, unless it is all ASCII: the mark trips scripts."""
+        super().close()
+        with self.path.open("rb") as old:
+            start = len(codecs.BOM_UTF8) if old.readline().startswith(codecs.BOM_UTF8) else 0
+            mark = b"" if all(map(bytes.isascii, old)) else codecs.BOM_UTF8
+            if len(mark) != start:
+                old.seek(start)
+                with replacing(self.path) as new:
+                    new.write(mark)
+                    shutil.copyfileobj(old, new)
 
     def add_values(self, source: str, rows: Iterable[Sequence[object]]) -> None:
         text = io.StringIO()

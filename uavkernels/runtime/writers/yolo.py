@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import yaml
 
-from uavkernels.data.dataset import Category, pair_classes
+from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
 from uavkernels.runtime.results import Result
@@ -29,10 +29,9 @@ class YoloWriter(LabelledFolderWriter):
         declared = [Category(*pair) for pair in self._names.items()]
         self._numbers = []  # By class index.
         next_number = 1 + max(self._names, default=-1)
-        places = pair_classes(destination.classes, declared)
-        for category, place in zip(destination.classes, places, strict=True):
-            if place >= 0:
-                self._numbers.append(declared[place].id)
+        for category, known in zip(destination.classes, self.known_ids(declared), strict=True):
+            if known is not None:
+                self._numbers.append(known)
             else:
                 self._numbers.append(next_number)
                 self._names[next_number] = category.name
@@ -52,6 +51,7 @@ class YoloWriter(LabelledFolderWriter):
     def __enter__(self) -> Self:
         super().__enter__()
         (self.folder / LABELS_FOLDER).mkdir(exist_ok=True)
+        self.remember_ids(self._numbers)
         if self._has_new_classes:
             index = self._index | {"nc": len(self._names), "names": self._names}
             text = yaml.safe_dump(index, allow_unicode=True, sort_keys=False)
@@ -73,9 +73,6 @@ class YoloWriter(LabelledFolderWriter):
 
     def store(self, name: str, size: tuple[int, int], labels: str) -> None:
         write_atomically(self._label_file(name), labels.encode())
-
-    def remove(self, name: str) -> None:
-        self._label_file(name).unlink(missing_ok=True)
 
     def _label_file(self, name: str) -> Path:
         return self.folder / LABELS_FOLDER / Path(name).with_suffix(".txt")
