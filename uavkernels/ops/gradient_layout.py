@@ -50,7 +50,7 @@ def guard_map(x: Any) -> Any:
 
 def _guard_norms_before(tokens: Tensor) -> None:
     """Find the norms whose gradient would inherit the tokens' layout, and lay it out anew there."""
-    waiting = [tokens.grad_fn]
+    waiting: list[Any] = [tokens.grad_fn]  # Torch types a node's metadata wrongly, as a method.
     while waiting:
         node = waiting.pop()
         if node is None or _CHOOSES_ITS_OWN_LAYOUT.search(node.name()) or _SEEN in node.metadata:
