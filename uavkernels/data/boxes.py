@@ -21,7 +21,12 @@ def around_rotated(boxes: np.ndarray, degrees: np.ndarray) -> np.ndarray:
 
 def area(boxes: np.ndarray) -> np.ndarray:
     """Return each box's area, which is 0 if a side is negative."""
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
+    return _area_between(boxes[..., :2], boxes[..., 2:])
+
+
+def _area_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    sides = np.maximum(high - low, 0)
+    return sides[..., 0] * sides[..., 1]
 
 
 def iou(first: np.ndarray, second: np.ndarray, within: np.ndarray | bool = False) -> np.ndarray:
@@ -31,6 +36,6 @@ def iou(first: np.ndarray, second: np.ndarray, within: np.ndarray | bool = False
     """
     low = np.maximum(first[..., :2], second[..., :2])
     high = np.minimum(first[..., 2:], second[..., 2:])
-    shared, own = (high - low).clip(0).prod(-1), area(first)
+    shared, own = _area_between(low, high), area(first)
     whole = np.where(within, own, own + area(second) - shared)
     return shared / np.where(whole > 0, whole, 1)

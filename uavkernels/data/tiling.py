@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from uavkernels.data.boxes import area, iou
+from uavkernels.data.boxes import iou
 from uavkernels.data.dataset import DetectionArrays
 
 EDGE_SHARE = 0.015  # Of a tile's side: a box that comes this near a seam may be cut by it.
@@ -89,15 +89,23 @@ def _same_objects(
     a: DetectionArrays, b: DetectionArrays, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
     """Return (2, N) pairs of boxes that agree within the region that both tiles see."""
-    first, second = (found.boxes.clip(np.tile(low, 2), np.tile(high, 2)) for found in (a, b))
-    rows, columns = np.flatnonzero(area(first)), np.flatnonzero(area(second))
+    (rows, first), (columns, second) = (_parts_within(found.boxes, low, high) for found in (a, b))
     if len(rows) == 0 or len(columns) == 0:
         return np.zeros((2, 0), dtype=int)
-    overlap = iou(first[rows, None], second[columns])
+    overlap = iou(first[:, None], second)
     plausible = (overlap > SAME_OBJECT_IOU) & (a.labels[rows, None] == b.labels[columns])
     fit = plausible * overlap * a.scores[rows, None] * b.scores[columns]
     left, right = linear_sum_assignment(fit, maximize=True)
     return np.array([rows[left], columns[right]])[:, fit[left, right] > 0]
+
+
+def _parts_within(
+    boxes: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of the boxes that reach into a region, and their parts inside it."""
+    starts, ends = np.maximum(boxes[:, :2], low), np.minimum(boxes[:, 2:], high)
+    rows = (ends > starts).all(1).nonzero()[0]
+    return rows, np.concatenate([starts, ends], axis=1)[rows]
 
 
 def _join(found: DetectionArrays, cut: np.ndarray, links: np.ndarray) -> DetectionArrays:

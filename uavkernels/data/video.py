@@ -169,9 +169,10 @@ class VideoWriter:
 
         if self._stream is not None and image.size != self._size:
             image = ImageOps.pad(image, self._size)
-        # The codec needs even sides.
-        margins = (0, image.height % 2), (0, image.width % 2), (0, 0)
-        frame = av.VideoFrame.from_ndarray(np.pad(np.asarray(image), margins, "edge"), "rgb24")
+        pixels = np.asarray(image)
+        if image.height % 2 or image.width % 2:  # The codec needs even sides.
+            pixels = np.pad(pixels, [(0, image.height % 2), (0, image.width % 2), (0, 0)], "edge")
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
         frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
         frame.pts = self._tick = max(self._tick + 1, round(seconds / _TICK))
         frame.time_base = _TICK

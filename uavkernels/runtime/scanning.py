@@ -55,9 +55,10 @@ class Scan:
         frame_width, frame_height = self.scaled.size
         for left, top in self.grid.origins.tolist():
             right, bottom = min(left + width, frame_width), min(top + height, frame_height)
-            tile = np.full((height, width, 3), BACKGROUND, dtype=np.uint8)
-            window = self.scaled.read((left, top, right, bottom))
-            tile[: window.height, : window.width] = np.asarray(window)
+            tile = np.asarray(self.scaled.read((left, top, right, bottom)))
+            if tile.shape[:2] != (height, width):
+                margins = (0, height - tile.shape[0]), (0, width - tile.shape[1]), (0, 0)
+                tile = np.pad(tile, margins, constant_values=BACKGROUND)
             yield tile
 
     def merge(self, per_tile: Iterable[DetectionArrays], threshold: float) -> DetectionArrays:

@@ -11,14 +11,15 @@ from pathlib import Path
 
 from uavkernels.data.names import folded
 from uavkernels.data.own_files import SOURCES_FILE
-from uavkernels.data.sources import is_video
 from uavkernels.errors import InputError
 from uavkernels.files import digest, printable, write_atomically
 from uavkernels.runtime.header import VERSION_KEY, check_version
 
 _FRAME_ENDING = re.compile(r"-frame\d+$")  # Of the stem of a video's frame in a data set.
 _VERSION = 1
-_SAMPLES, _SAMPLE_SIZE = 64, 2**16  # A long video is known by so many pieces, of so many bytes.
+# A large file is known by so many pieces, of so many bytes, so that a run starts at once.
+_SAMPLES, _SAMPLE_SIZE = 16, 2**14
+_UNCOMPRESSED = {".bmp", ".tif", ".tiff"}  # Two of these may differ only between the pieces.
 _LONGEST_STEM = 200  # Bytes. File systems allow 255, and endings are added.
 # Data sets' readers take such a file for a list of classes, or for a picture of ours.
 _RESERVED_STEM = re.compile(r"^classes$|\.(boxes|heatmap)$", re.IGNORECASE)
@@ -44,7 +45,7 @@ def _fingerprint(path: Path) -> str:
     """Return a short text by which a file's content is known, or "" if it cannot be read."""
     try:
         size = path.stat().st_size
-        if not is_video(path) or size <= _SAMPLES * _SAMPLE_SIZE:
+        if path.suffix.lower() in _UNCOMPRESSED or size <= _SAMPLES * _SAMPLE_SIZE:
             return digest(path)
         pieces = hashlib.sha256(str(size).encode())
         with path.open("rb") as file:
