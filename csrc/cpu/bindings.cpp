@@ -6,11 +6,13 @@
 #include <tuple>
 
 #include "cpu/kernels.h"
+#include "cpu/program.h"
 
 namespace py = pybind11;
 using uavkernels::Index;
 using uavkernels::InstructionSet;
 using uavkernels::Kernels;
+using uavkernels::Program;
 using uavkernels::View;
 
 namespace pybind11::detail {
@@ -34,15 +36,27 @@ struct type_caster<View> {
 
 namespace {
 
-template <typename... Arguments>
+template <typename Result, typename... Arguments>
 void bind(py::class_<InstructionSet>& type, const char* name,
-          void (*Kernels::*kernel)(Arguments...)) {
+          Result (*Kernels::*kernel)(Arguments...)) {
   type.def(
       name,
       [kernel](const InstructionSet& set, Arguments... arguments) {
-        (set.kernels->*kernel)(arguments...);
+        return (set.kernels->*kernel)(arguments...);
       },
       py::call_guard<py::gil_scoped_release>());
+}
+
+// The address of an array, how many rows it has, and their length.
+using Rows = std::tuple<std::uintptr_t, Index, Index>;
+
+void run_program(const Program& program, Rows pixels, Rows arenas, Rows results, Index first,
+                 Index last, int threads) {
+  using std::get;
+  program.run({reinterpret_cast<const std::uint8_t*>(get<0>(pixels)), get<1>(pixels),
+               get<2>(pixels), reinterpret_cast<float*>(get<0>(arenas)), get<1>(arenas),
+               get<2>(arenas), reinterpret_cast<float*>(get<0>(results)), get<2>(results)},
+              first, last, threads);
 }
 
 }  // namespace
@@ -54,4 +68,8 @@ PYBIND11_MODULE(_C, module) {
 #define UAVKERNELS_BIND(Signature, name) bind(type, #name, &Kernels::name);
   UAVKERNELS_EACH_KERNEL(UAVKERNELS_BIND)
   module.def("instruction_sets", &uavkernels::instruction_sets);
+  py::class_<Program>(module, "Program")
+      .def("add", &Program::add)
+      .def("run", &run_program, py::call_guard<py::gil_scoped_release>());
+  type.def("new_program", [](const InstructionSet& set) { return Program(set); });
 }

@@ -51,9 +51,24 @@ using AttentionBackward = void(View grad, View query, View key, View value, View
                                int threads);
 
 // x and out have a channel stride of 1, and out is dense. The bias is (1, C, 1, 1) or absent.
-enum Activation { kNoActivation, kRelu, kSilu };
+enum Activation { kNoActivation, kRelu, kSilu, kGelu, kSigmoid, kTanh, kLogit };
 using FusedConvolution = void(View x, View weight, View bias, Index stride, Index padding,
                               int activation, View out, int threads);
+
+// Lays out a weight and bias for a plan's convolution, and returns how many floats that takes.
+// Without `to`, it only counts them.
+using PackConvolution = Index(View weight, View bias, bool winograd, View to, int threads);
+
+// One step of a plan. kernels/steps.h says what each kernel's arguments mean.
+struct Call {
+  const Views& operands;
+  const std::vector<Index>& integers;
+  const std::vector<float>& reals;
+  const std::uint8_t* pixels;
+  int threads;
+};
+using StepKernel = void(const Call& call);
+using FindStep = StepKernel*(const std::string& name);  // Null for an unknown name.
 
 using Relayout = void(View from, View to, int threads);
 
@@ -71,12 +86,14 @@ using Relayout = void(View from, View to, int threads);
   X(AttentionForward, attention_forward)                        \
   X(AttentionBackward, attention_backward)                      \
   X(FusedConvolution, fused_convolution)                        \
+  X(PackConvolution, pack_convolution)                          \
   X(Relayout, relayout)
 
 struct Kernels {
 #define UAVKERNELS_FIELD(Signature, name) Signature* name;
   UAVKERNELS_EACH_KERNEL(UAVKERNELS_FIELD)
 #undef UAVKERNELS_FIELD
+  FindStep* find_step;
 };
 
 struct InstructionSet {
@@ -93,6 +110,7 @@ namespace UAVKERNELS_ISA {
 #define UAVKERNELS_DECLARE(Signature, name) Signature name;
 UAVKERNELS_EACH_KERNEL(UAVKERNELS_DECLARE)
 #undef UAVKERNELS_DECLARE
+FindStep find_step;
 }  // namespace UAVKERNELS_ISA
 #endif
 

@@ -17,6 +17,7 @@ from uavkernels.errors import InputError
 from uavkernels.models.deploy.alterations import find_alteration, fuses_to
 from uavkernels.models.deploy.devices import choose_device
 from uavkernels.models.deploy.heatmap import draw_heatmap
+from uavkernels.models.deploy.plan.runner import PlanRunner, why_no_plan
 from uavkernels.models.deploy.torch_runner import TorchRunner
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.weights import (
@@ -34,6 +35,7 @@ from uavkernels.runtime.runner import Runner, RunnerOptions, choose_runner
 
 # The runners of fused PyTorch models, fastest first.
 RUNNERS: dict[str, Callable[[DetectionModel, ModelCard, RunnerOptions], Runner]] = {
+    "plan": PlanRunner,
     "torch": TorchRunner,
 }
 
@@ -46,7 +48,7 @@ class Detector(runtime.Detector):
         classes: A name, or an id and a name, for each of its classes.
         inference: The input size, tiling and threshold. By default a picture is stretched to
             640x640. Unless it states a `duplicate_iou`, the model's config decides that.
-        runner: What runs the network, which is "torch".
+        runner: What runs the network, "plan" or "torch". By default it is the fastest that can.
         precision: "float32", "bfloat16" or "float16". By default it is the model's own.
         cuda_graph: Whether a GPU replays the network, from the second batch of each shape on.
         batch_size: The images or tiles in a batch. By default a batch has half a million pixels.
@@ -70,6 +72,8 @@ class Detector(runtime.Detector):
         trained_on: Sequence[str] = (),
         also_trained_on: Sequence[str] = (),
     ) -> None:
+        if runner is None and why_no_plan(model, precision) is not None:
+            runner = "torch"
         make_runner = choose_runner(RUNNERS, runner, "a PyTorch model")
         if isinstance(classes, Mapping):
             raise InputError("classes must list the names in the model's order, and not be a dict")
@@ -103,7 +107,8 @@ class Detector(runtime.Detector):
                 bundled drone spotter.
             device: Where it runs. By default that is a CUDA GPU if there is one, else the CPU.
                 An ONNX file runs on the CPU.
-            runner: "torch" for weights, or "onnxruntime" for ONNX. By default it is the fastest.
+            runner: "plan" or "torch" for weights, or "onnxruntime" for ONNX. By default it is the
+                fastest, which for float32 on a CPU is "plan".
             precision: "float32", which is the default, or for weights "bfloat16" or "float16".
             cuda_graph: Whether a GPU replays the network, from the second batch of each shape on.
             batch_size: The images or tiles in a batch.

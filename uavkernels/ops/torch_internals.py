@@ -18,6 +18,7 @@ __all__ = [
     "below_autograd",
     "copy_each",
     "has_forward_hooks",
+    "has_global_forward_hooks",
     "is_forward_mode",
     "is_transformed",
     "keep_gpu_busy",
@@ -81,6 +82,13 @@ def lerp_each(targets: list[Tensor], ends: list[Tensor], share: float) -> None:
 def has_forward_hooks(module: nn.Module) -> bool:
     """Return whether a hook runs before or after this module's own `forward`."""
     return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def has_global_forward_hooks() -> bool:
+    """Return whether a hook runs before or after every module's `forward`."""
+    return bool(
+        nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+    )
 
 
 def shallow_copy(module: ModuleT) -> ModuleT:

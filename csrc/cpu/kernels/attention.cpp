@@ -14,7 +14,6 @@ namespace {
 constexpr Index kColumns = kProductColumns;  // Vectors of queries in a tile.
 constexpr Index kQueries = kColumns * kLanes;
 constexpr Index kKeys = 48;
-constexpr float kLog2E = 1.4426950408889634f;
 
 // Up to kQueries queries of one head.
 struct Tile {

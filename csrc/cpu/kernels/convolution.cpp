@@ -1,113 +1,189 @@
-// fused_conv2d: a dense convolution whose bias and activation are applied in registers.
+// A dense convolution whose bias and activation are applied on the way to memory.
 #include "convolution.h"
 
 #include "parallel.h"
+#include "steps.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 namespace {
 
-struct Convolution {
-  View x, weight, bias, out;
-  Index stride, padding;
-  Activation activation;
-  const float* zeros;  // A pixel of the padding.
-};
-
 // Output pixels [first, last), counted through the batch, for one panel of channels.
 template <int Vectors>
-__attribute__((flatten, noinline)) void convolve_pixels(const Convolution c, const Vec* weights,
-                                                        Index channel, Index first, Index last) {
-  const Index inputs = c.x.size[1], outputs = c.out.size[1];
-  const Index height = c.out.size[2], width = c.out.size[3];
-  Vec bias[Vectors];
-  for (int j = 0; j < Vectors; ++j) bias[j] = bias_at(c.bias, channel + j * kLanes);
+__attribute__((flatten, noinline)) void convolve_pixels(const Convolution& c, const Vec* weights,
+                                                        const float* zeros, Index channel,
+                                                        Index first, Index last) {
+  constexpr int kTile = Vectors == 1 ? 8 : kPixels;  // Fewer sums would wait for each other.
+  const View& map = c.x;
+  const Index inputs = map.size[1], step = c.stride[1] * map.stride[3];
+  const auto [height, width] = c.out_size;
+  const auto [rows, columns] = c.kernel;
+  // Where pixels lie end to end, a row of taps is one run of terms.
+  const Index joined = map.stride[3] == inputs ? columns : 1, run = joined * inputs;
   Index image = first / width / height, y = first / width % height, x = first % width;
-  for (Index start = first; start < last; start += kPixels) {
-    const int count = static_cast<int>(std::min<Index>(kPixels, last - start));
-    Index images[kPixels], tops[kPixels], lefts[kPixels];
-    for (int i = 0; i < kPixels; ++i) {
-      images[i] = image, tops[i] = y * c.stride - c.padding, lefts[i] = x * c.stride - c.padding;
-      if (start + i + 1 >= last || ++x < width) continue;
-      x = 0;
-      if (++y == height) y = 0, ++image;
-    }
-    Vec sums[kPixels][Vectors] = {};
+  for (Index start = first; start < last; start += kTile) {
+    const Index count = std::min<Index>(kTile, last - start);
+    const Index top = y * c.stride[0] - c.padding[0], left = x * c.stride[1] - c.padding[1];
+    Vec sums[kTile][Vectors] = {};
+    const float* pixels[kTile];
     const Vec* tap = weights;
-    for (Index down = 0; down < c.weight.size[2]; ++down) {
-      for (Index across = 0; across < c.weight.size[3]; ++across, tap += inputs * Vectors) {
-        const float* pixels[kPixels];
-#pragma GCC unroll 6
-        for (int i = 0; i < kPixels; ++i) {
-          const Index row = tops[i] + down, column = lefts[i] + across;
-          const bool inside = row >= 0 && row < c.x.size[2] && column >= 0 && column < c.x.size[3];
-          pixels[i] = inside ? c.x.at(images[i], 0, row, column) : c.zeros;
+    if (x + kTile <= width && top >= 0 && top + rows <= map.size[2] && left >= 0 &&
+        left + (kTile - 1) * c.stride[1] + columns <= map.size[3]) {
+      // The tile lies in one row, and sees no padding.
+      const float* corner = map.at(image, 0, top, left);
+#pragma GCC unroll 8
+      for (int i = 0; i < kTile; ++i) pixels[i] = opaque(corner + i * step);
+      for (Index down = 0; down < rows; ++down) {
+        for (Index across = 0; across < columns; across += joined, tap += run * Vectors) {
+          const Index offset = down * map.stride[2] + across * map.stride[3];
+          accumulate(sums, pixels, tap, offset, offset + run);
         }
-        accumulate(sums, pixels, tap, inputs);
+      }
+      if ((x += kTile) == width) x = 0, ++y;
+      if (y == height) y = 0, ++image;
+    } else {
+      Index corners[kTile], tops[kTile], lefts[kTile];
+      for (int i = 0; i < kTile; ++i) {
+        tops[i] = y * c.stride[0] - c.padding[0], lefts[i] = x * c.stride[1] - c.padding[1];
+        corners[i] = image * map.stride[0] + tops[i] * map.stride[2] + lefts[i] * map.stride[3];
+        if (start + i + 1 >= last || ++x < width) continue;
+        x = 0;
+        if (++y == height) y = 0, ++image;
+      }
+      for (Index down = 0; down < rows; ++down) {
+        for (Index across = 0; across < columns; ++across, tap += inputs * Vectors) {
+          const Index offset = down * map.stride[2] + across * map.stride[3];
+#pragma GCC unroll 8
+          for (int i = 0; i < kTile; ++i) {
+            // As unsigned numbers, places before the map lie far beyond it.
+            const bool inside = (std::size_t(tops[i] + down) < std::size_t(map.size[2])) &
+                                (std::size_t(lefts[i] + across) < std::size_t(map.size[3]));
+            pixels[i] = inside ? map.data + (corners[i] + offset) : zeros;
+          }
+          accumulate(sums, pixels, tap, 0, inputs);
+        }
       }
     }
-    Vec results[kPixels][Vectors];  // Indexed at run time, which would keep `sums` in memory.
-#pragma GCC unroll 6
-    for (int i = 0; i < kPixels; ++i) {
+    Vec results[kTile * Vectors];  // Indexed at run time, which would keep `sums` in memory.
+    const Vec* biases = c.biases + channel / kLanes;
+#pragma GCC unroll 8
+    for (int i = 0; i < kTile; ++i) {
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) results[i][j] = sums[i][j] + bias[j];
+      for (int j = 0; j < Vectors; ++j) results[i * Vectors + j] = sums[i][j] + biases[j];
     }
-    for (int i = 0; i < count; ++i) {
-      float* to = c.out.data + (start + i) * outputs + channel;
-#pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) {
-        store(to + j * kLanes, activate(results[i][j], c.activation),
-              lanes_from(channel + j * kLanes, outputs));
-      }
-    }
+    c.epilogue.write<Vectors>(results, start, count, channel);
   }
 }
 
-// Winograd's form takes a quarter of the products, but transforms every pixel and weight.
-bool suits_winograd(const Convolution& c) {
+// Winograd's form takes a quarter of the products, but here transforms every weight on each call.
+bool suits_winograd(const View& weight, Index stride, Index padding, Index pixels) {
   constexpr Index kLeastChannels = 24, kLeastPixels = 900;
-  return c.weight.size[2] == 3 && c.weight.size[3] == 3 && c.stride == 1 && c.padding == 1 &&
-         std::min(c.x.size[1], c.out.size[1]) >= kLeastChannels &&
-         c.out.size[0] * c.out.size[2] * c.out.size[3] >= kLeastPixels;
+  return weight.size[2] == 3 && weight.size[3] == 3 && stride == 1 && padding == 1 &&
+         std::min(weight.size[0], weight.size[1]) >= kLeastChannels && pixels >= kLeastPixels;
+}
+
+// A 1x1 convolution of evenly spaced pixels is that of one long row.
+Convolution with_rows_joined(Convolution c) {
+  const auto [batch, inputs, height, width] = c.x.size;
+  const Index step = c.x.stride[3];
+  if (c.kernel == Pair{1, 1} && c.stride == Pair{1, 1} && c.padding == Pair{0, 0} &&
+      c.out_size == Pair{height, width} && c.x.stride[2] == width * step &&
+      (batch == 1 || c.x.stride[0] == height * width * step)) {
+    c.x.size = {1, inputs, 1, batch * height * width};
+    c.out_size = {1, batch * height * width};
+  }
+  return c;
 }
 
 }  // namespace
 
-void fused_convolution(View x, View weight, View bias, Index stride, Index padding, int activation,
-                       View out, int threads) {
-  const std::vector<float> zeros(x.size[1]);
-  const Convolution c{x, weight, bias, out, stride, padding, Activation(activation), zeros.data()};
-  if (suits_winograd(c)) return convolve_by_winograd(x, weight, bias, c.activation, out, threads);
-
-  const Index outputs = out.size[1], panels = ceil_div(outputs, kPanel);
-  const Index depth = weight.size[1] * weight.size[2] * weight.size[3];
-  const auto packed = scratch<Vec>(panels * depth * kPanelVectors);
-  parallel_for(panels, threads, [&](Index first, Index last) {
-    const auto column = scratch<Vec>(depth);
-    for (Index panel = first; panel < last; ++panel) {
-      const int vectors = vectors_in(panel, outputs);
-      Vec* to = &packed[panel * depth * kPanelVectors];
-      for (int j = 0; j < vectors; ++j) {
-        read_weights(weight, panel * kPanel + j * kLanes, column.get());
-        for (Index k = 0; k < depth; ++k) to[k * vectors + j] = column[k];
-      }
-    }
-  });
-
+void convolve_by_panels(const Convolution& given, int threads) {
+  const Convolution c = with_rows_joined(given);
+  const std::vector<float> zeros(c.x.size[1]);  // A pixel of the padding.
+  const Index outputs = c.epilogue.channels(), panels = ceil_div(outputs, kPanel);
+  const Index depth = c.x.size[1] * c.kernel[0] * c.kernel[1];
+  const Index pixels = c.x.size[0] * c.out_size[0] * c.out_size[1];
   // A run of pixels stays in cache while every panel is applied to it.
-  constexpr Index kRun = 16 * kPixels;
-  const Index pixels = out.size[0] * out.size[2] * out.size[3];
+  const Index run = depth > 512 ? 8 * kPixels : 16 * kPixels;
   parallel_for(ceil_div(pixels, kPixels), threads, [&](Index first, Index last) {
     const Index end = std::min(pixels, last * kPixels);
-    for (Index start = first * kPixels; start < end; start += kRun) {
+    for (Index start = first * kPixels; start < end; start += run) {
       for (Index panel = 0; panel < panels; ++panel) {
         with_vectors(vectors_in(panel, outputs), [&](auto vectors) {
-          convolve_pixels<decltype(vectors)::value>(c, &packed[panel * depth * kPanelVectors],
-                                                    panel * kPanel, start,
-                                                    std::min(end, start + kRun));
+          convolve_pixels<decltype(vectors)::value>(c, &c.weights[panel * depth * kPanelVectors],
+                                                    zeros.data(), panel * kPanel, start,
+                                                    std::min(end, start + run));
         });
       }
     }
   });
 }
+
+// The biases come first, then one panel of weights after another.
+Index pack_convolution(View weight, View bias, bool winograd, View to, int threads) {
+  const Index outputs = weight.size[0], panels = ceil_div(outputs, kPanel);
+  const Index depth = weight.size[1] * weight.size[2] * weight.size[3];
+  const Index panel_size = winograd ? winograd_panel_size(weight.size[1]) : depth * kPanelVectors;
+  const Index floats = panels * (kPanelVectors + panel_size) * kLanes;
+  if (!to) return floats;
+
+  Vec* biases = reinterpret_cast<Vec*>(to.data);
+  for (Index channel = 0; channel < outputs; channel += kLanes) {
+    biases[channel / kLanes] = bias ? ChannelBlock{0, channel}.read_scalars(bias) : Vec{};
+  }
+  Vec* weights = biases + panels * kPanelVectors;
+  if (winograd) {
+    pack_for_winograd(weight, weights, threads);
+    return floats;
+  }
+  parallel_for(panels, threads, [&](Index first, Index last) {
+    const auto column = scratch<Vec>(depth);
+    for (Index panel = first; panel < last; ++panel) {
+      const int vectors = vectors_in(panel, outputs);
+      for (int j = 0; j < vectors; ++j) {
+        read_weights(weight, panel * kPanel + j * kLanes, column.get());
+        for (Index k = 0; k < depth; ++k) weights[panel * panel_size + k * vectors + j] = column[k];
+      }
+    }
+  });
+  return floats;
+}
+
+void fused_convolution(View x, View weight, View bias, Index stride, Index padding, int activation,
+                       View out, int threads) {
+  const auto [batch, outputs, height, width] = out.size;
+  const Index pixels = batch * height * width;
+  const bool winograd = suits_winograd(weight, stride, padding, pixels);
+  const auto packed = scratch<Vec>(pack_convolution(weight, bias, winograd, {}, threads) / kLanes);
+  pack_convolution(weight, bias, winograd, {reinterpret_cast<float*>(packed.get())}, threads);
+  const View rows{out.data, {1, 1, pixels, outputs}, {0, 0, outputs, 1}};
+  const Convolution c{x,
+                      packed.get(),
+                      packed.get() + ceil_div(outputs, kPanel) * kPanelVectors,
+                      {weight.size[2], weight.size[3]},
+                      {stride, stride},
+                      {padding, padding},
+                      {height, width},
+                      {rows, {}, {}, Activation(activation)}};
+  (winograd ? convolve_by_winograd : convolve_by_panels)(c, threads);
+}
+
+Convolution convolution_of(const Call& call) {
+  const Views& v = call.operands;
+  const std::vector<Index>& n = call.integers;
+  const Vec* packed = reinterpret_cast<const Vec*>(v[2].data);
+  return {v[1],
+          packed,
+          packed + ceil_div(v[0].size[3], kPanel) * kPanelVectors,
+          {n[0], n[1]},
+          {n[2], n[3]},
+          {n[4], n[5]},
+          {n[6], n[7]},
+          {v[0], v[3], v[4], Activation(n[8]), call.reals[0], call.reals[1]}};
+}
+
+void steps::convolution(const Call& call) {
+  convolve_by_panels(convolution_of(call), call.threads);
+}
+void steps::winograd(const Call& call) { convolve_by_winograd(convolution_of(call), call.threads); }
 
 }  // namespace uavkernels::UAVKERNELS_ISA

@@ -3,6 +3,7 @@
 
 #include "channel_block.h"
 #include "cpu/kernels.h"
+#include "epilogue.h"
 #include "runs.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
@@ -34,36 +35,40 @@ inline void read_weights(const View& weight, Index first_output, Vec* to) {
   }
 }
 
-// sums += pixels (kPixels, depth) times weights (depth, Vectors). Meanwhile it fetches `depth`
-// cache lines from `upcoming`, if that is given.
-template <int Vectors>
-inline void accumulate(Vec (&sums)[kPixels][Vectors], const float* const (&pixels)[kPixels],
-                       const Vec* weights, Index depth, const char* upcoming = nullptr) {
-  for (Index k = 0; k < depth; ++k, weights += Vectors) {
-    if (upcoming) __builtin_prefetch(upcoming + 64 * k, 0, 2);
+// sums += pixels (Pixels, first to last) times weights (last - first, Vectors). Meanwhile it
+// fetches a cache line for each term from `upcoming`, if that is given.
+template <int Pixels, int Vectors>
+inline void accumulate(Vec (&sums)[Pixels][Vectors], const float* const (&pixels)[Pixels],
+                       const Vec* weights, Index first, Index last,
+                       const char* upcoming = nullptr) {
+  for (Index k = first; k < last; ++k, weights += Vectors) {
+    if (upcoming) __builtin_prefetch(upcoming + 64 * (k - first), 0, 2);
     Vec right[Vectors];
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j) right[j] = weights[j];
-#pragma GCC unroll 6
-    for (int i = 0; i < kPixels; ++i) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Pixels; ++i) {
 #pragma GCC unroll 4
       for (int j = 0; j < Vectors; ++j) sums[i][j] += pixels[i][k] * right[j];
     }
   }
 }
 
-inline Vec activate(Vec x, Activation activation) {
-  if (activation == kRelu) return x < 0 ? Vec{} : x;
-  if (activation != kSilu) return x;
-  const Vec small = exp2((x < 0 ? x : -x) * 1.4426950408889634f);
-  return (x < 0 ? x * small : x) / (1 + small);
-}
+// Rows and columns.
+using Pair = std::array<Index, 2>;
 
-inline Vec bias_at(const View& bias, Index channel) {
-  return bias ? ChannelBlock{0, channel}.read_scalars(bias) : Vec{};
-}
+struct Convolution {
+  View x;                                  // With a channel stride of 1.
+  const Vec *biases, *weights;             // As `pack_convolution` lays them out.
+  Pair kernel, stride, padding, out_size;  // The padding is that above and to the left.
+  Epilogue epilogue;
+};
 
-void convolve_by_winograd(View x, View weight, View bias, Activation activation, View out,
-                          int threads);
+Convolution convolution_of(const Call& call);  // Of a step of a plan.
+void convolve_by_panels(const Convolution& c, int threads);
+void convolve_by_winograd(const Convolution& c, int threads);
+
+Index winograd_panel_size(Index inputs);  // In vectors.
+void pack_for_winograd(const View& weight, Vec* to, int threads);
 
 }  // namespace uavkernels::UAVKERNELS_ISA

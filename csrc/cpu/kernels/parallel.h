@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "common/view.h"
+#include "cpu/team.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 
@@ -16,6 +17,11 @@ namespace uavkernels::UAVKERNELS_ISA {
 template <typename Body>
 void parallel_for(Index tasks, int threads, const Body& body) {
   if (tasks == 0) return;
+  if (Team* team = Team::led()) {  // A plan's threads are already running.
+    const int parts = static_cast<int>(std::min<Index>({tasks, threads, team->size()}));
+    return team->share(parts,
+                       [&](int part) { body(tasks * part / parts, tasks * (part + 1) / parts); });
+  }
   std::exception_ptr failure;
 #pragma omp parallel num_threads(threads) if (tasks > 1)
   {

@@ -4,6 +4,6 @@
 namespace uavkernels::UAVKERNELS_ISA {
 
 #define UAVKERNELS_ENTRY(Signature, name) name,
-extern const Kernels table = {UAVKERNELS_EACH_KERNEL(UAVKERNELS_ENTRY)};
+extern const Kernels table = {UAVKERNELS_EACH_KERNEL(UAVKERNELS_ENTRY) find_step};
 
 }  // namespace uavkernels::UAVKERNELS_ISA

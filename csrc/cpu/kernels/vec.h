@@ -76,6 +76,8 @@ inline void store(float* to, Vec value, int count) {
 #if defined(__AVX512F__)
   _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
 #elif defined(__AVX2__)
+  if (count == 4)
+    return _mm_storeu_ps(to, _mm256_castps256_ps128(value));  // Masks are slow on AMD.
   _mm256_maskstore_ps(to, first_lanes(count), value);
 #else
   for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
@@ -97,9 +99,8 @@ inline Vec sqrt(Vec value) {
 #endif
 }
 
-// 2^x for x <= 0. Results too small to matter beside 1 are zero, which keeps slow subnormal
-// numbers out of the products that follow.
-inline Vec exp2(Vec x) {
+// 2^x for x from -126 to 127, and infinity for 128.
+inline Vec bounded_exp2(Vec x) {
   constexpr float kRounder = 12582912.0f + 127;  // Leaves the biased exponent in the low bits.
   const Vec shifted = x + kRounder, fraction = x - (shifted - kRounder);
   Vec series = splat(1.5353362e-4f);
@@ -107,8 +108,28 @@ inline Vec exp2(Vec x) {
        {1.3398874e-3f, 9.6184374e-3f, 5.5503325e-2f, 0.24022648f, 0.69314720f, 1.0f}) {
     series = series * fraction + term;
   }
-  return x < -64 ? Vec{} : series * Vec(UnsignedVec(shifted) << 23);
+  return series * Vec(UnsignedVec(shifted) << 23);
 }
+
+// 2^x for x <= 0. Results too small to matter beside 1 are zero, which keeps slow subnormal
+// numbers out of the products that follow.
+inline Vec exp2(Vec x) { return x < -64 ? Vec{} : bounded_exp2(x); }
+
+constexpr float kLog2E = 1.4426950408889634f;
+
+// The larger of the two, or `b` if either is not a number.
+inline Vec larger(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_max_ps(0xffff, a, b);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
+
+// As in PyTorch, the result is not a number if either is not.
+inline Vec maximum(Vec a, Vec b) { return a != a ? a : larger(a, b); }
 
 // Lane i of the result is lane Pick::lane(i) of a and b laid end to end.
 template <typename Pick, int... Lane>

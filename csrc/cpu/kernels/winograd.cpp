@@ -10,6 +10,7 @@ constexpr float kA = 0.625f, kB = 1.5f, kAA = kA * kA, kBB = kB * kB;
 constexpr int kSide = 6, kPoints = kSide * kSide, kOutputSide = 4;
 // Tiles that share one reading of the weights, and channels of one product.
 constexpr Index kMostTiles = 8 * kPixels, kDepth = 128;
+constexpr std::size_t kCachedBytes = 200 << 10;
 
 // Each transforms one line, from(i) to to(i, value).
 constexpr auto kInputLine = [](const auto& from, const auto& to) {
@@ -64,7 +65,7 @@ __attribute__((flatten)) void transform_weights(const View& weight, Index first_
                                                 Vec* all) {
   const Index inputs = weight.size[1], panel = first_output / kPanel;
   const Index vectors = vectors_in(panel, weight.size[0]);
-  Vec* to = all + panel * kPoints * (inputs * kPanelVectors + 1) + first_output % kPanel / kLanes;
+  Vec* to = all + panel * winograd_panel_size(inputs) + first_output % kPanel / kLanes;
   read_weights(weight, first_output, taps);
   for (Index k = 0; k < inputs; ++k) {
     transform_square<3, kSide>(
@@ -78,17 +79,37 @@ __attribute__((flatten)) void transform_weights(const View& weight, Index first_
 struct Tile {
   Index image, top, left;
 
-  Tile(const View& map, Index index) {
-    const Index down = ceil_div(map.size[2], kOutputSide);
-    const Index across = ceil_div(map.size[3], kOutputSide);
+  Tile(Pair size, Index index) {
+    const Index down = ceil_div(size[0], kOutputSide), across = ceil_div(size[1], kOutputSide);
     image = index / across / down;
     top = index / across % down * kOutputSide, left = index % across * kOutputSide;
+  }
+
+  void advance(Pair size) {
+    if ((left += kOutputSide) < size[1]) return;
+    left = 0;
+    if ((top += kOutputSide) >= size[0]) top = 0, ++image;
   }
 };
 
 // One vector for each kLanes channels at each point, the points `pitch` apart.
 __attribute__((flatten, noinline)) void transform_input(const View x, Tile tile, const float* zeros,
                                                         Vec* to, Index pitch) {
+  const Index channels = x.size[1], down = x.stride[2], across = x.stride[3];
+  const auto transform = [&](const auto& pixel) {
+    for (Index channel = 0; channel < channels; channel += kLanes, ++to) {
+      const int count = lanes_from(channel, channels);
+      Vec* point = to;
+      transform_square<kSide, kSide>(
+          kInputLine, [&](int y, int i) { return load(pixel(y, i) + channel, count); },
+          [&](int, int, Vec value) { *point = value, point = opaque(point + pitch); });
+    }
+  };
+  if (tile.top > 0 && tile.left > 0 && tile.top + kSide - 1 <= x.size[2] &&
+      tile.left + kSide - 1 <= x.size[3] && channels % kLanes == 0) {
+    const float* corner = x.at(tile.image, 0, tile.top - 1, tile.left - 1);
+    return transform([&](int y, int i) { return opaque(corner + i * across) + y * down; });
+  }
   const float* pixels[kSide][kSide];
   for (int y = 0; y < kSide; ++y) {
     for (int i = 0; i < kSide; ++i) {
@@ -97,27 +118,26 @@ __attribute__((flatten, noinline)) void transform_input(const View x, Tile tile,
       pixels[y][i] = inside ? x.at(tile.image, 0, row, column) : zeros;
     }
   }
-  for (Index channel = 0; channel < x.size[1]; channel += kLanes, ++to) {
-    const int count = lanes_from(channel, x.size[1]);
-    transform_square<kSide, kSide>(
-        kInputLine, [&](int y, int i) { return load(pixels[y][i] + channel, count); },
-        [&](int y, int i, Vec value) { to[(kSide * y + i) * pitch] = value; });
-  }
+  transform([&](int y, int i) { return pixels[y][i]; });
 }
 
-__attribute__((flatten, noinline)) void transform_output(const Vec* from, Index pitch, Vec bias,
-                                                         Activation activation, const View out,
-                                                         Tile tile, Index channel) {
-  Vec square[kOutputSide][kOutputSide];
-  transform_square<kSide, kOutputSide>(
-      kOutputLine, [&](int y, int x) { return from[(kSide * y + x) * pitch]; },
-      [&](int y, int x, Vec value) { square[y][x] = value + bias; });
-  const int count = lanes_from(channel, out.size[1]);
-  for (int y = 0; y < kOutputSide && tile.top + y < out.size[2]; ++y) {
-    for (int x = 0; x < kOutputSide && tile.left + x < out.size[3]; ++x) {
-      store(out.at(tile.image, channel, tile.top + y, tile.left + x),
-            activate(square[y][x], activation), count);
-    }
+template <int Vectors>
+__attribute__((flatten, noinline)) void transform_output(const Vec* from, Index pitch,
+                                                         const Convolution& c, Tile tile,
+                                                         Index channel) {
+  Vec square[kOutputSide][kOutputSide][Vectors];
+#pragma GCC unroll 1
+  for (int j = 0; j < Vectors; ++j) {
+    const Vec bias = c.biases[channel / kLanes + j];
+    transform_square<kSide, kOutputSide>(
+        kOutputLine, [&](int y, int x) { return opaque(from + j + x * pitch)[kSide * y * pitch]; },
+        [&](int y, int x, Vec value) { square[y][x][j] = value + bias; });
+  }
+  const auto [height, width] = c.out_size;
+  const Index columns = std::min<Index>(kOutputSide, width - tile.left);
+  for (int y = 0; y < kOutputSide && tile.top + y < height; ++y) {
+    const Index pixel = (tile.image * height + tile.top + y) * width + tile.left;
+    c.epilogue.write<Vectors>(square[y][0], pixel, columns, channel);
   }
 }
 
@@ -138,7 +158,7 @@ __attribute__((flatten, noinline)) void multiply(const Vec* inputs, Index tiles,
         pixels[i] = reinterpret_cast<const float*>(row) + start;
       }
       Vec sums[kPixels][Vectors] = {};
-      accumulate(sums, pixels, weights + start * Vectors, depth, upcoming);
+      accumulate(sums, pixels, weights + start * Vectors, 0, depth, upcoming);
 #pragma GCC unroll 6
       for (int i = 0; i < kPixels; ++i) {
 #pragma GCC unroll 4
@@ -153,55 +173,61 @@ __attribute__((flatten, noinline)) void multiply(const Vec* inputs, Index tiles,
 
 }  // namespace
 
-void convolve_by_winograd(View x, View weight, View bias, Activation activation, View out,
-                          int threads) {
-  const Index inputs = x.size[1], outputs = out.size[1], panels = ceil_div(outputs, kPanel);
-  // Odd pitches keep the 36 points out of one set of the cache.
-  const Index panel_size = kPoints * (inputs * kPanelVectors + 1);
-  const auto weights = scratch<Vec>(panels * panel_size);
-  parallel_for(ceil_div(outputs, kLanes), threads, [&](Index first, Index last) {
-    const auto taps = scratch<Vec>(9 * inputs);
-    for (Index i = first; i < last; ++i) {
-      transform_weights(weight, i * kLanes, taps.get(), weights.get());
-    }
-  });
+// Odd pitches keep the 36 points out of one set of the cache.
+Index winograd_panel_size(Index inputs) { return kPoints * (inputs * kPanelVectors + 1); }
 
+void pack_for_winograd(const View& weight, Vec* to, int threads) {
+  parallel_for(ceil_div(weight.size[0], kLanes), threads, [&](Index first, Index last) {
+    const auto taps = scratch<Vec>(9 * weight.size[1]);
+    for (Index i = first; i < last; ++i) transform_weights(weight, i * kLanes, taps.get(), to);
+  });
+}
+
+void convolve_by_winograd(const Convolution& c, int threads) {
+  const Index inputs = c.x.size[1], outputs = c.epilogue.channels();
+  const Index panels = ceil_div(outputs, kPanel), panel_size = winograd_panel_size(inputs);
   const std::vector<float> zeros(inputs);
   const Index tiles =
-      x.size[0] * ceil_div(x.size[2], kOutputSide) * ceil_div(x.size[3], kOutputSide);
+      c.x.size[0] * ceil_div(c.out_size[0], kOutputSide) * ceil_div(c.out_size[1], kOutputSide);
   const Index stride = ceil_div(inputs, kLanes);
-  const Index input_pitch = kMostTiles * stride + 1, product_pitch = kMostTiles * kPanelVectors + 1;
-  parallel_for(tiles, threads, [&](Index first, Index last) {
+  // Weights that stay in cache need no sharing, and then a few tiles stay in the first level.
+  const bool cached = panels * panel_size * sizeof(Vec) <= kCachedBytes;
+  const Index most = cached ? kPixels : kMostTiles;
+  // On a small map, each thread reads only its own panels of large weights.
+  const Index groups = !cached && tiles <= kMostTiles ? std::min<Index>(threads, panels) : 1;
+
+  const auto convolve = [&](Index first, Index last, Index first_panel, Index last_panel) {
+    const Index even = ceil_div(last - first, ceil_div(last - first, most));
+    const Index at_once = ceil_div(even, kPixels) * kPixels;
+    const Index input_pitch = at_once * stride + 1, product_pitch = at_once * kPanelVectors + 1;
     const auto transformed = scratch<Vec>(kPoints * input_pitch);
     const auto products = scratch<Vec>(kPoints * product_pitch);
-    const Index even = ceil_div(last - first, ceil_div(last - first, kMostTiles));
-    const Index at_once = ceil_div(even, kPixels) * kPixels;
     for (Index start = first; start < last; start += at_once) {
       const Index count = std::min(at_once, last - start);
-      for (Index i = 0; i < count; ++i) {
-        transform_input(x, {x, start + i}, zeros.data(), &transformed[i * stride], input_pitch);
+      const Tile first_tile(c.out_size, start);
+      Tile tile = first_tile;
+      for (Index i = 0; i < count; ++i, tile.advance(c.out_size)) {
+        transform_input(c.x, tile, zeros.data(), &transformed[i * stride], input_pitch);
       }
-      for (Index panel = 0; panel < panels; ++panel) {
-        const int vectors = vectors_in(panel, outputs);
-        for (int point = 0; point < kPoints; ++point) {
-          with_vectors(vectors, [&](auto known) {
-            multiply<decltype(known)::value>(
-                &transformed[point * input_pitch], count, inputs,
-                &weights[panel * panel_size + point * (inputs * vectors + 1)],
-                &products[point * product_pitch]);
-          });
-        }
-        Vec biases[kPanelVectors];
-        for (int j = 0; j < vectors; ++j) biases[j] = bias_at(bias, panel * kPanel + j * kLanes);
-        for (Index i = 0; i < count; ++i) {
-          const Tile tile(out, start + i);
-          for (int j = 0; j < vectors; ++j) {
-            transform_output(&products[i * vectors + j], product_pitch, biases[j], activation, out,
-                             tile, panel * kPanel + j * kLanes);
+      for (Index panel = first_panel; panel < last_panel; ++panel) {
+        with_vectors(vectors_in(panel, outputs), [&](auto vectors) {
+          constexpr int kVectors = decltype(vectors)::value;
+          for (int point = 0; point < kPoints; ++point) {
+            multiply<kVectors>(&transformed[point * input_pitch], count, inputs,
+                               &c.weights[panel * panel_size + point * (inputs * kVectors + 1)],
+                               &products[point * product_pitch]);
           }
-        }
+          tile = first_tile;
+          for (Index i = 0; i < count; ++i, tile.advance(c.out_size)) {
+            transform_output<kVectors>(&products[i * kVectors], product_pitch, c, tile,
+                                       panel * kPanel);
+          }
+        });
       }
     }
+  };
+  parallel_for(groups > 1 ? panels : tiles, threads, [&](Index first, Index last) {
+    groups > 1 ? convolve(0, tiles, first, last) : convolve(first, last, 0, panels);
   });
 }
 

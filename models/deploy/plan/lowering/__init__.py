@@ -1,0 +1,45 @@
+"""Replaces PyTorch's ops with steps that our kernels run. Any other op stays as it is."""
+
+from typing import Any
+
+import torch
+
+from uavkernels.models.deploy.plan.lowering import convolutions, elementwise, own_ops, rows, windows
+from uavkernels.models.deploy.plan.lowering.rules import Rule, UnsupportedError
+from uavkernels.models.deploy.plan.steps import Graph, Step, TorchCall
+from uavkernels.models.deploy.plan.views import Buffer
+
+RULES: dict[str, Rule] = (
+    convolutions.RULES | elementwise.RULES | own_ops.RULES | rows.RULES | windows.RULES
+)
+_WITH_INDICES = {"aten.gather.default", "aten.index.Tensor"}
+
+
+def lower(graph: Graph) -> None:
+    """Rewrite the graph's steps in place."""
+    read = {buffer for step in graph.steps for buffer in step.reads()}
+    read |= {view.buffer for view in graph.results}
+    steps: list[Step] = []
+    for step in graph.steps:
+        steps += _lowered(step, read) if isinstance(step, TorchCall) else [step]
+    graph.steps = steps
+
+
+def _lowered(call: TorchCall, read: set[Buffer]) -> list[Step]:
+    name = str(call.op)
+    floats: list[Any] = [call.outputs[0].buffer, *([] if name in _WITH_INDICES else call.reads())]
+    if (
+        name not in RULES
+        or any(buffer.dtype != torch.float32 for buffer in floats)
+        or any(view and view.size == 0 for view in [call.outputs[0], *call.inputs])
+        and name != "aten.cat.default"
+    ):
+        return [call]
+    args, kwargs = call.bind(call.inputs)
+    try:
+        steps = RULES[name](call.outputs, *args, **kwargs)
+    except UnsupportedError:
+        return [call]
+    # Rules leave out results that are seldom read, such as a pool's indices.
+    written = {buffer for step in steps for buffer in step.writes()}
+    return steps if read.intersection(call.writes()) <= written else [call]

@@ -1,0 +1,72 @@
+"""Runs a fused network from its plan, and in PyTorch whenever a plan would miss something."""
+
+import threading
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from uavkernels.errors import FallbackWarning, InputError
+from uavkernels.models.deploy.devices import choose_dtype
+from uavkernels.models.deploy.plan.compiled import Plan
+from uavkernels.models.deploy.plan.recording import PlanError
+from uavkernels.models.deploy.torch_runner import TorchRunner
+from uavkernels.models.networks.base import DetectionModel
+from uavkernels.ops import extension
+from uavkernels.ops.dispatch import requested
+from uavkernels.ops.torch_internals import has_forward_hooks, has_global_forward_hooks
+from uavkernels.runtime.card import ModelCard
+from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
+
+
+def why_no_plan(fused: DetectionModel, precision: str | None = None) -> str | None:
+    """Return the reason why a network cannot have a plan, or None if it can."""
+    weight = next(fused.parameters())
+    if not weight.is_cpu:
+        return f"it runs on a CPU, not on {weight.device}"
+    if weight.dtype != torch.float32 or choose_dtype(precision or "float32") != torch.float32:
+        return "it computes in float32 only"
+    return extension.load_error
+
+
+def plans_are_allowed() -> bool:
+    """Return whether this thread's ops run on our CPU kernels, in the tensors' own precision."""
+    return requested() in (None, "cpu") and not torch.is_autocast_enabled("cpu")
+
+
+class PlanRunner(Runner):
+    """Makes one plan, on its first call, and replays it for batches of every size."""
+
+    def __init__(self, fused: DetectionModel, card: ModelCard, options: RunnerOptions) -> None:
+        if (reason := why_no_plan(fused, options.precision)) is not None:
+            raise InputError(f"the plan runner cannot be used: {reason}")
+        self.card = card
+        self._fused, self._options, self._modules = fused, options, list(fused.modules())
+        self._eager = TorchRunner(fused, card, options)
+        self._lock = threading.Lock()
+        self._plan: Plan | None = None
+        self._failed = False
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return PlanRunner, (self._fused, self.card, self._options)  # A copy makes its own plan.
+
+    def run(self, pixels: np.ndarray) -> Outputs:
+        # A replay calls no hooks.
+        has_hooks = has_global_forward_hooks() or any(map(has_forward_hooks, self._modules))
+        if has_hooks or not plans_are_allowed():
+            return self._eager.run(pixels)
+        plan = self._plan_for(pixels.shape[1], pixels.shape[2])
+        return self._eager.run(pixels) if plan is None else Outputs(*plan(pixels))
+
+    def _plan_for(self, height: int, width: int) -> Plan | None:
+        with self._lock:
+            if not self._failed and (self._plan is None or self._plan.size != (height, width)):
+                self._plan = None
+                try:
+                    self._plan = Plan(self._fused, (height, width))
+                except PlanError as error:
+                    self._failed = True
+                    message = f"the model runs in PyTorch, which is slower, because {error}"
+                    warnings.warn(message, FallbackWarning, stacklevel=1)
+            return self._plan
