@@ -26,11 +26,11 @@ test-floors: $(FLOORS)/.built
 	$(FLOORS_PYTHON) -m pytest tests/floors/commands.py \
 		$(addprefix tests/data/test_,images.py tiff.py video.py fonts.py)
 
-benchmark: .venv/.test
+benchmark: .venv/.openvino
 	$(BIN)/pytest --benchmark
 
 # Runs the benchmarks, and rewrites the docs' tables and chart from them.
-figures: .venv/.test
+figures: .venv/.openvino
 	mkdir -p runs
 	$(BIN)/pytest benchmarks --benchmark -k "not tenfold" --benchmark-json=runs/papers.json
 	$(BIN)/pytest benchmarks --benchmark -k tenfold --no-compile --benchmark-json=runs/tenfold.json
@@ -44,7 +44,8 @@ sanitize: .venv/.test
 		$(BIN)/pip install --no-deps --target build/sanitize .
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/sanitize $(BIN)/python -P -m pytest tests/ops \
-		--capture=sys -k "(random_shapes or winograd or branch_sets or large_kernel or every_width or radix) and not (triton or cuda or reference)"
+		tests/plan/test_steps.py tests/plan/test_executor.py \
+		--capture=sys -k "(test_steps or test_executor or random_shapes or winograd or branch_sets or large_kernel or every_width or radix) and not (triton or cuda or reference)"
 
 # It installs nothing, so it runs offline: in .venv if `make test` has made one, else in PYTHON.
 gpu-check:
@@ -76,6 +77,11 @@ $(BIN)/pip:
 
 .venv/.built: pyproject.toml setup.py $(CPP) | $(BIN)/pip
 	$(BIN)/pip install -e '.[detect]'
+	touch $@
+
+# A rival in the benchmarks. Its dependencies are NumPy, which is there, and a telemetry package.
+.venv/.openvino: | .venv/.test
+	$(BIN)/pip install --no-deps openvino
 	touch $@
 
 $(FLOORS)/.pinned: pyproject.toml tests/floors/pins.py

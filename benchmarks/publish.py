@@ -44,7 +44,8 @@ def main():
     for page, is_cpu in (("benchmarks.md", True), ("gpu.md", False)):
         ours = [result for result in results if result.get("is_cpu") is is_cpu]
         replace_block(DOCS / page, "ops", op_tables(ours, areas=["papers"]))
-        for task, place in (("prediction", page), ("training", page), ("patched", "patch.md")):
+        pages = {"prediction": page, "training": page, "patched": "patch.md", "plan": "plan.md"}
+        for task, place in pages.items():
             of_task = [result for result in ours if result.get("task", "").startswith(task)]
             replace_block(DOCS / place, task, model_tables(of_task))
     if on_cpu := [result for result in results if result.get("backend") == "cpu"]:

@@ -1,8 +1,10 @@
-"""The full-size detectors at 640x640, by the wall clock, beside the same model on the reference."""
+"""The detectors by the wall clock, beside the same models on the reference and in other runtimes."""
 
 import copy
 import functools
+import importlib.util
 
+import numpy as np
 import pytest
 import torch
 
@@ -12,18 +14,43 @@ from .devices import bench_for
 from .rounds import compare_models, on_our_clock
 
 pytest.importorskip("pydantic")
-from uavkernels.models import Detector, Recipe, Target, create_model, export
+from uavkernels.models import Detector, InferenceSettings, Recipe, Target, create_model, export
 from uavkernels.models.deploy.replay import Replayed
 from uavkernels.models.training.stepper import Stepper
 
 each_model = pytest.mark.parametrize("name", ["hsf-detr", "autouavformer"])
 each_place = pytest.mark.parametrize("place", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+CLASSES = list("abcdefghij")
 on_reference = uavkernels.backend("reference")
 
 
 def new_model(name, bench):
     torch.manual_seed(0)
     return create_model(name, num_classes=10).to(bench.device)
+
+
+def deployed(model, pixels, folder):
+    """Our plan, and the rivals on our own export, in float32 and on as many threads."""
+    detector = Detector(model, CLASSES, InferenceSettings(size=pixels.shape[1:3]), runner="plan")
+    path = export(detector, folder / "model.onnx").path
+    calls = {
+        "ours": functools.partial(detector.runner, pixels),
+        "ONNX Runtime": functools.partial(Detector.load(path).runner, pixels),
+    }
+    if importlib.util.find_spec("openvino"):
+        import openvino
+
+        # It is spared the scaling of the pixels, and is compiled for just this shape.
+        images = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32) / 255
+        core = openvino.Core()
+        network = core.read_model(path)
+        network.reshape(images.shape)
+        settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "PERFORMANCE_HINT": "LATENCY"}
+        compiled = core.compile_model(
+            network, "CPU", settings | {"INFERENCE_PRECISION_HINT": "f32"}
+        )
+        calls["OpenVINO"] = functools.partial(compiled, images)
+    return calls
 
 
 @each_model
@@ -50,10 +77,24 @@ def test_prediction(benchmark, request, tmp_path, name, place):
         networks["compiled"] = on_reference(torch.compile(copy.deepcopy(unfused)))
     calls = {way: lambda net=net: net(images).boxes.cpu() for way, net in networks.items()}
     if place == "cpu":
-        exported = export(Detector(fused, list("abcdefghij")), tmp_path / "model.onnx")
         pixels = (255 * images).byte().permute(0, 2, 3, 1).contiguous().numpy()
-        calls["ONNX Runtime"] = functools.partial(Detector.load(exported.path).runner, pixels)
+        calls["ours, with no plan"] = calls["ours"]
+        calls |= deployed(fused, pixels, tmp_path)
     compare_models(benchmark, name, "prediction, batch 1", bench, calls)
+
+
+@pytest.mark.parametrize("name", ["hsf-detr-nano", "autouavformer-nano"])
+@pytest.mark.parametrize("size", [(192, 192), (512, 640), (330, 420)], ids="{0[0]}x{0[1]}".format)
+@pytest.mark.parametrize("batch", [1, 8])
+@on_our_clock
+def test_small_prediction(benchmark, request, tmp_path, name, size, batch):
+    bench = bench_for(False, request.config)
+    model = new_model(name, bench)
+    pixels = np.random.default_rng(0).integers(256, size=(batch, *size, 3), dtype=np.uint8)
+    eager = Detector(model, CLASSES, InferenceSettings(size=size), runner="torch")
+    calls = {"ours, with no plan": functools.partial(eager.runner, pixels)}
+    calls |= deployed(model, pixels, tmp_path)
+    compare_models(benchmark, f"{name} {size[0]}x{size[1]}", f"plan, batch {batch}", bench, calls)
 
 
 @each_model

@@ -2,9 +2,11 @@
 
 from random import Random
 
+import numpy as np
 import torch
 
 from uavkernels.errors import InputError
+from uavkernels.models.deploy.plan.runner import try_to_plan
 from uavkernels.models.networks.architecture import Architecture
 from uavkernels.search.evolution import propose
 from uavkernels.search.settings import SearchSettings
@@ -54,11 +56,15 @@ class Budget:
 
     @torch.no_grad()
     def latency_ms(self, architecture: Architecture) -> float:
-        """Of the fused model on one input, measured once."""
+        """Time the fused model on one input, once, as a detector would run it."""
         if architecture not in self._latencies:
             model = self.supernet.extract(architecture).fuse()
-            images = torch.full((1, 3, *self.size), 0.5).to(model.encoder.position)
-            # The copy to the CPU waits for a GPU.
-            seconds = median_seconds(lambda: model(images).boxes.cpu(), TIMED_RUNS)
+            if (plan := try_to_plan(model, self.size)) is not None:
+                pixels = np.full((1, *self.size, 3), 128, np.uint8)
+                seconds = median_seconds(lambda: plan(pixels), TIMED_RUNS)
+            else:
+                images = torch.full((1, 3, *self.size), 0.5).to(model.encoder.position)
+                # The copy to the CPU waits for a GPU.
+                seconds = median_seconds(lambda: model(images).boxes.cpu(), TIMED_RUNS)
             self._latencies[architecture] = 1000 * seconds
         return self._latencies[architecture]

@@ -87,6 +87,8 @@ def test_profile_lists_modules_and_ops_and_saves_a_trace(run, tmp_path):
         r"backbone +[\d,]+ ",
         r"fused_conv2d +\d+ ",
         f"{parameters:,} parameters.*1x3x64x64",
+        r"its plan.* ms in \d+ kernels",
+        "run in PyTorch: none",
     ):
         assert re.search(line, printed.out)
     events = json.loads(trace.read_text())["traceEvents"]

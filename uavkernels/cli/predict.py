@@ -47,7 +47,7 @@ def predict(
 ) -> None:
     """Detect objects, and save them as data or pictures."""
     from uavkernels import runtime
-    from uavkernels.data.sources import is_video, list_sources
+    from uavkernels.data.sources import is_single_image, is_video, list_sources
     from uavkernels.runtime.onnx_runner import is_onnx
     from uavkernels.runtime.prediction import choose_writers, predict_to_folder
     from uavkernels.runtime.writers import WRITERS, PictureWriter
@@ -66,8 +66,14 @@ def predict(
     else:
         from uavkernels import models
 
+        runner = "torch" if is_single_image(source) else None  # One photo does not repay a plan.
         detector = with_model = models.Detector.load(
-            weights, device, precision=precision, cuda_graph=cuda_graph, batch_size=batch_size
+            weights,
+            device,
+            runner=runner,
+            precision=precision,
+            cuda_graph=cuda_graph,
+            batch_size=batch_size,
         )
         if heatmap:
             formats.append(partial(PictureWriter, kind="heatmap", backdrop=with_model.heatmap_of))

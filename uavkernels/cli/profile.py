@@ -1,13 +1,18 @@
 """`uavkernels profile`. It imports torch only when it runs."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from uavkernels.cli.arguments import Assignments, Device, Precision, parse_options
 from uavkernels.cli.printing import console, say, table
 from uavkernels.errors import InputError
+from uavkernels.timing import median_seconds
+
+if TYPE_CHECKING:
+    from uavkernels.models.deploy.plan.compiled import Plan
 
 SHOWN_OPS = 15
 
@@ -33,6 +38,7 @@ def profile(
     from uavkernels.models import catalog
     from uavkernels.models.deploy import profiling
     from uavkernels.models.deploy.devices import choose_device, choose_dtype
+    from uavkernels.models.deploy.plan.runner import try_to_plan
     from uavkernels.models.weights import load_weights, locate
 
     options = parse_options(assignments, catalog.create_model)
@@ -76,6 +82,18 @@ def profile(
         f"{1000 * result.seconds:.1f} ms for {'x'.join(map(str, images.shape))} "
         f"in {precision} on {images.device}"
     )
+    if fuse and (plan := try_to_plan(model, (images.shape[2], images.shape[3]))) is not None:
+        _show_plan(plan, batch, profiling.RUNS)
     if trace is not None:
         profiling.save_trace(model, images, trace)
         say(f"trace: {trace}")
+
+
+def _show_plan(plan: "Plan", batch: int, runs: int) -> None:
+    import numpy as np
+
+    pixels = np.random.default_rng(0).integers(256, size=(batch, *plan.size, 3), dtype=np.uint8)
+    seconds = median_seconds(lambda: plan(pixels), runs)
+    in_torch = ", ".join(f"{count} of {op}" for op, count in Counter(plan.torch_ops).most_common())
+    say(f"its plan, which prediction runs: {1000 * seconds:.1f} ms in {plan.kernel_calls} kernels")
+    say(f"steps of the plan that run in PyTorch: {in_torch or 'none'}")

@@ -11,6 +11,7 @@ from uavkernels.errors import FallbackWarning, InputError
 from uavkernels.models.deploy.devices import choose_dtype
 from uavkernels.models.deploy.plan.compiled import Plan
 from uavkernels.models.deploy.plan.recording import PlanError
+from uavkernels.models.deploy.plan.steps import Pair
 from uavkernels.models.deploy.torch_runner import TorchRunner
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.ops import extension
@@ -30,13 +31,28 @@ def why_no_plan(fused: DetectionModel, precision: str | None = None) -> str | No
     return extension.load_error
 
 
-def plans_are_allowed() -> bool:
+def _ops_run_as_usual() -> bool:
     """Return whether this thread's ops run on our CPU kernels, in the tensors' own precision."""
     return requested() in (None, "cpu") and not torch.is_autocast_enabled("cpu")
 
 
+def try_to_plan(fused: DetectionModel, size: Pair) -> Plan | None:
+    """Return a network's plan for images of one size, or None if it is to run in PyTorch."""
+    if why_no_plan(fused) is not None or not _ops_run_as_usual():
+        return None
+    try:
+        return Plan(fused, size)
+    except PlanError as error:
+        message = f"the model runs in PyTorch, which is slower, because {error}"
+        warnings.warn(message, FallbackWarning, stacklevel=1)
+        return None
+
+
 class PlanRunner(Runner):
-    """Makes one plan, on its first call, and replays it for batches of every size."""
+    """Makes one plan, on its first call, and replays it for batches of every size.
+
+    It does not wait for a second call, so the same pixels always give the very same results.
+    """
 
     def __init__(self, fused: DetectionModel, card: ModelCard, options: RunnerOptions) -> None:
         if (reason := why_no_plan(fused, options.precision)) is not None:
@@ -45,8 +61,8 @@ class PlanRunner(Runner):
         self._fused, self._options, self._modules = fused, options, list(fused.modules())
         self._eager = TorchRunner(fused, card, options)
         self._lock = threading.Lock()
+        self._size: Pair | None = None  # That of the last attempt at a plan.
         self._plan: Plan | None = None
-        self._failed = False
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return PlanRunner, (self._fused, self.card, self._options)  # A copy makes its own plan.
@@ -54,19 +70,11 @@ class PlanRunner(Runner):
     def run(self, pixels: np.ndarray) -> Outputs:
         # A replay calls no hooks.
         has_hooks = has_global_forward_hooks() or any(map(has_forward_hooks, self._modules))
-        if has_hooks or not plans_are_allowed():
+        if has_hooks or not _ops_run_as_usual():
             return self._eager.run(pixels)
-        plan = self._plan_for(pixels.shape[1], pixels.shape[2])
-        return self._eager.run(pixels) if plan is None else Outputs(*plan(pixels))
-
-    def _plan_for(self, height: int, width: int) -> Plan | None:
+        size = pixels.shape[1], pixels.shape[2]
         with self._lock:
-            if not self._failed and (self._plan is None or self._plan.size != (height, width)):
-                self._plan = None
-                try:
-                    self._plan = Plan(self._fused, (height, width))
-                except PlanError as error:
-                    self._failed = True
-                    message = f"the model runs in PyTorch, which is slower, because {error}"
-                    warnings.warn(message, FallbackWarning, stacklevel=1)
-            return self._plan
+            if self._size != size:
+                self._plan, self._size = try_to_plan(self._fused, size), size
+            plan = self._plan
+        return self._eager.run(pixels) if plan is None else Outputs(*plan(pixels))
