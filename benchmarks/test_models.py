@@ -1,4 +1,4 @@
-"""The detectors by the wall clock, beside the same models on the reference and in other runtimes."""
+"""The detectors by the wall clock, beside themselves on the reference and in other runtimes."""
 
 import copy
 import functools

@@ -38,6 +38,7 @@ def perfect_detector(**settings):
         create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL),
         ["patch"],
         InferenceSettings(**settings),
+        runner="torch",
     )
     detector.runner._network = FindsWhite()
     return detector

@@ -86,6 +86,8 @@ def overwrite_a_part(x):
         lambda x: torch.add(x, 1, out=torch.empty(x.shape)),
         lambda x: x.view(torch.int32).float(),
         lambda x: x.double(),
+        lambda x: torch.from_numpy(x.numpy() + 1),
+        lambda x: x + x.flatten().tolist()[0],
     ],
 )
 def test_what_a_replay_could_get_wrong_is_refused(function):

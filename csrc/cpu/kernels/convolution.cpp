@@ -8,7 +8,7 @@ namespace uavkernels::UAVKERNELS_ISA {
 namespace {
 
 // Output pixels [first, last), counted through the batch, for one panel of channels.
-template <int Vectors>
+template <int Vectors, bool Fetch>
 __attribute__((flatten, noinline)) void convolve_pixels(const Convolution& c, const Vec* weights,
                                                         const float* zeros, Index channel,
                                                         Index first, Index last) {
@@ -19,6 +19,8 @@ __attribute__((flatten, noinline)) void convolve_pixels(const Convolution& c, co
   const auto [rows, columns] = c.kernel;
   // Where pixels lie end to end, a row of taps is one run of terms.
   const Index joined = map.stride[3] == inputs ? columns : 1, run = joined * inputs;
+  const Index tile_bytes = kTile * step * sizeof(float), ahead_per_term = ceil_div(tile_bytes, run);
+  const Index ahead = std::max<Index>(tile_bytes, 1024);
   Index image = first / width / height, y = first / width % height, x = first % width;
   for (Index start = first; start < last; start += kTile) {
     const Index count = std::min<Index>(kTile, last - start);
@@ -35,7 +37,8 @@ __attribute__((flatten, noinline)) void convolve_pixels(const Convolution& c, co
       for (Index down = 0; down < rows; ++down) {
         for (Index across = 0; across < columns; across += joined, tap += run * Vectors) {
           const Index offset = down * map.stride[2] + across * map.stride[3];
-          accumulate(sums, pixels, tap, offset, offset + run);
+          const auto next_tile = reinterpret_cast<std::uintptr_t>(corner + offset) + ahead;
+          accumulate<Fetch>(sums, pixels, tap, offset, offset + run, {next_tile, ahead_per_term});
         }
       }
       if ((x += kTile) == width) x = 0, ++y;
@@ -59,18 +62,17 @@ __attribute__((flatten, noinline)) void convolve_pixels(const Convolution& c, co
                                 (std::size_t(lefts[i] + across) < std::size_t(map.size[3]));
             pixels[i] = inside ? map.data + (corners[i] + offset) : zeros;
           }
-          accumulate(sums, pixels, tap, 0, inputs);
+          accumulate<false>(sums, pixels, tap, 0, inputs);
         }
       }
     }
-    Vec results[kTile * Vectors];  // Indexed at run time, which would keep `sums` in memory.
     const Vec* biases = c.biases + channel / kLanes;
 #pragma GCC unroll 8
     for (int i = 0; i < kTile; ++i) {
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) results[i * Vectors + j] = sums[i][j] + biases[j];
+      for (int j = 0; j < Vectors; ++j) sums[i][j] += biases[j];
     }
-    c.epilogue.write<Vectors>(results, start, count, channel);
+    c.epilogue.write_tile(sums, start, count, channel);
   }
 }
 
@@ -104,14 +106,15 @@ void convolve_by_panels(const Convolution& given, int threads) {
   const Index pixels = c.x.size[0] * c.out_size[0] * c.out_size[1];
   // A run of pixels stays in cache while every panel is applied to it.
   const Index run = depth > 512 ? 8 * kPixels : 16 * kPixels;
+  const bool fetch = c.x.size[1] >= 32;  // The processor itself sees thinner pixels coming.
   parallel_for(ceil_div(pixels, kPixels), threads, [&](Index first, Index last) {
     const Index end = std::min(pixels, last * kPixels);
     for (Index start = first * kPixels; start < end; start += run) {
       for (Index panel = 0; panel < panels; ++panel) {
         with_vectors(vectors_in(panel, outputs), [&](auto vectors) {
-          convolve_pixels<decltype(vectors)::value>(c, &c.weights[panel * depth * kPanelVectors],
-                                                    zeros.data(), panel * kPanel, start,
-                                                    std::min(end, start + run));
+          constexpr int kVectors = decltype(vectors)::value;
+          const auto convolve = fetch ? convolve_pixels<kVectors, true> : convolve_pixels<kVectors, false>;
+          convolve(c, &c.weights[panel * depth * kPanelVectors], zeros.data(), panel * kPanel, start, std::min(end, start + run));
         });
       }
     }

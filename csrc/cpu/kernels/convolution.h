@@ -35,14 +35,18 @@ inline void read_weights(const View& weight, Index first_output, Vec* to) {
   }
 }
 
-// sums += pixels (Pixels, first to last) times weights (last - first, Vectors). Meanwhile it
-// fetches a cache line for each term from `upcoming`, if that is given.
-template <int Pixels, int Vectors>
+// Memory that will soon be read. Each term of a sum fetches `step` more bytes of it.
+struct Upcoming {
+  std::uintptr_t address = 0;
+  Index step = 0;
+};
+
+// sums += pixels (Pixels, first to last) times weights (last - first, Vectors)
+template <bool Fetch, int Pixels, int Vectors>
 inline void accumulate(Vec (&sums)[Pixels][Vectors], const float* const (&pixels)[Pixels],
-                       const Vec* weights, Index first, Index last,
-                       const char* upcoming = nullptr) {
-  for (Index k = first; k < last; ++k, weights += Vectors) {
-    if (upcoming) __builtin_prefetch(upcoming + 64 * (k - first), 0, 2);
+                       const Vec* weights, Index first, Index last, Upcoming upcoming = {}) {
+  for (Index k = first; k < last; ++k, weights += Vectors, upcoming.address += upcoming.step) {
+    if (Fetch) __builtin_prefetch(reinterpret_cast<const void*>(upcoming.address));
     Vec right[Vectors];
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j) right[j] = weights[j];

@@ -6,20 +6,26 @@
 
 namespace uavkernels::UAVKERNELS_ISA {
 
-// 1 + e^-x. It turns infinite early, so that no quotient by it is a slow subnormal number.
+// 1 + e^-x, which is infinite below -88.4. Its latency is what a SiLU costs, so the terms of the
+// series, whose error is 1e-7, are added in pairs.
 inline Vec one_plus_decay(Vec x) {
-  const Vec power = larger(splat(-64), x * -kLog2E);
-  return 1 + bounded_exp2(power > 64 ? splat(128) : power);
+  x = smaller(splat(80), larger(splat(-88.7f), x));
+  const Vec shifted = x * -kLog2E + kRounder, f = x * -kLog2E - (shifted - kRounder), ff = f * f;
+  const Vec high = (0.00132647274f * f + 0.00967151297f) * ff + (0.0555073375f * f + 0.240222421f);
+  const Vec series = high * ff + (0.693146978f * f + 1);
+  return series * Vec(UnsignedVec(shifted) << 23) + 1;
 }
 
+inline Vec relu(Vec x) { return larger(Vec{}, x); }
+inline Vec silu(Vec x) { return x / one_plus_decay(x); }
 Vec activate_rarely(Vec x, Activation activation);  // For all but ReLU and SiLU.
 
 // Hands `visit` the activation as a function, so that its loop is compiled for the common ones.
 template <typename Visit>
 inline void with_activation(Activation activation, const Visit& visit) {
   if (activation == kNoActivation) return visit([](Vec x) { return x; });
-  if (activation == kRelu) return visit([](Vec x) { return larger(Vec{}, x); });
-  if (activation == kSilu) return visit([](Vec x) { return x / one_plus_decay(x); });
+  if (activation == kRelu) return visit([](Vec x) { return relu(x); });
+  if (activation == kSilu) return visit([](Vec x) { return silu(x); });
   visit([activation](Vec x) { return activate_rarely(x, activation); });
 }
 
@@ -31,9 +37,34 @@ struct Epilogue {
 
   Index channels() const { return out.size[3]; }
 
+  // Finishes a tile of sums, which belong to `count` neighbouring pixels. In the usual case they
+  // stay in registers.
+  template <int Pixels, int Vectors>
+  void write_tile(Vec (&sums)[Pixels][Vectors], Index pixel, Index count, Index channel) const {
+    const auto for_each_sum = [&](const auto& visit) {
+#pragma GCC unroll 32
+      for (int i = 0; i < Pixels * Vectors; ++i) visit(sums[i / Vectors][i % Vectors], i);
+    };
+    if (count < Pixels || before || after || activation > kSilu ||
+        channel + Vectors * kLanes > channels()) {
+      Vec copy[Pixels * Vectors];  // Indexed at run time, which would keep `sums` in memory.
+      for_each_sum([&](Vec sum, int i) { copy[i] = sum; });
+      return write<Vectors>(copy, pixel, count, channel);
+    }
+    if (activation == kRelu) for_each_sum([](Vec& sum, int) { sum = relu(sum); });
+    if (activation == kSilu) for_each_sum([](Vec& sum, int) { sum = silu(sum); });
+    if (scale != 1 || shift != 0) for_each_sum([&](Vec& sum, int) { sum = sum * scale + shift; });
+    const Index pitch = out.stride[2];
+    float* to = out.data + pixel * pitch + channel;
+    for_each_sum([&](Vec sum, int i) {
+      store(to + i % Vectors * kLanes, sum, kLanes);
+      if (i % Vectors == Vectors - 1) to = opaque(to + pitch);
+    });
+  }
+
   // Finishes `sums` (count, Vectors), which belong to neighbouring pixels.
   template <int Vectors>
-  void write(const Vec* sums, Index pixel, Index count, Index channel) const {
+  __attribute__((flatten, noinline)) void write(const Vec* sums, Index pixel, Index count, Index channel) const {
     const Index pitch = out.stride[2];
     float* to = out.data + pixel * pitch + channel;
     const int last_lanes = lanes_from(channel + (Vectors - 1) * kLanes, channels());

@@ -11,16 +11,16 @@ constexpr int kTile = 8;
 // One vector of channels of up to kTile pixels of a row. Each input is loaded once for a row of
 // taps.
 template <int Columns, int Stride, bool Inside>
-inline void convolve_tile(const Convolution& c, Index y, Index x, Index channel, Vec* results) {
+__attribute__((flatten, noinline)) void convolve_tile(const Convolution& c, Index y, Index x, Index channel) {
   const Index channels = c.x.size[1], step = c.x.stride[3], width = c.x.size[3];
   const Index top = y * c.stride[0] - c.padding[0], left = x * Stride - c.padding[1];
   const Index panel = channel / kPanel, vectors = vectors_in(panel, channels);
   const Vec* weights =
       c.weights + panel * c.kernel[0] * Columns * kPanelVectors + channel % kPanel / kLanes;
   const int lanes = Inside ? kLanes : lanes_from(channel, channels);
-  Vec sums[kTile];
+  Vec sums[kTile][1];
 #pragma GCC unroll 8
-  for (int t = 0; t < kTile; ++t) sums[t] = c.biases[channel / kLanes];
+  for (int t = 0; t < kTile; ++t) sums[t][0] = c.biases[channel / kLanes];
   const Index last_row = std::min(c.kernel[0], c.x.size[2] - top);
   for (Index row = std::max<Index>(0, -top); row < last_row; ++row) {
     Vec taps[Columns];
@@ -34,18 +34,12 @@ inline void convolve_tile(const Convolution& c, Index y, Index x, Index channel,
 #pragma GCC unroll 8
       for (int t = 0; t < kTile; ++t) {
         const int k = i - t * Stride;
-        if (k >= 0 && k < Columns) sums[t] += taps[k] * value;
+        if (k >= 0 && k < Columns) sums[t][0] += taps[k] * value;
       }
     }
   }
-#pragma GCC unroll 8
-  for (int t = 0; t < kTile; ++t) results[t] = sums[t];
-}
-
-__attribute__((flatten, noinline)) void finish(const Convolution& c, const Vec* results, Index y,
-                                               Index x, Index channel) {
-  const Index width = c.out_size[1];
-  c.epilogue.write<1>(results, y * width + x, std::min<Index>(kTile, width - x), channel);
+  const Index count = std::min<Index>(kTile, c.out_size[1] - x);
+  c.epilogue.write_tile(sums, y * c.out_size[1] + x, count, channel);
 }
 
 template <int Columns, int Stride>
@@ -55,13 +49,11 @@ void convolve_rows(const Convolution& c, Index first, Index last) {
       const Index left = x * Stride - c.padding[1];
       const bool inside = left >= 0 && left + (kTile - 1) * Stride + Columns <= c.x.size[3];
       for (Index channel = 0; channel < c.x.size[1]; channel += kLanes) {
-        Vec results[kTile];
         if (inside && channel + kLanes <= c.x.size[1]) {
-          convolve_tile<Columns, Stride, true>(c, y, x, channel, results);
+          convolve_tile<Columns, Stride, true>(c, y, x, channel);
         } else {
-          convolve_tile<Columns, Stride, false>(c, y, x, channel, results);
+          convolve_tile<Columns, Stride, false>(c, y, x, channel);
         }
-        finish(c, results, y, x, channel);
       }
     }
   }

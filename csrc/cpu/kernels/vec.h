@@ -99,21 +99,20 @@ inline Vec sqrt(Vec value) {
 #endif
 }
 
-// 2^x for x from -126 to 127, and infinity for 128.
-inline Vec bounded_exp2(Vec x) {
-  constexpr float kRounder = 12582912.0f + 127;  // Leaves the biased exponent in the low bits.
+// Added to a number, it rounds that and leaves its biased exponent in the low bits.
+constexpr float kRounder = 12582912.0f + 127;
+
+// 2^x for x <= 0. Results too small to matter beside 1 are zero, which keeps slow subnormal
+// numbers out of the products that follow.
+inline Vec exp2(Vec x) {
   const Vec shifted = x + kRounder, fraction = x - (shifted - kRounder);
   Vec series = splat(1.5353362e-4f);
   for (const float term :
        {1.3398874e-3f, 9.6184374e-3f, 5.5503325e-2f, 0.24022648f, 0.69314720f, 1.0f}) {
     series = series * fraction + term;
   }
-  return series * Vec(UnsignedVec(shifted) << 23);
+  return x < -64 ? Vec{} : series * Vec(UnsignedVec(shifted) << 23);
 }
-
-// 2^x for x <= 0. Results too small to matter beside 1 are zero, which keeps slow subnormal
-// numbers out of the products that follow.
-inline Vec exp2(Vec x) { return x < -64 ? Vec{} : bounded_exp2(x); }
 
 constexpr float kLog2E = 1.4426950408889634f;
 
@@ -125,6 +124,16 @@ inline Vec larger(Vec a, Vec b) {
   return _mm256_max_ps(a, b);
 #else
   return a > b ? a : b;
+#endif
+}
+
+inline Vec smaller(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_min_ps(0xffff, a, b);
+#elif defined(__AVX2__)
+  return _mm256_min_ps(a, b);
+#else
+  return a < b ? a : b;
 #endif
 }
 

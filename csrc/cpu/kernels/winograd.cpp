@@ -137,7 +137,7 @@ __attribute__((flatten, noinline)) void transform_output(const Vec* from, Index 
   const Index columns = std::min<Index>(kOutputSide, width - tile.left);
   for (int y = 0; y < kOutputSide && tile.top + y < height; ++y) {
     const Index pixel = (tile.image * height + tile.top + y) * width + tile.left;
-    c.epilogue.write<Vectors>(square[y][0], pixel, columns, channel);
+    c.epilogue.write_tile(square[y], pixel, columns, channel);
   }
 }
 
@@ -149,7 +149,7 @@ __attribute__((flatten, noinline)) void multiply(const Vec* inputs, Index tiles,
   for (Index start = 0; start < channels; start += kDepth) {
     const Index depth = std::min(kDepth, channels - start);
     // The weights are read once, from far away, so the tiles share the fetching of the next ones.
-    const char* upcoming = reinterpret_cast<const char*>(weights + (start + depth) * Vectors);
+    auto upcoming = reinterpret_cast<std::uintptr_t>(weights + (start + depth) * Vectors);
     for (Index tile = 0; tile < tiles; tile += kPixels, upcoming += 64 * depth) {
       const float* pixels[kPixels];
 #pragma GCC unroll 6
@@ -158,7 +158,7 @@ __attribute__((flatten, noinline)) void multiply(const Vec* inputs, Index tiles,
         pixels[i] = reinterpret_cast<const float*>(row) + start;
       }
       Vec sums[kPixels][Vectors] = {};
-      accumulate(sums, pixels, weights + start * Vectors, 0, depth, upcoming);
+      accumulate<true>(sums, pixels, weights + start * Vectors, 0, depth, {upcoming, 64});
 #pragma GCC unroll 6
       for (int i = 0; i < kPixels; ++i) {
 #pragma GCC unroll 4

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from uavkernels.models.deploy.plan import encoding, memory
 from uavkernels.models.deploy.plan.fusion import fuse
 from uavkernels.models.deploy.plan.lowering import lower
-from uavkernels.models.deploy.plan.recording import PlanError, record
+from uavkernels.models.deploy.plan.recording import PlanError, record, run_eagerly
 from uavkernels.models.deploy.plan.steps import KernelCall, Pair, TorchCall
 from uavkernels.models.deploy.plan.views import Buffer, View
 from uavkernels.ops import extension
@@ -30,10 +30,12 @@ class Plan:
 
     def __init__(self, network: nn.Module, size: Pair) -> None:
         self.size = size
-        pixels = np.random.default_rng(0).integers(256, size=(1, *size, 3), dtype=np.uint8)
-        graph, expected = record(network, pixels)
-        if any(result.dtype != torch.float32 or len(result) != 1 for result in expected):
-            raise PlanError("its results are not float32 with one row for each image")
+        # It is checked on a second image, which shows whatever the recording took for a constant.
+        first, second = np.random.default_rng(0).integers(256, size=(2, 1, *size, 3), dtype=np.uint8)
+        graph = record(network, first)
+        expected, selections = run_eagerly(network, second)
+        if len(selections) != len(graph.selections):
+            raise PlanError("its ops depend on the image")
         lower(graph)
         fuse(graph)
         memory.gather_results(graph)
@@ -54,7 +56,7 @@ class Plan:
             shared = encoding.is_worth_sharing(step)
             encoding.add_to(self._program, self._calls[-1], self._offsets, shared)
         self._spare_arenas: list[Tensor] = []
-        self._check(pixels, expected, graph.selections)
+        self._check(second, expected, dict(zip(graph.selections, selections, strict=True)))
 
     @property
     def kernel_calls(self) -> int:
@@ -150,7 +152,7 @@ class Plan:
     def _check(
         self, pixels: np.ndarray, expected: list[Tensor], selections: dict[Buffer, Tensor]
     ) -> None:
-        # Rounding may rank near ties the other way, so each top-k takes the recorded choice.
+        # Rounding may rank near ties the other way, so each top-k takes PyTorch's choice.
         results = np.empty((1, self._results[0].buffer.size), np.float32)
         arenas = self._take_arenas(1).fill_(torch.nan)
         self._run_with_pauses(pixels, arenas, results, selections)
@@ -159,15 +161,17 @@ class Plan:
             _compare(torch.from_numpy(found), wanted)
 
 
-def _impose(found: Tensor, recorded: Tensor) -> None:
-    """Compare a top-k's values with the recorded ones, or replace its indices with those."""
+def _impose(found: Tensor, expected: Tensor) -> None:
+    """Compare a top-k's values with PyTorch's, or replace its indices with those."""
     if found.is_floating_point():
-        _compare(found, recorded.reshape(found.shape))
+        _compare(found, expected.reshape(found.shape))
     else:
-        found.copy_(recorded.reshape(found.shape))
+        found.copy_(expected.reshape(found.shape))
 
 
 def _compare(found: Tensor, expected: Tensor) -> None:
+    if found.shape != expected.shape:
+        raise PlanError("its results' shapes depend on the image")
     finite = expected.isfinite()
     error = (found[finite] - expected[finite]).double().norm()
     if found[~finite].isfinite().any() or not error <= TOLERANCE * expected[finite].double().norm():

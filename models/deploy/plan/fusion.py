@@ -3,12 +3,10 @@
 import math
 from collections import Counter
 from dataclasses import replace
-
-import torch
+from itertools import pairwise
 
 from uavkernels.models.deploy.plan.lowering.rules import apply, is_channels_last
 from uavkernels.models.deploy.plan.steps import (
-    Activation,
     Convolution,
     Elementwise,
     Graph,
@@ -21,7 +19,6 @@ from uavkernels.models.deploy.plan.steps import (
 )
 from uavkernels.models.deploy.plan.views import Buffer, View
 
-_ON_TABLES = {Operation.SUBTRACT: torch.sub, Operation.DIVIDE: torch.div}
 
 
 def fuse(graph: Graph) -> None:
@@ -33,17 +30,23 @@ def fuse(graph: Graph) -> None:
     private: dict[Buffer, Step] = {}
     steps: dict[Step, None] = {}  # An ordered set.
     for step in graph.steps:
-        for index, view in enumerate(step.inputs):
-            writer = private.get(view.buffer) if view and view.is_whole() else None
-            if writer is not None and (merged := _merge(writer, step, index)):
-                del steps[writer]
-                step = merged
-                break
+        while found := _merge_with_a_writer(step, private):
+            writer, step = found
+            del steps[writer]
         steps[step] = None
         out = step.outputs[0]
         if len(step.outputs) == 1 and readers[out.buffer] == 1 and out.is_whole():
             private[out.buffer] = step
     graph.steps = [part for step in steps for part in _without_pad(step)]
+
+
+def _merge_with_a_writer(step: Step, private: dict[Buffer, Step]) -> tuple[Step, Step] | None:
+    """Return the writer of one of a step's inputs, and the step that replaces the two."""
+    for index, view in enumerate(step.inputs):
+        writer = private.get(view.buffer) if view and view.is_whole() else None
+        if writer is not None and (merged := _merge(writer, step, index)):
+            return writer, merged
+    return None
 
 
 def _merge(writer: Step, reader: Step, index: int) -> Step | None:
@@ -73,10 +76,12 @@ def _is_same_map(a: View, b: View) -> bool:
 
 def _with_elementwise(writer: Step, reader: Elementwise, index: int) -> Step | None:
     other, operation = reader.input(1 - index), reader.operation
-    if isinstance(writer, Pixels) and index == 0 and operation in _ON_TABLES:
+    if isinstance(writer, Pixels) and index == 0 and operation in (Operation.SUBTRACT, Operation.DIVIDE):
         rows = other.as_rows(3)
         if rows and rows.is_constant and rows.strides[0] == 0 and not reader.activation:
-            return replace(writer, table=_ON_TABLES[operation](writer.table, rows.tensor()[:1].T))
+            table, values = writer.table, rows.tensor()[:1].T
+            table = table - values if operation == Operation.SUBTRACT else table / values
+            return replace(writer, table=table)
     if isinstance(writer, Elementwise) and operation == Operation.COPY and not writer.activation:
         return replace(writer, activation=reader.activation)
     if isinstance(writer, Convolution) and writer.inputs[2] is None:
@@ -130,7 +135,7 @@ def _with_earlier_windows(writer: Step, pool: Pool) -> Step | None:
 
 
 def _has_no_gaps(windows: Windows) -> bool:
-    return all(after[0] <= before[1] for before, after in zip(windows, windows[1:], strict=False))
+    return all(after[0] <= before[1] for before, after in pairwise(windows))
 
 
 def _as_pool(step: Step) -> Pool | None:

@@ -1,4 +1,4 @@
-"""Records the ops that a network runs on one image. All that the image does not reach is constant."""
+"""Records the ops that a network runs on one image. What the image does not reach is constant."""
 
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -83,14 +83,33 @@ class _Recorder(TorchDispatchMode):
         step = TorchCall([self.new_view(result) for result in results], inputs, op, arguments)
         self.graph.steps.append(step)
         if op is aten.topk.default:
-            copies = [result.clone() for result in results]
-            self.graph.selections.update(zip(step.writes(), copies, strict=True))
+            self.graph.selections += step.writes()
+
+
+class _SelectionWatcher(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.selections: list[Tensor] = []
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **kwargs or {})
+        if op is aten.topk.default:
+            self.selections += [tensor.clone() for tensor in result]
+        return result
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def run_eagerly(network: nn.Module, pixels: np.ndarray) -> tuple[list[Tensor], list[Tensor]]:
+    """Return a network's results for uint8 pixels, and the values and indices of each top-k."""
+    with _SelectionWatcher() as watcher:
+        return list(network(to_inputs(pixels, torch.device("cpu")))), watcher.selections
 
 
 @torch.inference_mode(False)  # In that mode, composite ops arrive undivided.
 @torch.no_grad()
-def record(network: nn.Module, pixels: np.ndarray) -> tuple[Graph, list[Tensor]]:
-    """Run a network on uint8 pixels (1, H, W, 3), and return its graph and its results."""
+def record(network: nn.Module, pixels: np.ndarray) -> Graph:
+    """Run a network on uint8 pixels (1, H, W, 3), and return its graph."""
     recorder = _Recorder()
     images = to_inputs(pixels, torch.device("cpu"))
     table = (torch.arange(256) / 255).float().repeat(3, 1)
@@ -98,9 +117,11 @@ def record(network: nn.Module, pixels: np.ndarray) -> tuple[Graph, list[Tensor]]
     graph.steps.append(Pixels([recorder.new_view(images)], [], table, pixels.shape[1:3]))
     with recorder:
         results = list(network(images))
+    if any(result.dtype != torch.float32 or len(result) != 1 for result in results):
+        raise PlanError("its results are not float32 with one row for each image")
     graph.results = [recorder.view(result) for result in results]
     graph.steps = _needed_steps(graph)
-    return graph, results
+    return graph
 
 
 def _needed_steps(graph: Graph) -> list[Step]:

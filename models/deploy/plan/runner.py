@@ -58,7 +58,7 @@ class PlanRunner(Runner):
         if (reason := why_no_plan(fused, options.precision)) is not None:
             raise InputError(f"the plan runner cannot be used: {reason}")
         self.card = card
-        self._fused, self._options, self._modules = fused, options, list(fused.modules())
+        self._fused, self._options, self._layers = fused, options, list(fused.modules())
         self._eager = TorchRunner(fused, card, options)
         self._lock = threading.Lock()
         self._size: Pair | None = None  # That of the last attempt at a plan.
@@ -69,7 +69,7 @@ class PlanRunner(Runner):
 
     def run(self, pixels: np.ndarray) -> Outputs:
         # A replay calls no hooks.
-        has_hooks = has_global_forward_hooks() or any(map(has_forward_hooks, self._modules))
+        has_hooks = has_global_forward_hooks() or any(map(has_forward_hooks, self._layers))
         if has_hooks or not _ops_run_as_usual():
             return self._eager.run(pixels)
         size = pixels.shape[1], pixels.shape[2]

@@ -121,5 +121,4 @@ class Graph:
 
     steps: list[Step]
     results: list[View]
-    # What each top-k gave while it was recorded.
-    selections: dict[Buffer, Tensor] = field(default_factory=dict)
+    selections: list[Buffer] = field(default_factory=list)  # Each top-k's values and indices.

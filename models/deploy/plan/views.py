@@ -89,7 +89,7 @@ def new_view(*shape: int) -> View:
 
 
 def collapse(views: Sequence[View]) -> list[View]:
-    """Join the neighbouring axes that all these views, which have one shape, step through evenly."""
+    """Join neighbouring axes that all these views, which have one shape, step through evenly."""
     kept: list[int] = []
     shape: list[int] = []
     for axis, size in enumerate(views[0].shape):

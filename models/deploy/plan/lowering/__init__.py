@@ -1,7 +1,5 @@
 """Replaces PyTorch's ops with steps that our kernels run. Any other op stays as it is."""
 
-from typing import Any
-
 import torch
 
 from uavkernels.models.deploy.plan.lowering import convolutions, elementwise, own_ops, rows, windows
@@ -27,13 +25,7 @@ def lower(graph: Graph) -> None:
 
 def _lowered(call: TorchCall, read: set[Buffer]) -> list[Step]:
     name = str(call.op)
-    floats: list[Any] = [call.outputs[0].buffer, *([] if name in _WITH_INDICES else call.reads())]
-    if (
-        name not in RULES
-        or any(buffer.dtype != torch.float32 for buffer in floats)
-        or any(view and view.size == 0 for view in [call.outputs[0], *call.inputs])
-        and name != "aten.cat.default"
-    ):
+    if name not in RULES or not _suits_kernels(call):
         return [call]
     args, kwargs = call.bind(call.inputs)
     try:
@@ -43,3 +35,17 @@ def _lowered(call: TorchCall, read: set[Buffer]) -> list[Step]:
     # Rules leave out results that are seldom read, such as a pool's indices.
     written = {buffer for step in steps for buffer in step.writes()}
     return steps if read.intersection(call.writes()) <= written else [call]
+
+
+def _suits_kernels(call: TorchCall) -> bool:
+    """Return whether an op works on float32 tensors that are not empty."""
+    name, out = str(call.op), call.outputs[0]
+    inputs = [view for view in call.inputs if view]
+    if name == "aten.cat.default":  # Its rule passes over empty parts.
+        inputs = [view for view in inputs if view.size > 0]
+    if name in _WITH_INDICES:
+        inputs = inputs[:1]
+    floats = [view for view in (out, *inputs) if not view.is_constant]
+    return all(view.size > 0 for view in (out, *inputs)) and all(
+        view.buffer.dtype == torch.float32 for view in floats
+    )
