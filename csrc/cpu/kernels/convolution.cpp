@@ -7,72 +7,124 @@
 namespace uavkernels::UAVKERNELS_ISA {
 namespace {
 
-// Output pixels [first, last), counted through the batch, for one panel of channels.
+// Of a panel's tile. With one vector, fewer sums would wait for each other.
+template <int Vectors>
+constexpr int kTile = Vectors == 1 ? 8 : kPixels;
+
+// One panel of output channels.
+struct Panel {
+  const Vec* weights;
+  Index channel;
+};
+
+// An output pixel: its number, counted through the batch, and its place.
+struct Place {
+  Index pixel, image, y, x;
+
+  void advance(Index count, Pair size) {  // At most to the end of its row.
+    pixel += count;
+    if ((x += count) < size[1]) return;
+    x = 0;
+    if (++y == size[0]) y = 0, ++image;
+  }
+};
+
+template <int Pixels, int Vectors>
+inline void add_biases(Vec (&sums)[Pixels][Vectors], const Vec* biases) {
+#pragma GCC unroll 32
+  for (int i = 0; i < Pixels * Vectors; ++i) sums[i / Vectors][i % Vectors] += biases[i % Vectors];
+}
+
+// Whole tiles that lie in one row and see no padding. `corner` is the first one's first input.
 template <int Vectors, bool Fetch>
-__attribute__((flatten, noinline)) void convolve_pixels(const Convolution& c, const Vec* weights,
-                                                        const float* zeros, Index channel,
-                                                        Index first, Index last) {
-  constexpr int kTile = Vectors == 1 ? 8 : kPixels;  // Fewer sums would wait for each other.
-  const View& map = c.x;
-  const Index inputs = map.size[1], step = c.stride[1] * map.stride[3];
-  const auto [height, width] = c.out_size;
-  const auto [rows, columns] = c.kernel;
+__attribute__((flatten, noinline)) void convolve_inside(const Convolution& c, Panel panel,
+                                                        const float* corner, Index pixel,
+                                                        Index tiles) {
+  constexpr int kCount = kTile<Vectors>;
+  const Index inputs = c.x.size[1], down = c.x.stride[2], across = c.x.stride[3];
+  const Index step = c.stride[1] * across, rows = c.kernel[0];
   // Where pixels lie end to end, a row of taps is one run of terms.
-  const Index joined = map.stride[3] == inputs ? columns : 1, run = joined * inputs;
-  const Index tile_bytes = kTile * step * sizeof(float), ahead_per_term = ceil_div(tile_bytes, run);
+  const Index runs = across == inputs ? 1 : c.kernel[1], run = c.kernel[1] / runs * inputs;
+  const Index tile_bytes = kCount * step * sizeof(float),
+              bytes_per_term = ceil_div(tile_bytes, run);
   const Index ahead = std::max<Index>(tile_bytes, 1024);
-  Index image = first / width / height, y = first / width % height, x = first % width;
-  for (Index start = first; start < last; start += kTile) {
-    const Index count = std::min<Index>(kTile, last - start);
-    const Index top = y * c.stride[0] - c.padding[0], left = x * c.stride[1] - c.padding[1];
-    Vec sums[kTile][Vectors] = {};
-    const float* pixels[kTile];
-    const Vec* tap = weights;
-    if (x + kTile <= width && top >= 0 && top + rows <= map.size[2] && left >= 0 &&
-        left + (kTile - 1) * c.stride[1] + columns <= map.size[3]) {
-      // The tile lies in one row, and sees no padding.
-      const float* corner = map.at(image, 0, top, left);
+  const bool light = c.epilogue.is_light(panel.channel + Vectors * kLanes);
+  const Vec* biases = c.biases + panel.channel / kLanes;
+  for (; tiles > 0; --tiles, pixel += kCount, corner += kCount * step) {
+    const float* pixels[kCount];
 #pragma GCC unroll 8
-      for (int i = 0; i < kTile; ++i) pixels[i] = opaque(corner + i * step);
-      for (Index down = 0; down < rows; ++down) {
-        for (Index across = 0; across < columns; across += joined, tap += run * Vectors) {
-          const Index offset = down * map.stride[2] + across * map.stride[3];
-          const auto next_tile = reinterpret_cast<std::uintptr_t>(corner + offset) + ahead;
-          accumulate<Fetch>(sums, pixels, tap, offset, offset + run, {next_tile, ahead_per_term});
-        }
+    for (int i = 0; i < kCount; ++i) pixels[i] = opaque(i ? pixels[i - 1] + step : corner);
+    Vec sums[kCount][Vectors] = {};
+    const Vec* taps = panel.weights;
+    for (Index row = 0; row < rows; ++row) {
+      for (Index column = 0; column < runs; ++column, taps += run * Vectors) {
+        const Index offset = row * down + column * across;
+        const auto upcoming = reinterpret_cast<std::uintptr_t>(corner + offset) + ahead;
+        accumulate<Fetch>(sums, pixels, taps, offset, offset + run, {upcoming, bytes_per_term});
       }
-      if ((x += kTile) == width) x = 0, ++y;
-      if (y == height) y = 0, ++image;
+    }
+    add_biases(sums, biases);
+    c.epilogue.write_tile(sums, pixel, kCount, panel.channel, light);
+  }
+}
+
+// One tile of `count` pixels, which may span rows and see padding. It moves `place` past them.
+template <int Vectors>
+__attribute__((flatten, noinline)) void convolve_anywhere(const Convolution& c, Panel panel,
+                                                          const float* zeros, Place& place,
+                                                          Index count) {
+  constexpr int kCount = kTile<Vectors>;
+  const View& map = c.x;
+  const Index inputs = map.size[1], first = place.pixel;
+  Index corners[kCount], tops[kCount], lefts[kCount];
+#pragma GCC unroll 1
+  for (int i = 0; i < kCount; ++i) {
+    tops[i] = i < count ? place.y * c.stride[0] - c.padding[0] : map.size[2];
+    lefts[i] = place.x * c.stride[1] - c.padding[1];
+    corners[i] = place.image * map.stride[0] + tops[i] * map.stride[2] + lefts[i] * map.stride[3];
+    if (i < count) place.advance(1, c.out_size);
+  }
+  Vec sums[kCount][Vectors] = {};
+  const Vec* taps = panel.weights;
+  for (Index row = 0; row < c.kernel[0]; ++row) {
+    for (Index column = 0; column < c.kernel[1]; ++column, taps += inputs * Vectors) {
+      const Index offset = row * map.stride[2] + column * map.stride[3];
+      const float* pixels[kCount];
+#pragma GCC unroll 8
+      for (int i = 0; i < kCount; ++i) {
+        // As unsigned numbers, places before the map lie far beyond it.
+        const bool inside = (std::size_t(tops[i] + row) < std::size_t(map.size[2])) &
+                            (std::size_t(lefts[i] + column) < std::size_t(map.size[3]));
+        pixels[i] = inside ? map.data + (corners[i] + offset) : zeros;
+      }
+      accumulate<false>(sums, pixels, taps, 0, inputs);
+    }
+  }
+  add_biases(sums, c.biases + panel.channel / kLanes);
+  c.epilogue.write_tile(sums, first, count, panel.channel, false);
+}
+
+// The output pixels from `place` up to number `last`.
+template <int Vectors>
+void convolve_pixels(const Convolution& c, Panel panel, const float* zeros, Place place,
+                     Index last) {
+  constexpr int kCount = kTile<Vectors>;
+  // The processor itself sees thin pixels coming.
+  const auto inside =
+      c.x.size[1] >= 32 ? convolve_inside<Vectors, true> : convolve_inside<Vectors, false>;
+  const Index room = c.x.size[3] + c.padding[1] - c.kernel[1];
+  const Index inner_end = room < 0 ? 0 : std::min(c.out_size[1], room / c.stride[1] + 1);
+  while (place.pixel < last) {
+    const Index top = place.y * c.stride[0] - c.padding[0];
+    const Index left = place.x * c.stride[1] - c.padding[1];
+    const Index tiles = std::min(inner_end - place.x, last - place.pixel) / kCount;
+    if (tiles > 0 && top >= 0 && top + c.kernel[0] <= c.x.size[2] && left >= 0) {
+      inside(c, panel, c.x.at(place.image, 0, top, left), place.pixel, tiles);
+      place.advance(tiles * kCount, c.out_size);
     } else {
-      Index corners[kTile], tops[kTile], lefts[kTile];
-      for (int i = 0; i < kTile; ++i) {
-        tops[i] = y * c.stride[0] - c.padding[0], lefts[i] = x * c.stride[1] - c.padding[1];
-        corners[i] = image * map.stride[0] + tops[i] * map.stride[2] + lefts[i] * map.stride[3];
-        if (start + i + 1 >= last || ++x < width) continue;
-        x = 0;
-        if (++y == height) y = 0, ++image;
-      }
-      for (Index down = 0; down < rows; ++down) {
-        for (Index across = 0; across < columns; ++across, tap += inputs * Vectors) {
-          const Index offset = down * map.stride[2] + across * map.stride[3];
-#pragma GCC unroll 8
-          for (int i = 0; i < kTile; ++i) {
-            // As unsigned numbers, places before the map lie far beyond it.
-            const bool inside = (std::size_t(tops[i] + down) < std::size_t(map.size[2])) &
-                                (std::size_t(lefts[i] + across) < std::size_t(map.size[3]));
-            pixels[i] = inside ? map.data + (corners[i] + offset) : zeros;
-          }
-          accumulate<false>(sums, pixels, tap, 0, inputs);
-        }
-      }
+      convolve_anywhere<Vectors>(c, panel, zeros, place,
+                                 std::min<Index>(kCount, last - place.pixel));
     }
-    const Vec* biases = c.biases + channel / kLanes;
-#pragma GCC unroll 8
-    for (int i = 0; i < kTile; ++i) {
-#pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) sums[i][j] += biases[j];
-    }
-    c.epilogue.write_tile(sums, start, count, channel);
   }
 }
 
@@ -106,15 +158,16 @@ void convolve_by_panels(const Convolution& given, int threads) {
   const Index pixels = c.x.size[0] * c.out_size[0] * c.out_size[1];
   // A run of pixels stays in cache while every panel is applied to it.
   const Index run = depth > 512 ? 8 * kPixels : 16 * kPixels;
-  const bool fetch = c.x.size[1] >= 32;  // The processor itself sees thinner pixels coming.
+  const Index height = c.out_size[0], width = c.out_size[1];
   parallel_for(ceil_div(pixels, kPixels), threads, [&](Index first, Index last) {
     const Index end = std::min(pixels, last * kPixels);
     for (Index start = first * kPixels; start < end; start += run) {
-      for (Index panel = 0; panel < panels; ++panel) {
-        with_vectors(vectors_in(panel, outputs), [&](auto vectors) {
-          constexpr int kVectors = decltype(vectors)::value;
-          const auto convolve = fetch ? convolve_pixels<kVectors, true> : convolve_pixels<kVectors, false>;
-          convolve(c, &c.weights[panel * depth * kPanelVectors], zeros.data(), panel * kPanel, start, std::min(end, start + run));
+      const Place place{start, start / width / height, start / width % height, start % width};
+      for (Index index = 0; index < panels; ++index) {
+        const Panel panel{&c.weights[index * depth * kPanelVectors], index * kPanel};
+        with_vectors(vectors_in(index, outputs), [&](auto vectors) {
+          convolve_pixels<decltype(vectors)::value>(c, panel, zeros.data(), place,
+                                                    std::min(end, start + run));
         });
       }
     }

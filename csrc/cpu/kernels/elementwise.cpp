@@ -65,7 +65,15 @@ void steps::elementwise(const Call& call) {
         const float *left = a.at(i, j, k), *right = b.at(i, j, k);
         float* to = out.at(i, j, k);
         const Index end = std::min(out.size[3], (piece + 1) * kPiece);
-        for (Index l = piece * kPiece; l < end; l += kLanes) {
+        Index l = piece * kPiece;
+        if (out.stride[3] == 1 && a.stride[3] == 1 && b.stride[3] <= 1) {  // The usual case.
+          const Vec scalar = splat(*right);
+          for (; l + kLanes <= end; l += kLanes) {
+            const Vec other = b.stride[3] ? load(right + l, kLanes) : scalar;
+            store(to + l, activate(combine(operation, load(left + l, kLanes), other)), kLanes);
+          }
+        }
+        for (; l < end; l += kLanes) {
           const int count = lanes_from(l, end);
           const Vec value =
               combine(operation, load_spaced(left + l * a.stride[3], a.stride[3], count),

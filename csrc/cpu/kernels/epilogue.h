@@ -16,16 +16,14 @@ inline Vec one_plus_decay(Vec x) {
   return series * Vec(UnsignedVec(shifted) << 23) + 1;
 }
 
-inline Vec relu(Vec x) { return larger(Vec{}, x); }
-inline Vec silu(Vec x) { return x / one_plus_decay(x); }
 Vec activate_rarely(Vec x, Activation activation);  // For all but ReLU and SiLU.
 
 // Hands `visit` the activation as a function, so that its loop is compiled for the common ones.
 template <typename Visit>
 inline void with_activation(Activation activation, const Visit& visit) {
   if (activation == kNoActivation) return visit([](Vec x) { return x; });
-  if (activation == kRelu) return visit([](Vec x) { return relu(x); });
-  if (activation == kSilu) return visit([](Vec x) { return silu(x); });
+  if (activation == kRelu) return visit([](Vec x) { return larger(Vec{}, x); });
+  if (activation == kSilu) return visit([](Vec x) { return x / one_plus_decay(x); });
   visit([activation](Vec x) { return activate_rarely(x, activation); });
 }
 
@@ -37,34 +35,38 @@ struct Epilogue {
 
   Index channels() const { return out.size[3]; }
 
-  // Finishes a tile of sums, which belong to `count` neighbouring pixels. In the usual case they
-  // stay in registers.
+  // Whether whole vectors of channels, up to `end`, need at most a ReLU.
+  bool is_light(Index end) const {
+    return !before && !after && activation <= kRelu && scale == 1 && shift == 0 &&
+           end <= channels();
+  }
+
+  // Finishes a tile of sums, which belong to `count` neighbouring pixels. If it is whole and the
+  // epilogue is light, they stay in registers.
   template <int Pixels, int Vectors>
-  void write_tile(Vec (&sums)[Pixels][Vectors], Index pixel, Index count, Index channel) const {
-    const auto for_each_sum = [&](const auto& visit) {
-#pragma GCC unroll 32
-      for (int i = 0; i < Pixels * Vectors; ++i) visit(sums[i / Vectors][i % Vectors], i);
-    };
-    if (count < Pixels || before || after || activation > kSilu ||
-        channel + Vectors * kLanes > channels()) {
-      Vec copy[Pixels * Vectors];  // Indexed at run time, which would keep `sums` in memory.
-      for_each_sum([&](Vec sum, int i) { copy[i] = sum; });
-      return write<Vectors>(copy, pixel, count, channel);
+  void write_tile(const Vec (&sums)[Pixels][Vectors], Index pixel, Index count, Index channel,
+                  bool light) const {
+    if (light && count == Pixels) {
+      const Vec floor = splat(activation == kRelu ? 0 : -INFINITY);
+      const Index pitch = out.stride[2];
+      float* to = out.data + pixel * pitch + channel;
+#pragma GCC unroll 8
+      for (int i = 0; i < Pixels; ++i, to = opaque(to + pitch)) {
+#pragma GCC unroll 4
+        for (int j = 0; j < Vectors; ++j) store(to + j * kLanes, larger(floor, sums[i][j]), kLanes);
+      }
+      return;
     }
-    if (activation == kRelu) for_each_sum([](Vec& sum, int) { sum = relu(sum); });
-    if (activation == kSilu) for_each_sum([](Vec& sum, int) { sum = silu(sum); });
-    if (scale != 1 || shift != 0) for_each_sum([&](Vec& sum, int) { sum = sum * scale + shift; });
-    const Index pitch = out.stride[2];
-    float* to = out.data + pixel * pitch + channel;
-    for_each_sum([&](Vec sum, int i) {
-      store(to + i % Vectors * kLanes, sum, kLanes);
-      if (i % Vectors == Vectors - 1) to = opaque(to + pitch);
-    });
+    Vec copy[Pixels * Vectors];  // Indexed at run time, which would keep `sums` in memory.
+#pragma GCC unroll 32
+    for (int i = 0; i < Pixels * Vectors; ++i) copy[i] = sums[i / Vectors][i % Vectors];
+    write<Vectors>(copy, pixel, count, channel);
   }
 
   // Finishes `sums` (count, Vectors), which belong to neighbouring pixels.
   template <int Vectors>
-  __attribute__((flatten, noinline)) void write(const Vec* sums, Index pixel, Index count, Index channel) const {
+  __attribute__((flatten, noinline)) void write(const Vec* sums, Index pixel, Index count,
+                                                Index channel) const {
     const Index pitch = out.stride[2];
     float* to = out.data + pixel * pitch + channel;
     const int last_lanes = lanes_from(channel + (Vectors - 1) * kLanes, channels());

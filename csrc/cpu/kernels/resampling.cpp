@@ -9,6 +9,13 @@ namespace {
 // Folds `count` runs of floats that lie `step` apart into one, and scales it.
 template <bool Maximum>
 inline void fold(const float* from, Index step, Index count, float scale, float* to, Index length) {
+  if (count == 2 && length % kLanes == 0) {  // The usual case needs no inner loop.
+    for (Index c = 0; c < length; c += kLanes) {
+      const Vec a = load(from + c, kLanes), b = load(from + step + c, kLanes);
+      store(to + c, Maximum ? maximum(a, b) : (a + b) * scale, kLanes);
+    }
+    return;
+  }
   for (Index c = 0; c < length; c += kLanes) {
     const int lanes = lanes_from(c, length);
     Vec value = load(from + c, lanes);

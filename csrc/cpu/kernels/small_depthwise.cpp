@@ -11,7 +11,8 @@ constexpr int kTile = 8;
 // One vector of channels of up to kTile pixels of a row. Each input is loaded once for a row of
 // taps.
 template <int Columns, int Stride, bool Inside>
-__attribute__((flatten, noinline)) void convolve_tile(const Convolution& c, Index y, Index x, Index channel) {
+__attribute__((flatten, noinline)) void convolve_tile(const Convolution& c, Index y, Index x,
+                                                      Index channel) {
   const Index channels = c.x.size[1], step = c.x.stride[3], width = c.x.size[3];
   const Index top = y * c.stride[0] - c.padding[0], left = x * Stride - c.padding[1];
   const Index panel = channel / kPanel, vectors = vectors_in(panel, channels);
@@ -39,7 +40,8 @@ __attribute__((flatten, noinline)) void convolve_tile(const Convolution& c, Inde
     }
   }
   const Index count = std::min<Index>(kTile, c.out_size[1] - x);
-  c.epilogue.write_tile(sums, y * c.out_size[1] + x, count, channel);
+  c.epilogue.write_tile(sums, y * c.out_size[1] + x, count, channel,
+                        c.epilogue.is_light(channel + kLanes));
 }
 
 template <int Columns, int Stride>

@@ -135,9 +135,14 @@ __attribute__((flatten, noinline)) void transform_output(const Vec* from, Index 
   }
   const auto [height, width] = c.out_size;
   const Index columns = std::min<Index>(kOutputSide, width - tile.left);
+  const bool light = c.epilogue.is_light(channel + Vectors * kLanes);
   for (int y = 0; y < kOutputSide && tile.top + y < height; ++y) {
     const Index pixel = (tile.image * height + tile.top + y) * width + tile.left;
-    c.epilogue.write_tile(square[y], pixel, columns, channel);
+    if (light) {
+      c.epilogue.write_tile(square[y], pixel, columns, channel, true);
+    } else {
+      c.epilogue.write<Vectors>(square[y][0], pixel, columns, channel);
+    }
   }
 }
 

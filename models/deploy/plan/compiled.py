@@ -31,7 +31,9 @@ class Plan:
     def __init__(self, network: nn.Module, size: Pair) -> None:
         self.size = size
         # It is checked on a second image, which shows whatever the recording took for a constant.
-        first, second = np.random.default_rng(0).integers(256, size=(2, 1, *size, 3), dtype=np.uint8)
+        first, second = np.random.default_rng(0).integers(
+            256, size=(2, 1, *size, 3), dtype=np.uint8
+        )
         graph = record(network, first)
         expected, selections = run_eagerly(network, second)
         if len(selections) != len(graph.selections):

@@ -20,6 +20,7 @@ from uavkernels.ops import buffers, extension
 WINOGRAD_LEAST_INPUTS, WINOGRAD_LEAST_PIXELS = 8, 100
 # Smaller steps end before a second thread has fetched their operands.
 SHARED_LEAST_ELEMENTS, SHARED_LEAST_PRODUCTS = 4000, 100_000
+LEAST_ROW = 4  # A shorter row leaves most of a vector empty, so vectors then run across the rows.
 
 
 def as_kernel_call(step: Step) -> KernelCall:
@@ -28,6 +29,9 @@ def as_kernel_call(step: Step) -> KernelCall:
         return _convolution(step)
     if isinstance(step, Elementwise):
         out, a, b = collapse([step.outputs[0], step.input(0), step.input(1)])
+        if len(out.shape) > 1 and out.shape[-1] < LEAST_ROW < out.shape[-2]:
+            order = [*range(len(out.shape) - 2), -1, -2]
+            out, a, b = (view.permute(order) for view in (out, a, b))
         return KernelCall([out], [a, b], "elementwise", [step.operation, step.activation])
     if isinstance(step, Pool):
         windows = chain(*step.rows, *step.columns)

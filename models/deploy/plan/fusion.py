@@ -20,7 +20,6 @@ from uavkernels.models.deploy.plan.steps import (
 from uavkernels.models.deploy.plan.views import Buffer, View
 
 
-
 def fuse(graph: Graph) -> None:
     """Rewrite the graph's steps in place. No `Pad` is left."""
     graph.steps = [_as_pool(step) or step for step in graph.steps]
@@ -76,7 +75,11 @@ def _is_same_map(a: View, b: View) -> bool:
 
 def _with_elementwise(writer: Step, reader: Elementwise, index: int) -> Step | None:
     other, operation = reader.input(1 - index), reader.operation
-    if isinstance(writer, Pixels) and index == 0 and operation in (Operation.SUBTRACT, Operation.DIVIDE):
+    if (
+        isinstance(writer, Pixels)
+        and index == 0
+        and operation in (Operation.SUBTRACT, Operation.DIVIDE)
+    ):
         rows = other.as_rows(3)
         if rows and rows.is_constant and rows.strides[0] == 0 and not reader.activation:
             table, values = writer.table, rows.tensor()[:1].T
