@@ -35,6 +35,7 @@ nav:
       - options.md
       - scores.md
       - prediction.md
+      - plan.md
       - export.md
       - starter.md
       - hsf-detr.md

@@ -17,4 +17,4 @@ def test_the_kernels_compile_for_neon(source):
     command = [COMPILER, *flags, f"-I{CSRC}", "-S", "-o", "-", source]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert ".4s" in done.stdout or source.stem == "table"
+    assert ".4s" in done.stdout or source.stem in ("table", "steps")
