@@ -68,7 +68,7 @@ FUNCTIONS = {
     "activations": lambda x: [f(10 * x) for f in (F.relu, F.silu, F.gelu, F.sigmoid, F.tanh)],
     "huge": lambda x: [f(1e20 * x) for f in (F.silu, F.sigmoid, F.tanh)],
     "not a number": lambda x: [
-        f(x.logit())
+        f(x * x.relu() / x.relu())
         for f in (F.relu, F.silu, lambda y: F.max_pool2d(y, 2), lambda y: y.clamp(0, 1))
     ],
     "clamp": lambda x: [x.clamp(-1, 1), x.clamp(min=0.5), x.logit(1e-2)],
