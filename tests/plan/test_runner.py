@@ -44,7 +44,7 @@ def test_one_plan_serves_every_batch_and_repeats_its_results(model):
         first = detector.runner(PIXELS)
     np.testing.assert_array_equal(detector.runner(PIXELS).boxes, first.boxes)
     np.testing.assert_array_equal(detector.runner(PIXELS[1:]).logits, first.logits[1:])
-    assert calls == [1]
+    assert calls == [1, 1]  # The recording and its check.
     assert torch.equal(torch.get_rng_state(), state)
     eager = detector_of(model, runner="torch").runner(PIXELS)
     np.testing.assert_allclose(first.boxes, eager.boxes, atol=1e-4)
