@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 __all__ = [
     "CPU_FLASH_ATTENTION",
+    "EagerDispatchMode",
     "TorchDispatchMode",
     "any_requires_grad",
     "autograd_inside_op",
@@ -32,6 +33,14 @@ __all__ = [
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 CPU_FLASH_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+
+class EagerDispatchMode(TorchDispatchMode):
+    """A dispatch mode whose first op does not import the compiler, which takes a second."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
 
 
 def is_forward_mode() -> bool:

@@ -96,7 +96,7 @@ class Plan:
         except IndexError:
             arenas = None
         if arenas is None or len(arenas) < count:
-            arenas = torch.empty(count, self.arena_floats, dtype=torch.float32)
+            arenas = torch.empty(count, self.arena_floats, dtype=torch.float32, device="cpu")
         return arenas
 
     def _split(self, results: np.ndarray) -> list[np.ndarray]:

@@ -58,7 +58,7 @@ def _convolution(conv: Convolution) -> KernelCall:
             weight, bias, kernel == "winograd", to, torch.get_num_threads()
         )
 
-    packed = torch.empty(pack(None), dtype=torch.float32)
+    packed = torch.empty(pack(None), dtype=torch.float32, device="cpu")
     pack(buffers.vector_view(packed))
     settings = [*size, *conv.stride, *conv.padding, *conv.out_size, conv.activation]
     inputs = [x, view_of(packed), *conv.inputs[1:]]

@@ -1,5 +1,6 @@
 """Records the ops that a network runs on one image. What the image does not reach is constant."""
 
+import threading
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,36 +11,39 @@ from torch import Tensor, nn
 from uavkernels.models.deploy.plan.steps import Graph, Input, Pixels, Step, TorchCall
 from uavkernels.models.deploy.plan.views import Buffer, View, view_of
 from uavkernels.models.deploy.torch_runner import to_inputs
-from uavkernels.ops.torch_internals import TorchDispatchMode, tree_leaves, tree_map_only
+from uavkernels.ops.torch_internals import EagerDispatchMode, tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 # These read only their input's shape and type.
 _FACTORIES = {aten.new_ones, aten.new_zeros, aten.new_full, aten.ones_like, aten.zeros_like}
+
+# Entering and leaving a dispatch mode changes flags that all threads share.
+_in_a_mode = threading.Lock()
 
 
 class PlanError(Exception):
     """The network does something that a plan cannot repeat."""
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(EagerDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.graph = Graph([], [])
         # By storage, so that views need no steps. It keeps no tensor alive.
-        self._buffers: WeakKeyDictionary[Any, Buffer] = WeakKeyDictionary()
+        self._by_storage: WeakKeyDictionary[Any, Buffer] = WeakKeyDictionary()
 
     def depends_on_image(self, tensor: Tensor) -> bool:
-        return tensor.untyped_storage() in self._buffers
+        return tensor.untyped_storage() in self._by_storage
 
     def view(self, tensor: Tensor) -> View:
-        buffer = self._buffers.get(tensor.untyped_storage())
+        buffer = self._by_storage.get(tensor.untyped_storage())
         if buffer is not None and buffer.dtype != tensor.dtype:
             raise PlanError("it reads a tensor as another type")
         return view_of(tensor, buffer)
 
     def new_view(self, tensor: Tensor) -> View:
         storage = tensor.untyped_storage()
-        self._buffers[storage] = Buffer(storage.nbytes() // tensor.element_size(), tensor.dtype)
+        self._by_storage[storage] = Buffer(storage.nbytes() // tensor.element_size(), tensor.dtype)
         return self.view(tensor)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -55,7 +59,7 @@ class _Recorder(TorchDispatchMode):
     def _record(
         self, op: Any, args: Any, kwargs: Any, tensors: list[Tensor], results: list[Any]
     ) -> None:
-        is_lookup = op is aten.index.Tensor and tensors[-1].dtype == torch.int64
+        is_lookup = op is aten.index.Tensor and all(t.dtype == torch.int64 for t in tensors[1:])
         varies = torch.Tag.dynamic_output_shape in op.tags and not is_lookup
         if varies or not all(isinstance(result, Tensor) for result in results):
             raise PlanError(f"its ops depend on the image, through {op}")
@@ -86,7 +90,7 @@ class _Recorder(TorchDispatchMode):
             self.graph.selections += step.writes()
 
 
-class _SelectionWatcher(TorchDispatchMode):
+class _SelectionWatcher(EagerDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.selections: list[Tensor] = []
@@ -102,7 +106,7 @@ class _SelectionWatcher(TorchDispatchMode):
 @torch.no_grad()
 def run_eagerly(network: nn.Module, pixels: np.ndarray) -> tuple[list[Tensor], list[Tensor]]:
     """Return a network's results for uint8 pixels, and the values and indices of each top-k."""
-    with _SelectionWatcher() as watcher:
+    with _in_a_mode, _SelectionWatcher() as watcher:
         return list(network(to_inputs(pixels, torch.device("cpu")))), watcher.selections
 
 
@@ -112,10 +116,10 @@ def record(network: nn.Module, pixels: np.ndarray) -> Graph:
     """Run a network on uint8 pixels (1, H, W, 3), and return its graph."""
     recorder = _Recorder()
     images = to_inputs(pixels, torch.device("cpu"))
-    table = (torch.arange(256) / 255).float().repeat(3, 1)
+    table = (torch.arange(256, device="cpu").float() / 255).repeat(3, 1)
     graph = recorder.graph
     graph.steps.append(Pixels([recorder.new_view(images)], [], table, pixels.shape[1:3]))
-    with recorder:
+    with _in_a_mode, recorder:
         results = list(network(images))
     if any(result.dtype != torch.float32 or len(result) != 1 for result in results):
         raise PlanError("its results are not float32 with one row for each image")

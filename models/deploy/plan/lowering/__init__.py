@@ -45,7 +45,8 @@ def _suits_kernels(call: TorchCall) -> bool:
         inputs = [view for view in inputs if view.size > 0]
     if name in _WITH_INDICES:
         inputs = inputs[:1]
-    floats = [view for view in (out, *inputs) if not view.is_constant]
-    return all(view.size > 0 for view in (out, *inputs)) and all(
-        view.buffer.dtype == torch.float32 for view in floats
-    )
+    if any(view.size == 0 for view in (out, *inputs)):
+        return False
+    if name in elementwise.RULES:  # They convert constants, such as masks.
+        inputs = [view for view in inputs if not view.is_constant]
+    return all(view.buffer.dtype == torch.float32 for view in (out, *inputs))

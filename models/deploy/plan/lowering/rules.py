@@ -27,13 +27,13 @@ def pair(values: Sequence[int]) -> Pair:
 
 def constant(view: View) -> Tensor:
     require(view.is_constant)
-    return view.tensor()
+    return view.tensor().float()
 
 
 def vector(view: View | None, length: int, default: float) -> Tensor:
     """Return a constant's values in one row, or a row of `default` if it is absent."""
     if view is None:
-        return torch.full((length,), default, dtype=torch.float32)
+        return torch.full((length,), default, dtype=torch.float32, device="cpu")
     return constant(view).flatten().contiguous()
 
 
@@ -75,7 +75,7 @@ def apply(
 
     def broadcast(operand: View | float) -> View:
         if not isinstance(operand, View):
-            operand = view_of(torch.tensor(operand, dtype=torch.float32))
+            operand = view_of(torch.tensor(operand, dtype=torch.float32, device="cpu"))
         elif operand.is_constant:
             operand = view_of(operand.tensor().float())
         return operand.expand(out.shape)
