@@ -62,7 +62,11 @@ def compare_models(benchmark, name, task, bench, calls):
     for call in calls.values():
         for _ in range(3):
             call()
-    timers = {way: partial(wall_seconds, call) for way, call in calls.items()}
+    # A CPU's timer warms a short call up, which outlasts the previous rival's spinning threads.
+    timers = {
+        way: bench.timer(call) if is_cpu else partial(wall_seconds, call)
+        for way, call in calls.items()
+    }
     seconds = time_in_turn(benchmark, timers.pop("ours"), timers, least_rounds=11)
     benchmark.group, benchmark.name = f"{bench.device.type}, {task}", name
     benchmark.extra_info |= {"model": name, "task": task, "is_cpu": is_cpu, "seconds": seconds}

@@ -29,10 +29,18 @@ def new_model(name, bench):
     return create_model(name, num_classes=10).to(bench.device)
 
 
-def deployed(model, pixels, folder):
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("exports")
+
+
+def deployed(name, model, pixels, folder):
     """Our plan, and the rivals on our own export, in float32 and on as many threads."""
-    detector = Detector(model, CLASSES, InferenceSettings(size=pixels.shape[1:3]), runner="plan")
-    path = export(detector, folder / "model.onnx").path
+    size = pixels.shape[1:3]
+    detector = Detector(model, CLASSES, InferenceSettings(size=size), runner="plan")
+    path = folder / f"{name}-{size[0]}x{size[1]}.onnx"
+    if not path.exists():
+        export(detector, path)
     calls = {
         "ours": functools.partial(detector.runner, pixels),
         "ONNX Runtime": functools.partial(Detector.load(path).runner, pixels),
@@ -57,7 +65,7 @@ def deployed(model, pixels, folder):
 @each_place
 @on_our_clock
 @torch.no_grad()
-def test_prediction(benchmark, request, tmp_path, name, place):
+def test_prediction(benchmark, request, folder, name, place):
     bench = bench_for(place == "gpu", request.config)
     unfused = new_model(name, bench).eval()
     fused = copy.deepcopy(unfused).fuse()
@@ -79,7 +87,7 @@ def test_prediction(benchmark, request, tmp_path, name, place):
     if place == "cpu":
         pixels = (255 * images).byte().permute(0, 2, 3, 1).contiguous().numpy()
         calls["ours, with no plan"] = calls["ours"]
-        calls |= deployed(fused, pixels, tmp_path)
+        calls |= deployed(name, fused, pixels, folder)
     compare_models(benchmark, name, "prediction, batch 1", bench, calls)
 
 
@@ -87,13 +95,13 @@ def test_prediction(benchmark, request, tmp_path, name, place):
 @pytest.mark.parametrize("size", [(192, 192), (512, 640), (330, 420)], ids="{0[0]}x{0[1]}".format)
 @pytest.mark.parametrize("batch", [1, 8])
 @on_our_clock
-def test_small_prediction(benchmark, request, tmp_path, name, size, batch):
+def test_small_prediction(benchmark, request, folder, name, size, batch):
     bench = bench_for(False, request.config)
     model = new_model(name, bench)
     pixels = np.random.default_rng(0).integers(256, size=(batch, *size, 3), dtype=np.uint8)
     eager = Detector(model, CLASSES, InferenceSettings(size=size), runner="torch")
     calls = {"ours, with no plan": functools.partial(eager.runner, pixels)}
-    calls |= deployed(model, pixels, tmp_path)
+    calls |= deployed(name, model, pixels, folder)
     compare_models(benchmark, f"{name} {size[0]}x{size[1]}", f"plan, batch {batch}", bench, calls)
 
 

@@ -201,3 +201,16 @@ def test_neighbours_fold_into_the_convolutions():
         return [torch.cat([x, y], 1).permute(0, 2, 3, 1)]
 
     assert check_plan(network).kernel_calls == 3  # The pixels' scaling is the third.
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+@pytest.mark.parametrize("reused", [False, True])
+def test_a_convolution_moves_before_an_enlargement_that_nothing_else_reads(mode, reused):
+    conv = nn.Conv2d(24, 5, 1)
+
+    def function(x):
+        large = F.interpolate(F.max_pool2d(x, 2), scale_factor=2.0, mode=mode)
+        mixed = F.silu(conv(torch.cat([large, x], 1)))
+        return [mixed, large] if reused else mixed
+
+    check_plan(behind_a_convolution(function), (12, 20))

@@ -8,6 +8,7 @@ from uavkernels.models.deploy.plan import encoding, memory
 from uavkernels.models.deploy.plan.fusion import fuse
 from uavkernels.models.deploy.plan.lowering import lower
 from uavkernels.models.deploy.plan.recording import PlanError, record, run_eagerly
+from uavkernels.models.deploy.plan.reordering import convolve_before_enlarging
 from uavkernels.models.deploy.plan.steps import KernelCall, Pair, TorchCall
 from uavkernels.models.deploy.plan.views import Buffer, View
 from uavkernels.ops import extension
@@ -39,6 +40,7 @@ class Plan:
         if len(selections) != len(graph.selections):
             raise PlanError("its ops depend on the image")
         lower(graph)
+        convolve_before_enlarging(graph)
         fuse(graph)
         memory.gather_results(graph)
         memory.remove_copies(graph)

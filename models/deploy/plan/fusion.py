@@ -1,7 +1,6 @@
 """Folds steps into their neighbours, so that fewer maps travel to memory and back."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
 
@@ -23,8 +22,7 @@ from uavkernels.models.deploy.plan.views import Buffer, View
 def fuse(graph: Graph) -> None:
     """Rewrite the graph's steps in place. No `Pad` is left."""
     graph.steps = [_as_pool(step) or step for step in graph.steps]
-    readers = Counter(buffer for step in graph.steps for buffer in step.reads())
-    readers.update(view.buffer for view in graph.results)
+    readers = graph.count_readers()
     # The steps that write a whole buffer which only one step reads.
     private: dict[Buffer, Step] = {}
     steps: dict[Step, None] = {}  # An ordered set.
@@ -56,7 +54,7 @@ def _merge(writer: Step, reader: Step, index: int) -> Step | None:
             return None
         merged = _with_elementwise(writer, reader, index)
         return merged and replace(merged, outputs=[writer.outputs[0]._replace(buffer=out.buffer)])
-    if index > 0 or not _is_same_map(writer.outputs[0], reader.input()):
+    if index > 0 or not writer.outputs[0].is_same(reader.input()):
         return None
     if isinstance(writer, Pixels) and isinstance(reader, Pad):
         black = reader.corner == (0, 0) and bool((writer.table[:, 0] == reader.value).all())
@@ -67,10 +65,6 @@ def _merge(writer: Step, reader: Step, index: int) -> Step | None:
     if isinstance(reader, Pool) and reader.maximum:
         return _with_earlier_windows(writer, reader)
     return None
-
-
-def _is_same_map(a: View, b: View) -> bool:
-    return a.shape == b.shape and a.expand(a.shape) == b.expand(b.shape)
 
 
 def _with_elementwise(writer: Step, reader: Elementwise, index: int) -> Step | None:
@@ -149,9 +143,7 @@ def _as_pool(step: Step) -> Pool | None:
     for axis in range(2 if len(a.shape) == 3 else 0):
         if b == a.narrow(axis, 1, a.shape[axis]):
             both = a.narrow(axis, 0, a.shape[axis] + 1)
-            out, x = (
-                v.expand((1, *v.shape)).permute((0, 3, 1, 2)) for v in (step.outputs[0], both)
-            )
+            out, x = step.outputs[0].as_map(), both.as_map()
             rows, columns = (
                 [(i, i + 1 + (each == axis)) for i in range(a.shape[each])] for each in (0, 1)
             )

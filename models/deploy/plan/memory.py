@@ -39,7 +39,7 @@ def remove_copies(graph: Graph) -> None:
 
 def _destination(step: Step) -> View | None:
     """Return the rows that a step fills, if it only copies a whole buffer into them."""
-    if not isinstance(step, Elementwise) or step.operation or step.activation:
+    if not (isinstance(step, Elementwise) and step.is_copy):
         return None
     source, (out,) = step.input(), collapse(step.outputs)
     if source.is_constant or not source.is_whole() or not source.as_rows(source.size):

@@ -1,5 +1,6 @@
 """The steps of a plan. Each element of a buffer is written once, before any step reads it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -97,6 +98,10 @@ class Elementwise(Step):
     operation: Operation = Operation.COPY
     activation: Activation = Activation.NONE
 
+    @property
+    def is_copy(self) -> bool:
+        return self.operation == Operation.COPY and self.activation == Activation.NONE
+
 
 @dataclass(eq=False)
 class Pool(Step):
@@ -122,3 +127,8 @@ class Graph:
     steps: list[Step]
     results: list[View]
     selections: list[Buffer] = field(default_factory=list)  # Each top-k's values and indices.
+
+    def count_readers(self) -> Counter[Buffer]:
+        """Count how often each buffer is read, by a step or as a result."""
+        reads = [buffer for step in self.steps for buffer in step.reads()]
+        return Counter(reads + [view.buffer for view in self.results])

@@ -55,6 +55,14 @@ class View(NamedTuple):
         added = [0] * (len(shape) - len(strides))
         return View(self.buffer, self.offset, tuple(shape), (*added, *strides))
 
+    def as_map(self) -> "View":
+        """Turn (H, W, C) into (1, C, H, W)."""
+        return self.expand((1, *self.shape)).permute((0, 3, 1, 2))
+
+    def is_same(self, other: "View") -> bool:
+        """Return whether both are one tensor. An axis of size 1 may have any stride."""
+        return self.expand(self.shape) == other.expand(other.shape)
+
     def memory_order(self) -> list[int]:
         """List the axes that are longer than 1, the one with the largest stride first."""
         axes = [axis for axis, size in enumerate(self.shape) if size > 1]
@@ -86,6 +94,11 @@ def new_view(*shape: int) -> View:
     """Describe a contiguous tensor in a new buffer."""
     strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     return View(Buffer(math.prod(shape)), 0, shape, strides)
+
+
+def new_map(channels: int, height: int, width: int) -> View:
+    """Describe a channels-last map (1, C, H, W) in a new buffer."""
+    return new_view(1, height, width, channels).permute((0, 3, 1, 2))
 
 
 def collapse(views: Sequence[View]) -> list[View]:

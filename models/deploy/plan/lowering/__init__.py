@@ -15,8 +15,7 @@ _WITH_INDICES = {"aten.gather.default", "aten.index.Tensor"}
 
 def lower(graph: Graph) -> None:
     """Rewrite the graph's steps in place."""
-    read = {buffer for step in graph.steps for buffer in step.reads()}
-    read |= {view.buffer for view in graph.results}
+    read = set(graph.count_readers())
     steps: list[Step] = []
     for step in graph.steps:
         steps += _lowered(step, read) if isinstance(step, TorchCall) else [step]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from uavkernels.models.deploy.plan.steps import Activation, Elementwise, Operation, Pair, Step
-from uavkernels.models.deploy.plan.views import View, collapse, new_view, view_of
+from uavkernels.models.deploy.plan.views import View, collapse, new_map, view_of
 
 Rule = Callable[..., list[Step]]
 MOST_AXES = 4
@@ -53,10 +53,7 @@ def on_channels_last(out: View, x: View, make: Callable[[View, View], Step]) -> 
     require(len(x.shape) == 4 and x.shape[0] == 1)
 
     def usable(view: View) -> View:
-        _, channels, height, width = view.shape
-        if is_channels_last(view):
-            return view
-        return new_view(1, height, width, channels).permute((0, 3, 1, 2))
+        return view if is_channels_last(view) else new_map(*view.shape[1:])
 
     source, target = usable(x), usable(out)
     before = [] if source is x else [apply(source, x)]
