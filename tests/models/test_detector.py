@@ -162,7 +162,7 @@ def test_the_runner_takes_pixels_and_a_heatmap_takes_any_source(tmp_path):
     pixels.flags.writeable = False
     logits, boxes = detector.runner(pixels[..., ::-1])
     assert (logits.shape, boxes.shape, logits.dtype) == ((2, 12, 1), (2, 12, 4), np.float32)
-    with pytest.raises(InputError, match="must be torch, not 'onnxruntime'"):
+    with pytest.raises(InputError, match="must be plan or torch, not 'onnxruntime'"):
         Detector(model, ["car"], runner="onnxruntime")
 
     Image.fromarray(pixels[0]).save(tmp_path / "a.png")
