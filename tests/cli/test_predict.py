@@ -9,6 +9,7 @@ from PIL import Image
 
 from uavkernels.data import video
 from uavkernels.models import Detector
+from uavkernels.models.deploy.plan import runner
 
 from ..helpers import write_clip
 
@@ -32,6 +33,14 @@ def test_predict_writes_detections_and_pictures(run, dataset, weights, tmp_path)
     assert 0 <= y0 < y1 <= 96
     picture = Image.open(tmp_path / "out" / "0001.jpg.boxes.jpg")
     assert np.abs(np.asarray(picture, float) - Image.open(source)).max() > 100
+
+
+def test_a_folder_gets_a_plan_and_one_photo_does_not(run, dataset, weights, tmp_path, monkeypatch):
+    attempts = []
+    monkeypatch.setattr(runner, "try_to_plan", lambda _, size: attempts.append(size))
+    for count, source in enumerate([dataset / "val" / "0001.jpg", dataset / "val"]):
+        assert run("predict", source, "--weights", weights, "--out", tmp_path / "out")[0] == 0
+        assert len(attempts) == count
 
 
 def test_predicting_into_the_source_folder_loses_nothing(run, dataset, weights):
