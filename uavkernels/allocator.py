@@ -1,4 +1,4 @@
-"""Tunes the process's memory allocator. Only the command and the benchmarks do this."""
+"""Steers glibc's memory allocator."""
 
 import ctypes
 import platform
@@ -11,6 +11,7 @@ def keep_freed_memory(of_any_size: bool = False) -> None:
 
     Those page faults slow a training step, and make plain PyTorch look slower than it is. Keeping
     blocks over 32 MB too is for benchmarks: in a long run they could fragment the heap.
+    It changes the whole process, so only the command and the benchmarks call it.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
@@ -19,3 +20,9 @@ def keep_freed_memory(of_any_size: bool = False) -> None:
         if of_any_size:
             mallopt(_M_TRIM_THRESHOLD, -1)
             mallopt(_M_MMAP_MAX, 0)
+
+
+def release_freed_memory() -> None:
+    """Return the heap's free pages to the system, which glibc would keep for later tensors."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

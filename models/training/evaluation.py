@@ -18,7 +18,6 @@ from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import write_atomically
 from uavkernels.metrics.comparison import Comparison
 from uavkernels.metrics.error_pictures import save_worst_pictures
-from uavkernels.metrics.plots import save_plots
 from uavkernels.metrics.protocols import protocol_named
 from uavkernels.metrics.result_files import read_detections
 from uavkernels.metrics.scores import Scores, summarise
@@ -152,6 +151,8 @@ def _report(comparison: Comparison, out: Path | None, errors: int) -> Scores:
             stacklevel=2,
         )
     if out is not None:
+        from uavkernels.metrics.plots import save_plots  # Here, as matplotlib is slow to import.
+
         out.mkdir(parents=True, exist_ok=True)
         write_atomically(out / SCORES_FILE, json.dumps(asdict(scores), indent=1).encode())
         save_plots(comparison, scores, out)

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from uavkernels.files import write_atomically
 from uavkernels.models.training.folder import METRICS_FILE
 
@@ -58,6 +56,8 @@ class RunRecord:
             self._board.flush()
 
     def plot(self) -> None:
+        from matplotlib.figure import Figure  # Here, so that prediction does not wait for it.
+
         figure = Figure(figsize=(10, 3.6), layout="constrained")
         losses = {key: key[5:] for row in self.rows for key in row if key.startswith("loss_")}
         panels = {"training loss": losses, "validation": {"ap50": "AP50", "ap": "AP"}}

@@ -1,5 +1,7 @@
 """The `uavkernels` command: argument parsing and printing, nothing else."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -41,6 +43,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may not be UTF-8.
     keep_freed_memory()
+    atexit.register(gc.freeze)  # A last collection of torch's objects would only delay the exit.
     warnings.showwarning = _show_warning
     try:
         app()

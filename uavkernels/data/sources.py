@@ -5,6 +5,7 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -118,7 +119,7 @@ def is_video(path: Path) -> bool:
 def read_file(path: Path) -> Iterator[Frame]:
     """Yield a video's frames or an image's pages, and raise InputError where it is damaged."""
     if is_video(path):
-        for image, seconds, number in video.read_frames(path):
+        for image, seconds, number in _read_ahead(video.read_frames(path)):
             yield ImageFrame(image, path=path, number=number, seconds=seconds)
         return
     pages = images.count_pages(path)
@@ -128,6 +129,15 @@ def read_file(path: Path) -> Iterator[Frame]:
     for page in range(pages):
         image = images.read_image(path, page)
         yield ImageFrame(image, path=path, number=page, is_whole_file=pages == 1)
+
+
+def _read_ahead(frames: Iterator[video.VideoFrame]) -> Iterator[video.VideoFrame]:
+    """Decode the next frame on another thread, while the caller works on this one."""
+    with ThreadPoolExecutor(1) as decoder:
+        coming = decoder.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = decoder.submit(next, frames, None)
+            yield frame
 
 
 def read_frames(source: Source, numbers: Iterator[int] | None = None) -> Iterator[Frame]:

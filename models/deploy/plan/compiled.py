@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from uavkernels.allocator import release_freed_memory
 from uavkernels.models.deploy.plan import encoding, memory
 from uavkernels.models.deploy.plan.fusion import fuse
 from uavkernels.models.deploy.plan.lowering import lower
@@ -36,7 +37,9 @@ class Plan:
             256, size=(2, 1, *size, 3), dtype=np.uint8
         )
         graph = record(network, first)
+        release_freed_memory()  # The plan will not need the activations of either run again.
         expected, selections = run_eagerly(network, second)
+        release_freed_memory()
         if len(selections) != len(graph.selections):
             raise PlanError("its ops depend on the image")
         lower(graph)
