@@ -13,7 +13,7 @@ def pins(pyproject):
     for extra, needs in project["optional-dependencies"].items():
         if extra == "test":
             requirements += [need for need in needs if name_of(need) in TEST_TOOLS]
-        elif extra != "lint":
+        elif extra not in ("lint", "docs"):
             requirements += [need for need in needs if name_of(need) != project["name"]]
     for requirement in dict.fromkeys(requirements):
         if ">=" not in requirement:
