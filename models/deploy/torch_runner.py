@@ -18,7 +18,7 @@ def to_inputs(pixels: np.ndarray, device: torch.device) -> Tensor:
     """Turn uint8 pixels (B, H, W, 3) into a network's float32 inputs (B, 3, H, W) in [0, 1]."""
     # Torch takes neither a read-only array nor one that is read backwards.
     tensor = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
-    return tensor.to(device).permute(0, 3, 1, 2) / 255
+    return tensor.to(device).permute(0, 3, 1, 2).float() / 255
 
 
 def to_outputs(predictions: Predictions) -> Outputs:

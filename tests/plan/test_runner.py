@@ -98,3 +98,15 @@ def test_a_model_that_cannot_be_recorded_runs_in_torch(model):
         found = detector.runner(PIXELS)
     expected = detector_of(model, runner="torch").runner(PIXELS)
     np.testing.assert_array_equal(found.boxes, expected.boxes)
+
+
+@pytest.mark.filterwarnings("error::uavkernels.errors.FallbackWarning")
+def test_torchs_default_type_does_not_reach_the_plan():
+    model = create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL)
+    detector = Detector(model, ["car"], InferenceSettings(size=64), runner="plan")
+    torch.set_default_dtype(torch.float64)
+    try:
+        logits, _ = detector.runner(np.zeros((1, 64, 64, 3), np.uint8))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert logits.dtype == np.float32
