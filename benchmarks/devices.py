@@ -1,7 +1,6 @@
 """How a call's time and memory are measured on each device, and that device's ceilings."""
 
 import contextlib
-import ctypes
 import functools
 import re
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from uavkernels.allocator import keep_freed_memory
+from uavkernels.allocator import keep_freed_memory, release_freed_memory
 from uavkernels.ops.torch_internals import keep_gpu_busy
 from uavkernels.timing import wall_seconds, warm_seconds
 
@@ -38,7 +37,7 @@ class Cpu:
                 re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1]
             )
 
-        ctypes.CDLL(None).malloc_trim(0)
+        release_freed_memory()
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
         before, _result = status("VmRSS"), call()
         return status("VmHWM") - before

@@ -1,6 +1,5 @@
 """Reading and scoring a made-up set of VisDrone's size, and one ten times as large."""
 
-import ctypes
 import gc
 import io
 import re
@@ -14,6 +13,7 @@ import pytest
 from PIL import Image
 
 pytest.importorskip("pycocotools")
+from uavkernels.allocator import release_freed_memory
 from uavkernels.data.splits import DataSet
 from uavkernels.metrics.scores import score
 
@@ -29,7 +29,7 @@ def megabytes(name):
 def measure(benchmark, call):
     """Notes the resident memory that the call adds at its peak."""
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    release_freed_memory()
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
     before, result = megabytes("VmRSS"), benchmark.pedantic(call, rounds=1)
     benchmark.extra_info["note"] = f"{benchmark.name}: {megabytes('VmHWM') - before} MB"

@@ -44,7 +44,12 @@ def is_our_picture(path: Path) -> bool:
     return has_our_ending(path)
 
 
+def holds_predictions(folder: Path) -> bool:
+    """Return whether a folder is one of predicted labels, as `predict` marks those."""
+    return (folder / PREDICTIONS_MARK).exists()
+
+
 def is_our_folder(folder: Path) -> bool:
     """Return whether a folder holds predicted labels, or a submission to a benchmark."""
     is_submission = folder.name in ("visdrone-submission", "dota-submission")
-    return is_submission or (folder / PREDICTIONS_MARK).exists()
+    return is_submission or holds_predictions(folder)

@@ -13,7 +13,7 @@ from typing import Any, Self
 from uavkernels.data import images
 from uavkernels.data.dataset import Category, pair_classes
 from uavkernels.data.frames import Frame
-from uavkernels.data.own_files import PREDICTIONS_MARK
+from uavkernels.data.own_files import PREDICTIONS_MARK, holds_predictions
 from uavkernels.data.sources import is_video
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import append_whole, write_atomically
@@ -53,7 +53,7 @@ class LabelledFolderWriter(Writer):
     def __init__(self, destination: Destination) -> None:
         super().__init__(destination)
         self.folder = destination.folder / self.NAME
-        is_ours = (self.folder / PREDICTIONS_MARK).exists()
+        is_ours = holds_predictions(self.folder)
         if not is_ours and self.folder.exists() and any(self.folder.iterdir()):
             raise InputError(f"{self.folder} was not written by predict; choose another folder")
         inside = os.path.join(self.folder.resolve(), "")
