@@ -14,7 +14,7 @@ from uavkernels.metrics.result_files import read_detections
 from uavkernels.metrics.scores import score
 from uavkernels.metrics.submissions import write_coco_results
 
-from .test_layouts import PER_IMAGE, boxes_by_split, coco_file, image, label, pair
+from .small_sets import PER_IMAGE, boxes_by_split, coco_file, image, label, pair
 from .writers import save, voc_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::uavkernels.errors.DataWarning")
