@@ -5,12 +5,15 @@ from typing import Self
 
 from torch import Tensor, nn
 
+from uavkernels.errors import InputError
 from uavkernels.models.networks.architecture import Architecture
+from uavkernels.models.networks.backbones.plain import PLAIN_NAME, PlainBackbone
 from uavkernels.models.networks.backbones.timm_backbone import TimmBackbone
-from uavkernels.models.networks.base import DetectionModel, PaddedImages, configure_layers
+from uavkernels.models.networks.base import STRIDE, DetectionModel, PaddedImages, configure_layers
 from uavkernels.models.networks.config import AutoUAVFormerConfig
 from uavkernels.models.networks.decoders.dfine import DFINEDecoder
 from uavkernels.models.networks.layers.conv import ConvNorm, Foldable
+from uavkernels.models.networks.layers.windows import in_windows, window_side
 from uavkernels.models.networks.losses.criterion import Losses, add_up
 from uavkernels.models.networks.losses.super_resolution import SuperResolutionLoss
 from uavkernels.models.networks.necks.mkcd import MKCDFPN
@@ -20,11 +23,19 @@ from uavkernels.models.networks.structures import Target
 from uavkernels.ops.torch_internals import shallow_copy
 
 
+def _build_backbone(config: AutoUAVFormerConfig, pretrained: bool) -> TimmBackbone | PlainBackbone:
+    if config.backbone != PLAIN_NAME:
+        return TimmBackbone(config.backbone, pretrained, config.zero_pad_stem)
+    if pretrained:
+        raise InputError(f"the backbone {PLAIN_NAME} has no pretrained weights")
+    return PlainBackbone()
+
+
 class AutoUAVFormer(DetectionModel, Foldable):
     """Its weights have the size of the config's architecture, and serve any that fits in it."""
 
     config: AutoUAVFormerConfig
-    backbone: TimmBackbone
+    backbone: TimmBackbone | PlainBackbone
 
     def __init__(
         self,
@@ -34,7 +45,7 @@ class AutoUAVFormer(DetectionModel, Foldable):
     ) -> None:
         super().__init__()
         self.config, self.pretrained = config, pretrained
-        self.backbone = TimmBackbone(config.backbone, pretrained, config.zero_pad_stem)
+        self.backbone = _build_backbone(config, pretrained)
         widths = self.backbone.widths
         self.projections = nn.ModuleList(
             ConvNorm(inputs, config.width, activation=nn.Identity) for inputs in widths
@@ -50,7 +61,7 @@ class AutoUAVFormer(DetectionModel, Foldable):
         if config.sr_weight:
             self.sr = SuperResolutionLoss(widths[0], widths[2], config.sr_width, config.sr_blocks)
         for part in self.children():
-            configure_layers(part, None if part is self.backbone else config)
+            configure_layers(part, None if isinstance(part, TimmBackbone) else config)
 
     def project(self, maps: Sequence[Tensor]) -> list[Tensor]:
         """Bring the backbone's maps to the neck's width. This is the same for any architecture."""
@@ -58,7 +69,8 @@ class AutoUAVFormer(DetectionModel, Foldable):
 
     def mix(self, levels: Sequence[Tensor], architecture: Architecture) -> list[Tensor]:
         """Run the encoder and the neck at the size of one architecture."""
-        levels = [*levels[:2], self.encoder(levels[2], architecture)]
+        side = window_side(self.config, STRIDE)
+        levels = [*levels[:2], in_windows(lambda x: self.encoder(x, architecture), levels[2], side)]
         return self.neck(levels, architecture.stages) if self.config.mkcd else self.neck(levels)
 
     def encode(self, images: Tensor) -> list[Tensor]:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavkernels.models.networks.config import ModelConfig
+from uavkernels.models.networks.config import WINDOW, ModelConfig
 from uavkernels.models.networks.decoders.denoising import make_denoising
 from uavkernels.models.networks.decoders.queries import QueryDecoder
 from uavkernels.models.networks.layers.conv import fold_all
@@ -103,6 +103,11 @@ class DetectionModel(nn.Module):
         on_padded = [Target(labels, boxes / extent.repeat(2)) for labels, boxes in targets]
         denoising = make_denoising(on_padded, self.config)
         output = self.decoder(maps, denoising, supervised=True)
+        if self.config.local:
+            # Distances count in windows, so that a pixel's error weighs the same on any input.
+            sides = tuple(n * STRIDE / WINDOW for n in (maps[-1].shape[3], maps[-1].shape[2]))
+            extent = constant(sides, extent.dtype, extent.device)
+            targets = [Target(labels, boxes * extent.repeat(2)) for labels, boxes in on_padded]
         return detection_losses(output, denoising, targets, extent, self.config)
 
     def deployable(self) -> Self:

@@ -11,6 +11,8 @@ from uavkernels.settings import OneOrMore, Settings
 Count = Annotated[int, Field(ge=1, le=64)]
 Width = Annotated[int, Field(ge=8, le=8192, multiple_of=8)]
 
+WINDOW = 192  # In pixels: the side of the squares within which a local network attends and pools.
+
 
 class DetectorConfig(Settings):
     """Holds the settings of the decoder and the loss, which both detectors share."""
@@ -42,7 +44,14 @@ class DetectorConfig(Settings):
         default=300,
         ge=1,
         le=100_000,
-        description="The most objects that the model can find in one input or tile.",
+        description="The most objects that the model can find in one look at an input or tile. "
+        "A `local` model has that many on 192×192 pixels, and more on a larger tile.",
+    )
+    local: bool = Field(
+        default=False,
+        description="Whether the network works alike on inputs of any size. Anchors and box codes "
+        "are then in pixels, attention and pooling stay within windows of 192 pixels, and "
+        "queries do not attend to each other.",
     )
     mask_border_anchors: bool = Field(
         default=False,
@@ -168,8 +177,8 @@ class AutoUAVFormerConfig(DetectorConfig):
     backbone: str = Field(
         default="hgnetv2_b2",
         pattern=r"^[\w.]+$",
-        description="The name of a timm model with maps at strides 8, 16 and 32, or "
-        "`hgnetv2_nano`, which is HGNetv2 at our own small sizes.",
+        description="The name of a timm model with maps at strides 8, 16 and 32, or one of our "
+        "small ones: `plain_nano`, of dense 3×3 convolutions, and `hgnetv2_nano`.",
     )
     zero_pad_stem: bool = Field(
         default=False,

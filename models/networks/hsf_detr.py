@@ -9,6 +9,7 @@ from uavkernels.models.networks.config import HSFDETRConfig
 from uavkernels.models.networks.decoders.rtdetr import RTDETRDecoder
 from uavkernels.models.networks.layers.conv import ConvNorm
 from uavkernels.models.networks.layers.transformer import AIFI
+from uavkernels.models.networks.layers.windows import window_side
 from uavkernels.models.networks.necks.multiscalenet import MultiScaleNet
 from uavkernels.models.networks.necks.pacst import PACST
 from uavkernels.models.networks.necks.pyramid import Pyramid
@@ -23,6 +24,7 @@ class HSFDETR(DetectionModel):
         width = config.width
         self.backbone = HPFNet(config) if config.hpfnet else ResNet18()
         p2_width, p3_width, p4_width, p5_width = self.backbone.widths
+        fine_window, coarse_window = window_side(config, 8), window_side(config, 32)
 
         def project(inputs: int) -> nn.Module:
             return ConvNorm(inputs, width, activation=nn.Identity)
@@ -30,13 +32,15 @@ class HSFDETR(DetectionModel):
         self.lateral3 = nn.Identity() if config.multiscalenet else project(p3_width)
         self.lateral4 = project(p4_width)
         self.lateral5 = nn.Sequential(
-            project(p5_width), AIFI(width, config.heads, config.feedforward_width)
+            project(p5_width), AIFI(width, config.heads, config.feedforward_width, coarse_window)
         )
         multiscalenet = (
-            MultiScaleNet(p2_width, p3_width, width // 2) if config.multiscalenet else None
+            MultiScaleNet(p2_width, p3_width, width // 2, fine_window)
+            if config.multiscalenet
+            else None
         )
         self.pyramid = Pyramid(width, config.neck_depth, multiscalenet)
-        self.pacst = PACST(width) if config.pacst else nn.Identity()
+        self.pacst = PACST(width, coarse_window) if config.pacst else nn.Identity()
         self.decoder = RTDETRDecoder(config, (width, width, width // 2 if config.pacst else width))
         configure_layers(self, config)
 

@@ -124,6 +124,16 @@ def compose(pieces: list[Piece], settings: Augmentation, random: np.random.Gener
     return Sample(np.array(canvas), boxes.astype(np.float32), labels)
 
 
+def stitch(samples: list[Sample]) -> Sample:
+    """Return four inputs of one size as the quarters of one input."""
+    height, width, _ = samples[0].pixels.shape
+    rows = [np.hstack([left.pixels, right.pixels]) for left, right in (samples[:2], samples[2:])]
+    corners = np.array([[0, 0], [width, 0], [0, height], [width, height]], np.float32)
+    boxes = [own.boxes + np.tile(corner, 2) for own, corner in zip(samples, corners, strict=True)]
+    labels = [own.labels for own in samples]
+    return Sample(np.vstack(rows), np.concatenate(boxes), np.concatenate(labels))
+
+
 def _paste(
     canvas: Image.Image, piece: Piece, colours: tuple[float, ...]
 ) -> tuple[np.ndarray, np.ndarray]:

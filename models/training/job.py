@@ -23,6 +23,7 @@ from uavkernels.models.deploy.devices import choose_device
 from uavkernels.models.networks.boxes import to_centres
 from uavkernels.models.networks.config import ModelConfig
 from uavkernels.models.networks.structures import Target
+from uavkernels.models.training.augmentation import Sample, stitch
 from uavkernels.models.training.interruption import follow_only_the_parent
 from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
@@ -130,23 +131,30 @@ class Job:
         starts = itertools.count(
             first_step * self.inputs_per_step + self.ranks.rank * own, self.inputs_per_step
         )
-        sides = torch.tensor(recipe.size[::-1] * 2)
-        for batch in DataLoader(
+        loader = DataLoader(
             samples,
             batch_sampler=(list(range(start, start + own)) for start in starts),
             num_workers=self.workers,
             collate_fn=list,
             worker_init_fn=follow_only_the_parent,
-        ):
-            pixels = torch.from_numpy(np.stack([sample.pixels for sample in batch])).to(self.device)
-            targets = [
-                Target(
-                    torch.from_numpy(sample.labels).to(self.device),
-                    to_centres(torch.from_numpy(sample.boxes) / sides).to(self.device),
-                )
-                for sample in batch
-            ]
-            yield pixels.permute(0, 3, 1, 2) / 255, targets
+        )
+        for step, batch in enumerate(loader, first_step):
+            is_stitched = int((step + 1) * recipe.stitch) > int(step * recipe.stitch)
+            if is_stitched and recipe.batch_size % 4 == 0:
+                batch = [stitch(batch[first : first + 4]) for first in range(0, len(batch), 4)]
+            yield self._to_tensors(batch)
+
+    def _to_tensors(self, batch: list[Sample]) -> Batch:
+        pixels = torch.from_numpy(np.stack([sample.pixels for sample in batch])).to(self.device)
+        sides = torch.tensor([pixels.shape[2], pixels.shape[1]] * 2)
+        targets = [
+            Target(
+                torch.from_numpy(sample.labels).to(self.device),
+                to_centres(torch.from_numpy(sample.boxes) / sides).to(self.device),
+            )
+            for sample in batch
+        ]
+        return pixels.permute(0, 3, 1, 2) / 255, targets
 
 
 def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> InferenceSettings:

@@ -28,6 +28,13 @@ class Recipe(Augmentation):
         ge=1,
         description="The number of batches whose gradients each step adds up, on each rank.",
     )
+    stitch: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The share of the steps in which each four inputs of a batch are stitched into "
+        "one of twice the side, so that a `local` model learns places far from any border.",
+    )
     optimizer: Literal["adamw", "muon"] = Field(
         default="adamw",
         description="The optimiser. With `muon`, Muon trains the hidden layers and AdamW the rest.",

@@ -21,6 +21,10 @@ class InferenceSettings(Settings):
         duplicate_iou: Of boxes of one class that overlap by more, only the best is kept. With None,
             all are kept.
         threshold: The lowest score that is reported by default.
+        any_size: Whether the network works alike on inputs of any size. Tiles are then fitted to
+            the picture, and `size` is only the size that it was trained on.
+        object_side: The long side, in the input's pixels, up to which the network knows objects.
+            Larger ones are sought in coarser passes. With None, there is only one pass.
     """
 
     size: InputSize = (640, 640)
@@ -30,6 +34,8 @@ class InferenceSettings(Settings):
     pixels: Literal["upright-rgb"] = "upright-rgb"
     duplicate_iou: float | None = Field(default=None, gt=0, le=1)
     threshold: float = Field(default=0.5, ge=0, le=1)
+    any_size: bool = False
+    object_side: int | None = Field(default=None, ge=16, le=8192)
 
 
 class ModelCard(Header):

@@ -9,6 +9,7 @@ from uavkernels import ops
 from uavkernels.models.networks.config import HSFDETRConfig
 from uavkernels.models.networks.layers.conv import C2f, ConvNorm, DepthwiseNorm, concatenate
 from uavkernels.models.networks.layers.reshaping import to_map, to_tokens
+from uavkernels.models.networks.layers.windows import in_windows, window_side
 
 
 class Cascade(nn.Module):
@@ -60,8 +61,9 @@ class SingleHeadAttention(nn.Module):
 class MSPAF(nn.Module):
     """Attention and then a cascade on a third of the channels, between two residual branches."""
 
-    def __init__(self, channels: int, steps: int) -> None:
+    def __init__(self, channels: int, steps: int, window: int | None = None) -> None:
         super().__init__()
+        self.window = window
         self.widths = [channels // 3, channels - channels // 3]
         self.local = DepthwiseNorm(channels, 3, activation=nn.Identity)
         self.attention = SingleHeadAttention(self.widths[0])
@@ -75,7 +77,8 @@ class MSPAF(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.local(x)
         attended, passed = x.split(self.widths, dim=1)
-        x = x + self.mix(F.silu(concatenate(self.cascade(self.attention(attended)), passed)))
+        attended = in_windows(self.attention, attended, self.window)
+        x = x + self.mix(F.silu(concatenate(self.cascade(attended), passed)))
         return x + self.contract(self.expand(x))
 
 
@@ -84,6 +87,7 @@ class HPFNet(nn.Module):
         super().__init__()
         self.widths = config.stage_widths
         self.stem = ConvNorm(3, config.stem_width, 3, 2)
+        attending = [partial(MSPAF, window=window_side(config, stride)) for stride in (16, 32)]
         self.stages = nn.ModuleList(
             nn.Sequential(
                 ConvNorm(inputs, width, 3, 2),
@@ -93,7 +97,7 @@ class HPFNet(nn.Module):
                 (config.stem_width, *self.widths[:-1]),
                 self.widths,
                 config.stage_depths,
-                (MPC, MPC, MSPAF, MSPAF),
+                (MPC, MPC, *attending),
                 strict=True,
             )
         )

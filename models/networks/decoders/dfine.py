@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from uavkernels.models.networks.boxes import to_centres, to_logits
+from uavkernels.models.networks.boxes import to_centres
 from uavkernels.models.networks.config import DetectorConfig
+from uavkernels.models.networks.decoders.box_codes import move_boxes
 from uavkernels.models.networks.decoders.denoising import Denoising
 from uavkernels.models.networks.decoders.layer import DecoderLayer
 from uavkernels.models.networks.decoders.queries import (
@@ -74,10 +75,10 @@ class DFINEDecoder(QueryDecoder):
         edge_logits: list[Tensor] = []
         for index, (layer, refine) in enumerate(zip(self.layers, self.edge_heads, strict=True)):
             earlier = queries.detach()
-            position = self.position(boxes.to(queries.dtype)).clamp(-10, 10)
+            position = self.embed_boxes(boxes, queries, context).clamp(-10, 10)
             queries = layer(queries, position, boxes, context)
             if index == 0:
-                plain = (self.plain_box_head(queries) + to_logits(boxes)).sigmoid()
+                plain = move_boxes(boxes, self.plain_box_head(queries), self.config)
                 reference = plain.detach()
             change = refine(queries + earlier if index else queries).to(boxes.dtype)
             change = change.unflatten(-1, (4, -1))

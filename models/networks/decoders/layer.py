@@ -15,7 +15,8 @@ class DecoderLayer(nn.Module):
     def __init__(self, config: DetectorConfig, gated: bool) -> None:
         super().__init__()
         width = config.width
-        self.self_attention = SelfAttention(width, config.heads)
+        # Without it, what a query finds depends on no other, however many a tile has.
+        self.self_attention = None if config.local else SelfAttention(width, config.heads)
         self.self_attention_norm = nn.LayerNorm(width)
         self.cross_attention = MultiScaleDeformableAttention(
             width, config.heads, config.points, project=not gated
@@ -26,7 +27,10 @@ class DecoderLayer(nn.Module):
         self.feedforward_norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, position: Tensor, boxes: Tensor, context: Context) -> Tensor:
-        x = self.self_attention_norm(x + self.self_attention(x, position, context.visible))
+        if self.self_attention is None:
+            x = self.self_attention_norm(x + position)
+        else:
+            x = self.self_attention_norm(x + self.self_attention(x, position, context.visible))
         sampled = self.cross_attention(x + position, boxes, context.tokens, context.shapes)
         if self.gate is not None:
             kept, admitted = self.gate(torch.cat([x, sampled], dim=-1)).sigmoid().chunk(2, dim=-1)

@@ -8,16 +8,20 @@ import torch
 from torch import Tensor, nn
 
 from uavkernels.models.networks.boxes import to_logits
-from uavkernels.models.networks.config import DetectorConfig
+from uavkernels.models.networks.config import WINDOW, DetectorConfig
+from uavkernels.models.networks.decoders.box_codes import (
+    FINEST_STRIDE,
+    Shapes,
+    make_anchors,
+    move_in_proportion,
+    position_code,
+)
 from uavkernels.models.networks.decoders.denoising import Denoising
 from uavkernels.models.networks.layers.conv import Foldable
 from uavkernels.models.networks.layers.reshaping import to_tokens
 from uavkernels.models.networks.layers.transformer import mlp
 from uavkernels.models.networks.structures import Predictions
 
-Shapes = list[tuple[int, int]]
-
-ANCHOR_SIDE = 0.05
 PRIOR_PROBABILITY = 0.01
 
 
@@ -59,15 +63,14 @@ def box_head(config: DetectorConfig, outputs: int = 4) -> nn.Sequential:
     return zero_output_mlp(config.width, config.width, config.width, outputs)
 
 
-def make_anchors(shapes: Shapes, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """Return a box on every token, of shape (S, 4). Each level's boxes are twice as large."""
-    anchors = []
-    for level, shape in enumerate(shapes):
-        axes = [(torch.arange(side, device=device, dtype=dtype) + 0.5) / side for side in shape]
-        y, x = torch.meshgrid(*axes, indexing="ij")
-        side = torch.full_like(x, ANCHOR_SIDE * 2**level)
-        anchors.append(torch.stack([x, y, side, side], dim=-1).flatten(0, 1))
-    return torch.cat(anchors)
+def count_queries(config: DetectorConfig, size: tuple[int, int]) -> int:
+    """Return the queries for a padded input of this height and width, if it has that many tokens.
+
+    A local network's grow with the mean side, not the area, as most of a large tile is empty.
+    """
+    if not config.local:
+        return config.num_queries
+    return torch.sym_max(config.num_queries, config.num_queries * sum(size) // (2 * WINDOW))
 
 
 class QuerySelection(nn.Module):
@@ -86,25 +89,34 @@ class QuerySelection(nn.Module):
         """Return the best tokens as queries, their boxes, and the proposals for the loss."""
         # Boxes stay in float32: one bfloat16 step near 1 is several pixels.
         box_dtype = torch.promote_types(tokens.dtype, torch.float32)
-        anchors = make_anchors(shapes, tokens.device, box_dtype)
-        anchor_logits = torch.logit(anchors)
+        anchors = make_anchors(shapes, tokens.device, box_dtype, self.config.local)
+        codes = anchors if self.config.local else torch.logit(anchors)
         if self.config.mask_border_anchors:
             inside = ((anchors > 0.01) & (anchors < 0.99)).all(-1, keepdim=True)
-            tokens, anchor_logits = tokens * inside, anchor_logits.where(inside, torch.inf)
+            tokens = tokens * inside
+            if not self.config.local:
+                codes = codes.where(inside, torch.inf)
 
         tokens = self.embed(tokens)
         logits = self.class_head(tokens)
-        best = logits.amax(-1).topk(min(self.config.num_queries, tokens.shape[1])).indices
+        height, width = shapes[0]
+        count = count_queries(self.config, (FINEST_STRIDE * height, FINEST_STRIDE * width))
+        best = logits.amax(-1).topk(torch.sym_min(count, tokens.shape[1])).indices
 
         def pick(per_token: Tensor) -> Tensor:
             return per_token.gather(1, best[..., None].expand(-1, -1, per_token.shape[-1]))
 
         queries = pick(tokens)
         if dense:
-            boxes = (self.box_head(tokens) + anchor_logits).sigmoid()
+            boxes = self._propose(tokens, codes)
             return queries.detach(), pick(boxes.detach()), Predictions(logits, boxes)
-        boxes = (self.box_head(queries) + anchor_logits[best]).sigmoid()
+        boxes = self._propose(queries, codes[best])
         return queries.detach(), boxes.detach(), Predictions(pick(logits), boxes)
+
+    def _propose(self, tokens: Tensor, anchor_codes: Tensor) -> Tensor:
+        if self.config.local:
+            return move_in_proportion(anchor_codes, self.box_head(tokens))
+        return (self.box_head(tokens) + anchor_codes).sigmoid()
 
 
 class QueryDecoder(Foldable):
@@ -114,7 +126,7 @@ class QueryDecoder(Foldable):
         super().__init__()
         self.config = config
         self.selection = QuerySelection(config)
-        self.position = mlp(4, 2 * config.width, config.width)
+        self.position = mlp(2 if config.local else 4, 2 * config.width, config.width)
         self.label_embedding: nn.Embedding | None = None
         if config.denoising_queries:
             padding = config.num_classes
@@ -135,6 +147,10 @@ class QueryDecoder(Foldable):
             queries = torch.cat([self.label_embedding(denoising.labels), queries], dim=1)
             boxes = torch.cat([to_logits(denoising.boxes).sigmoid(), boxes], dim=1)
         return queries, boxes, Context(tokens, shapes, visible), proposals
+
+    def embed_boxes(self, boxes: Tensor, queries: Tensor, context: Context) -> Tensor:
+        """Return the position embeddings of the queries' boxes."""
+        return self.position(position_code(boxes, context.shapes, self.config).to(queries.dtype))
 
     def fold(self) -> None:
         self.label_embedding = None

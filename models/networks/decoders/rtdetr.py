@@ -1,12 +1,12 @@
-"""RT-DETR's decoder: each layer moves the boxes in logit space."""
+"""RT-DETR's decoder: each layer moves the boxes a little further."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from uavkernels.models.networks.boxes import to_logits
 from uavkernels.models.networks.config import DetectorConfig
+from uavkernels.models.networks.decoders.box_codes import move_boxes
 from uavkernels.models.networks.decoders.denoising import Denoising
 from uavkernels.models.networks.decoders.layer import DecoderLayer
 from uavkernels.models.networks.decoders.queries import (
@@ -39,9 +39,9 @@ class RTDETRDecoder(QueryDecoder):
         for layer, classify, move in zip(
             self.layers, self.class_heads, self.box_heads, strict=True
         ):
-            queries = layer(queries, self.position(boxes.to(queries.dtype)), boxes, context)
+            queries = layer(queries, self.embed_boxes(boxes, queries, context), boxes, context)
             all_logits.append(classify(queries))
-            all_boxes.append((move(queries) + to_logits(boxes)).sigmoid())
+            all_boxes.append(move_boxes(boxes, move(queries), self.config))
             boxes = all_boxes[-1].detach()
         heads = Predictions(torch.stack(all_logits), torch.stack(all_boxes))
         return DecoderOutput(heads, proposals, context.shapes)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from uavkernels.models.networks.layers.conv import Activation
 from uavkernels.models.networks.layers.reshaping import to_map, to_tokens
+from uavkernels.models.networks.layers.windows import in_windows
 
 
 def mlp(*widths: int, activation: Activation = nn.ReLU) -> nn.Sequential:
@@ -49,16 +50,22 @@ def sine_cosine_positions(x: Tensor) -> Tensor:
 
 
 class AIFI(nn.Module):
-    """One post-norm encoder layer over a map's pixels."""
+    """One post-norm encoder layer over a map's pixels, or over each `window` of them."""
 
-    def __init__(self, width: int, heads: int, feedforward_width: int) -> None:
+    def __init__(
+        self, width: int, heads: int, feedforward_width: int, window: int | None = None
+    ) -> None:
         super().__init__()
+        self.window = window
         self.attention = SelfAttention(width, heads)
         self.attention_norm = nn.LayerNorm(width)
         self.feedforward = mlp(width, feedforward_width, width, activation=nn.GELU)
         self.feedforward_norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor) -> Tensor:
+        return in_windows(self._encode, x, self.window)
+
+    def _encode(self, x: Tensor) -> Tensor:
         tokens = to_tokens(x)
         tokens = self.attention_norm(tokens + self.attention(tokens, sine_cosine_positions(x)))
         return to_map(self.feedforward_norm(tokens + self.feedforward(tokens)), x)

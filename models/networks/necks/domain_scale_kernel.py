@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from uavkernels import ops
 from uavkernels.models.networks.layers.conv import ConvNorm, Foldable, concatenate
 from uavkernels.models.networks.layers.reshaping import resize, space_to_depth
+from uavkernels.models.networks.layers.windows import in_windows
 from uavkernels.nn import FFTChannelAttention, MultiKernelDepthwiseConv2d
 
 
@@ -84,8 +85,11 @@ class MSAF(nn.Module):
 
 
 class DomainScaleKernel(Foldable):
-    def __init__(self, channels: int) -> None:
+    """Its frequency branch takes the whole map, or each `window` of it."""
+
+    def __init__(self, channels: int, window: int | None = None) -> None:
         super().__init__()
+        self.window = window
         self.enter = _pointwise(channels, channels)
         self.fsca = FSCA(channels)
         self.fgm = FGM(channels)
@@ -96,7 +100,8 @@ class DomainScaleKernel(Foldable):
 
     def forward(self, x: Tensor) -> Tensor:
         z = F.gelu(self.enter(x))
-        mixed = self.msaf(self.fgm(self.fsca(z)), self.scd(z))
+        filtered = in_windows(lambda part: self.fgm(self.fsca(part)), z, self.window)
+        mixed = self.msaf(filtered, self.scd(z))
         return self.leave(torch.relu(x + mixed + self.kernels(z)))
 
     def fold(self) -> None:

@@ -38,11 +38,11 @@ class CSCT(nn.Module):
 class CSPDomainScaleKernel(nn.Module):
     """DomainScaleKernel on a quarter of the channels."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, window: int | None = None) -> None:
         super().__init__()
         self.widths = [channels // 4, channels - channels // 4]
         self.enter = ConvNorm(channels, channels)
-        self.kernel = DomainScaleKernel(self.widths[0])
+        self.kernel = DomainScaleKernel(self.widths[0], window)
         self.leave = ConvNorm(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -51,11 +51,11 @@ class CSPDomainScaleKernel(nn.Module):
 
 
 class MultiScaleNet(nn.Module):
-    def __init__(self, p2_width: int, p3_width: int, width: int) -> None:
+    def __init__(self, p2_width: int, p3_width: int, width: int, window: int | None = None) -> None:
         super().__init__()
         self.spdconv = SPDConv(p2_width, width)
         self.csct = CSCT(p3_width, width)
-        self.mix = CSPDomainScaleKernel(3 * width)
+        self.mix = CSPDomainScaleKernel(3 * width, window)
 
     def forward(self, p2: Tensor, p3: Tensor, from_above: Tensor) -> Tensor:
         return self.mix(concatenate(self.spdconv(p2), from_above, self.csct(p3)))
