@@ -45,7 +45,7 @@ class DetectorConfig(Settings):
         ge=1,
         le=100_000,
         description="The most objects that the model can find in one look at an input or tile. "
-        "A `local` model has that many on 192×192 pixels, and more on a larger tile.",
+        "A `local` model has that many on 192x192 pixels, and more on a larger tile.",
     )
     local: bool = Field(
         default=False,
@@ -178,7 +178,7 @@ class AutoUAVFormerConfig(DetectorConfig):
         default="hgnetv2_b2",
         pattern=r"^[\w.]+$",
         description="The name of a timm model with maps at strides 8, 16 and 32, or one of our "
-        "small ones: `plain_nano`, of dense 3×3 convolutions, and `hgnetv2_nano`.",
+        "small ones: `plain_nano`, of dense 3x3 convolutions, and `hgnetv2_nano`.",
     )
     zero_pad_stem: bool = Field(
         default=False,
