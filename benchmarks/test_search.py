@@ -20,7 +20,8 @@ from uavkernels.search.fitness import Scorer
 def test_generation(benchmark, tmp_path, way):
     keep_freed_memory()
     write_synthetic_set(tmp_path / "set", train=1, val=1, size=(640, 640))
-    job = Job.prepare(tmp_path / "set", *preset("autouavformer"), "cpu", 0, 0)
+    config, recipe, _ = preset("autouavformer")
+    job = Job.prepare(tmp_path / "set", config, recipe, "cpu", 0, 0)
     torch.manual_seed(0)
     supernet = Supernet(job.config, SearchSpace())
     fits = Budget(supernet, SearchSettings(), job.recipe.size).fits

@@ -12,6 +12,7 @@ from uavkernels.models.training.recipe import Recipe
 class Preset(NamedTuple):
     config: ModelConfig
     recipe: Recipe
+    purpose: str = ""  # One line, which `uavkernels models` shows.
 
 
 _NANO_DECODER: dict[str, Any] = {
@@ -48,9 +49,11 @@ _AUTOUAVFORMER_RECIPE = Recipe(
 )
 
 PRESETS = {
-    "hsf-detr": Preset(HSFDETRConfig(), Recipe()),
+    "hsf-detr": Preset(HSFDETRConfig(), Recipe(), "Small objects seen from a drone."),
     "rt-detr-r18": Preset(
-        HSFDETRConfig(hpfnet=False, multiscalenet=False, pacst=False, box_loss="giou"), Recipe()
+        HSFDETRConfig(hpfnet=False, multiscalenet=False, pacst=False, box_loss="giou"),
+        Recipe(),
+        "The baseline that HSF-DETR is compared with.",
     ),
     "hsf-detr-nano": Preset(
         HSFDETRConfig(
@@ -61,17 +64,24 @@ PRESETS = {
             **_NANO_DECODER,
         ),
         _NANO_RECIPE,
+        "Small objects seen from a drone. It learns quickly on a CPU.",
     ),
-    "autouavformer": Preset(AutoUAVFormerConfig(), _AUTOUAVFORMER_RECIPE),
+    "autouavformer": Preset(
+        AutoUAVFormerConfig(),
+        _AUTOUAVFORMER_RECIPE,
+        "Drones in sky and clutter, with the architecture for DUT Anti-UAV.",
+    ),
     "autouavformer-detfly": Preset(
         AutoUAVFormerConfig().replace(
             architecture="{8; 3,5,3,3,1,1,5,5; 16,4,4,4,4,2,8,4; 320; 1}"
         ),
         _AUTOUAVFORMER_RECIPE,
+        "Drones seen from another drone, with the architecture for Det-Fly.",
     ),
     "autouavformer-swarm": Preset(
         AutoUAVFormerConfig().replace(architecture="{6; 2,2,2,1,1,2; 16,4,4,16,2,4; 256; 1}"),
         _AUTOUAVFORMER_RECIPE,
+        "Swarms of drones, with the architecture for UAVSwarm.",
     ),
     "autouavformer-nano": Preset(
         AutoUAVFormerConfig().replace(
@@ -84,6 +94,7 @@ PRESETS = {
             **_NANO_DECODER | {"num_queries": 40},
         ),
         _NANO_RECIPE,
+        "Drones and birds in sky and clutter. It learns quickly on a CPU.",
     ),
 }
 

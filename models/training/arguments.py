@@ -19,4 +19,4 @@ def configure(base: Preset, options: dict[str, Any], *more: Settings) -> list[An
     """A config and recipe, and any more settings, changed by a user's options."""
     if "num_classes" in options:
         raise InputError("num_classes comes from the data set, and cannot be set for training")
-    return apply_options(options, *base, *more)
+    return apply_options(options, base.config, base.recipe, *more)

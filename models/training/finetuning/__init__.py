@@ -43,7 +43,7 @@ def _from_our_file(path: Path, model: str | None) -> InitialWeights:
     model = model or max(
         PRESETS, key=lambda name: len(stated & PRESETS[name].config.model_dump().items())
     )
-    config, recipe = preset(model)
+    config, recipe, _ = preset(model)
     if config.family != network.config.family:
         raise InputError(f"{path} holds an {network.config.family}, not an {model}")
     recipe = recipe.replace(**_input_options(saved.inference))

@@ -91,7 +91,7 @@ def from_folder(folder: Path, model: str | None, source: str | None = None) -> I
     theirs = read_json(folder / CONFIG_FILE, TypeAdapter(_Config), "a D-FINE's or an RT-DETR's")
     is_dfine = theirs.model_type == "d_fine"
     usual = "autouavformer" if is_dfine else "rt-detr-r18"
-    config, recipe = preset(model := model or usual)
+    config, recipe, _ = preset(model := model or usual)
     if isinstance(config, AutoUAVFormerConfig) != is_dfine:
         raise InputError(f"{source} is a {theirs.model_type}, which suits {usual}, not {model}")
 
