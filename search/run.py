@@ -19,13 +19,14 @@ from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingResult
 from uavkernels.models.training.ranks import join_ranks
 from uavkernels.models.training.schedule import TimeLimit
+from uavkernels.models.training.tiling_choice import may_choose_tiles
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import Candidate, ranked
 from uavkernels.search.fitness import hold_out
 from uavkernels.search.plan import Plan, plan_by_epochs, plan_by_time
 from uavkernels.search.settings import search_preset
 from uavkernels.search.stages import Stages
-from uavkernels.search.state import STATE_FILE, open_state
+from uavkernels.search.state import STATE_FILE, open_state, saved_search_settings
 from uavkernels.search.supernet import Supernet
 
 STAGES = ("supernet", "evolve", "finetune")
@@ -95,8 +96,11 @@ def search(
     resume = resume or stage in STAGES[1:]
     ranks = join_ranks(device)
     folder = ranks.from_leader(lambda: _checked_folder(out, model, stage, resume))
+    may_tile = may_choose_tiles(options, ranks.from_leader(lambda: saved_search_settings(folder)))
     # The leader trains alone, so the job knows of no ranks.
-    job = Job.prepare(Path(data), config, recipe, ranks.device(device), workers, seed, format)
+    job = Job.prepare(
+        Path(data), config, recipe, ranks.device(device), workers, seed, format, may_tile=may_tile
+    )
     held = hold_out(job, settings.fitness_share)
     assert isinstance(job.config, AutoUAVFormerConfig)
     torch.manual_seed(seed)

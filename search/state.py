@@ -42,6 +42,11 @@ class SearchState(Header):
         return cls.from_content(path, content, version)
 
 
+def saved_search_settings(folder: Path) -> dict[str, Any] | None:
+    """Return the settings of the search in a folder, or None if it holds none."""
+    return SearchState.load(folder).settings if (folder / STATE_FILE).exists() else None
+
+
 def open_state(
     folder: Path, settings: dict[str, Any], make_plan: Callable[[], Plan]
 ) -> SearchState:

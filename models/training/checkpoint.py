@@ -9,6 +9,8 @@ from pydantic import AfterValidator
 
 from uavkernels.errors import InputError
 from uavkernels.metrics.scores import Scores
+from uavkernels.models.tensor_file import read_tensors
+from uavkernels.models.training.folder import CHECKPOINT_FILE
 from uavkernels.models.training.record import Row
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.runtime.header import Header
@@ -36,6 +38,12 @@ class Checkpoint(Header):
     best: Scores | None
     log: list[Row]
     unlogged: tuple[dict[str, float] | None, ...] = ()  # The losses of the steps since then.
+
+
+def saved_settings(folder: Path) -> dict[str, Any] | None:
+    """Return the settings in a run folder's checkpoint, or None if it has none."""
+    path = folder / CHECKPOINT_FILE
+    return read_tensors(path, Checkpoint)[1].settings if path.exists() else None
 
 
 def differences(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:

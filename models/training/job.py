@@ -28,6 +28,7 @@ from uavkernels.models.training.interruption import follow_only_the_parent
 from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
 from uavkernels.models.training.sampling import TrainingSamples, order_of, scale_for_tiles
+from uavkernels.models.training.tiling_choice import choose_tiles
 from uavkernels.models.weights import inference_for
 from uavkernels.runtime.card import InferenceSettings
 
@@ -63,6 +64,7 @@ class Job:
         format: str | None = None,
         ranks: Ranks = ALONE,
         trained_on: Collection[str] = (),
+        may_tile: bool = False,
     ) -> Self:
         """Read and check the data. `trained_on` are the images that the starting weights saw."""
         if workers is not None and workers < 0:
@@ -78,6 +80,8 @@ class Job:
             if recipe.scene_tile is None:
                 is_scenes = training.protocol == "dota" and not recipe.tiled
                 recipe = recipe.replace(scene_tile=max(DOTA_TILE, *recipe.size) * is_scenes)
+            if may_tile:
+                recipe = choose_tiles(recipe, training)
             inference = _inference(training, recipe, config)
             _warn_of_crowds(training, inference, config.num_queries)
         config = config.replace(num_classes=len(training.classes))

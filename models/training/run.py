@@ -13,12 +13,14 @@ from uavkernels.files import locked
 from uavkernels.models.catalog import preset
 from uavkernels.models.networks.building import build_model
 from uavkernels.models.training.arguments import check_length, configure
+from uavkernels.models.training.checkpoint import saved_settings
 from uavkernels.models.training.finetuning import open_initial_weights
 from uavkernels.models.training.folder import run_folder
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop, TrainingResult
 from uavkernels.models.training.ranks import join_ranks
 from uavkernels.models.training.schedule import Schedule, TimeLimit
+from uavkernels.models.training.tiling_choice import may_choose_tiles
 from uavkernels.progress import notices
 
 DEFAULT_MODEL = "hsf-detr"
@@ -79,9 +81,13 @@ def train(
         options if epochs is None else options | {"epochs": epochs},
     )
     ranks = join_ranks(device)
-    ranks.from_leader(lambda: run_folder(out, name, resume))  # Refuses before the data is read.
+    # This refuses another run's folder before the data is read.
+    saved = ranks.from_leader(lambda: saved_settings(run_folder(out, name, resume)))
+    may_tile = may_choose_tiles(options, saved)
     seen = start.trained_on if start else ()
-    job = Job.prepare(Path(data), config, recipe, device, workers, seed, format, ranks, seen)
+    job = Job.prepare(
+        Path(data), config, recipe, device, workers, seed, format, ranks, seen, may_tile
+    )
 
     torch.manual_seed(seed)
     network = build_model(job.config, pretrained)
