@@ -114,7 +114,7 @@ class Stages:
                 architecture=architecture,
                 parameters=self.supernet.count_parameters(architecture),
                 ap=score.ap,
-                ap50=score.ap50,
+                ap50=score.ap50 or 0.0,
                 latency_ms=round(latency, 2),
             )
             for (architecture, latency), score in zip(latencies.items(), scores, strict=True)

@@ -55,12 +55,12 @@ def evaluate(
 
     Args:
         data: The set's folder or index file.
-        weights: A weights file, a run's folder, an ONNX file, "starter", or a Detector.
+        weights: A weights file, a run's folder, an ONNX file, a bundled name, or a Detector.
         detections: The detections.jsonl that `predict` wrote, a COCO result list, or the folder
             of a VisDrone or DOTA submission.
         split: The split's name. By default it is the index file's, else val, else test, else the
             only one.
-        protocol: "coco", "visdrone", "aitod" or "dota". By default it is the data set's own.
+        protocol: "coco", "visdrone", "aitod", "dota" or "centres". By default it is the data set's.
         format: The labels' format, where the data has several.
         class_map: The model's name for each class that the labels call otherwise, as in
             `{"UAV": "drone"}`.

@@ -205,7 +205,7 @@ class TrainingLoop:
                     self.job.also_trained_on,
                 )
             bars.console.print(f"step {self.done}: AP {scores.ap:.3f}, AP50 {scores.ap50:.3f}")
-            self._record.amend({"ap": scores.ap, "ap50": scores.ap50})
+            self._record.amend({"ap": scores.ap, "ap50": scores.ap50 or 0.0})
             self._record.plot()
             self._save_checkpoint()
         self.ranks.gather(None)  # So that any rank may read the weights once the run returns.

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.text import Text
 from PIL import Image
 
 from uavkernels.errors import DataWarning, InputError
@@ -150,3 +151,25 @@ def test_a_class_that_goes_by_two_names_is_mentioned(data):
     save(file, file.read_text().replace("bus", "coach"))
     with pytest.warns(DataWarning, match="--map bus=coach"):
         evaluate(data, detections=file)
+
+
+def test_centres_speaks_of_no_iou(run, data, tmp_path, monkeypatch):
+    def dot(box):
+        x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+        return [x - 0.5, y - 0.5, x + 0.5, y + 0.5]
+
+    def note_texts(figure, *_, **__):
+        texts.extend(text.get_text() for text in figure.findobj(Text))
+
+    texts, out = [], tmp_path / "out"
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", note_texts)
+    file = save_lines(data, [[(name, dot(box)) for name, box in scene] for scene in SCENES])
+    arguments = "--detections", file, "--protocol", "centres", "--out", out, "--errors", 3
+    status, printed = run("evaluate", data, *arguments)
+    assert status == 0
+    for text in (printed.out, " ".join(texts)):
+        assert "centres protocol" in text
+        assert not any(word in text for word in ("IoU", "AP50", "AP75"))
+    scores = json.loads((out / "scores.json").read_text())
+    assert (scores["ap"], scores["ap50"], scores["f1"]) == (1, None, 1)
+    assert list((out / "errors").iterdir()) == []

@@ -30,7 +30,8 @@ def evaluate(
     ] = None,
     split: Annotated[str | None, Option(help="By default val, or the index file given.")] = None,
     protocol: Annotated[
-        str | None, Option(help="coco, visdrone, aitod or dota. By default the data set's.")
+        str | None,
+        Option(help="coco, visdrone, aitod, dota or centres. By default the data set's."),
     ] = None,
     pairs: Annotated[
         list[str] | None,
@@ -90,7 +91,7 @@ def _parse_map(pairs: list[str]) -> dict[str, str]:
 
 
 def export(
-    weights: Annotated[str, Argument(help="A weights file, a run's folder, or starter.")],
+    weights: Annotated[str, Argument(help="A weights file, a run's folder, or a bundled name.")],
     out: Annotated[Path, Option(help="The ONNX file to write.")],
 ) -> None:
     """Write a detector as ONNX, and check it against PyTorch."""

@@ -31,20 +31,25 @@ def _score(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def _figures(row: "ClassScores | Scores") -> list[str]:
-    return [_score(value) for value in (row.ap, row.ap50, row.precision, row.recall, row.f1)]
+def _figures(row: "ClassScores | Scores", columns: dict[str, str]) -> list[str]:
+    return [_score(getattr(row, field)) for field in columns]
 
 
 def print_scores(scores: "Scores") -> None:
-    rows = table("class", "id", "objects", "AP", "AP50", "precision", "recall", "F1")
+    columns = {"ap": "AP", "ap50": "AP50", "precision": "precision", "recall": "recall", "f1": "F1"}
+    if scores.ap50 is None:
+        del columns["ap50"]
+    rows = table("class", "id", "objects", *columns.values())
     for row in scores.classes:
-        rows.add_row(row.name, str(row.id), str(row.objects), *_figures(row))
+        rows.add_row(row.name, str(row.id), str(row.objects), *_figures(row, columns))
     objects = sum(row.objects for row in scores.classes)
-    rows.add_row("all", "", str(objects), *_figures(scores), style="bold")
+    rows.add_row("all", "", str(objects), *_figures(scores, columns), style="bold")
     console.print(rows)
     each = "image" if scores.protocol == "visdrone" else "image and class"
     cap = f"at most {scores.cap} detections for each {each}" if scores.cap else "no cap"
     say(f"{scores.protocol} protocol, split {scores.split}, {scores.images} images, {cap}")
+    if scores.protocol == "centres":
+        say("a hit is a detection whose centre lies in the label's box")
     more = {"AP75": scores.ap75} | {
         f"AP {name[3:].replace('_', ' ')}": value
         for name, value in vars(scores).items()

@@ -15,6 +15,7 @@ from uavkernels.metrics.matching import (
     Pairs,
     match,
     overlapping_pairs,
+    pairs_by_centre,
     places_in_groups,
     run_starts,
 )
@@ -98,7 +99,7 @@ class Comparison:
         return np.ascontiguousarray(outcomes.T)
 
     def judge(self, threshold: float) -> Verdicts:
-        """Match the detections from a score on at IoU 0.5, whatever their classes."""
+        """Match the detections from a score on by the loosest threshold, whatever their classes."""
         kept = np.flatnonzero(self._within(None) & (self.scores >= threshold) & (self.labels >= 0))
         kept = kept[np.argsort(-self.scores[kept], kind="stable")]
         turn = np.full(len(self.scores), -1)
@@ -116,7 +117,7 @@ class Comparison:
         return Verdicts(kept[counts], objects[counts], np.flatnonzero(missed))
 
     def confusion(self, threshold: float) -> np.ndarray:
-        """Return counts by true and detected class at IoU 0.5. The last of each stands for none."""
+        """Return counts by true and detected class. The last of each stands for none."""
         detections, objects, missed = self.judge(threshold)
         matrix = np.zeros((len(self.split.classes) + 1,) * 2, dtype=int)
         true = np.where(objects < 0, -1, self.split.labels[objects])
@@ -178,8 +179,11 @@ class Comparison:
         for image, (boxes, _, _) in enumerate(found):
             rows = self.split.starts[image] + np.flatnonzero(self.present[self.split.rows(image)])
             if len(boxes) and len(rows):
-                crowd = self.split.crowd[rows] & self.protocol.crowds_overlap_by_share
-                own = overlapping_pairs(boxes + grow, self.split.boxes[rows] + grow, crowd)
+                if self.protocol.hits_by_centre:
+                    own = pairs_by_centre(boxes, self.split.boxes[rows])
+                else:
+                    crowd = self.split.crowd[rows] & self.protocol.crowds_overlap_by_share
+                    own = overlapping_pairs(boxes + grow, self.split.boxes[rows] + grow, crowd)
                 parts.append(Pairs(own.detections + first, rows[own.objects], own.overlaps))
             first += len(boxes)
         return Pairs(*map(np.concatenate, zip(*parts, strict=True)))

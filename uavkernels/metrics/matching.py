@@ -41,6 +41,22 @@ def overlapping_pairs(found: np.ndarray, true: np.ndarray, crowd: np.ndarray) ->
     return Pairs(rows, columns, overlaps).take(overlaps >= LOWEST_OVERLAP)
 
 
+def pairs_by_centre(found: np.ndarray, true: np.ndarray) -> Pairs:
+    """Return one image's pairs of corners in which the detection's centre is in the object's box.
+
+    Their `overlaps` fall from 1 toward 0 with the distance between the two centres.
+    """
+    centres, true_centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 for boxes in (found, true))
+    reach = 0.501 * (true[:, 2:] - true[:, :2]).max(1)
+    near = KDTree(centres).query_ball_point(true_centres, reach, p=np.inf, return_sorted=False)
+    rows = np.array([index for indices in near for index in indices], dtype=int)
+    columns = np.arange(len(true)).repeat(list(map(len, near)))
+
+    is_inside = (true[columns, :2] <= centres[rows]) & (centres[rows] <= true[columns, 2:])
+    distances = np.linalg.norm(centres[rows] - true_centres[columns], axis=1)
+    return Pairs(rows, columns, 1 / (1 + distances)).take(is_inside.all(1))
+
+
 def run_starts(keys: np.ndarray) -> np.ndarray:
     """Where each run of equal keys starts."""
     return np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))

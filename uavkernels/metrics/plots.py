@@ -25,7 +25,8 @@ def save_plots(comparison: Comparison, scores: Scores, folder: Path) -> None:
         scores: What they scored.
         folder: Where `precision-recall.png` and `confusion.png` go.
     """
-    title_runs = split_by_font(f"{scores.protocol} protocol, split {scores.split}, IoU 0.5")
+    rule = "" if comparison.protocol.hits_by_centre else ", IoU 0.5"
+    title_runs = split_by_font(f"{scores.protocol} protocol, split {scores.split}{rule}")
     title = "".join(run.text for run in title_runs)
     names = [drawable_name(row.name[:_LONGEST_NAME], row.id) for row in scores.classes]
     families = _font_families([title, *names])
@@ -57,6 +58,7 @@ def _commonest(counts: np.ndarray) -> np.ndarray:
 def _curves(comparison: Comparison, scores: Scores, title: str, names: list[str]) -> Figure:
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
+    by_centre = comparison.protocol.hits_by_centre
     outcomes = outcomes_by_class(comparison, comparison.outcomes()[0])
     for place, label in enumerate(_commonest(np.array([row.objects for row in scores.classes]))):
         row = scores.classes[label]
@@ -65,13 +67,13 @@ def _curves(comparison: Comparison, scores: Scores, title: str, names: list[str]
             [0, *recall, recall.max(initial=0)],
             [precision.max(initial=0), *precision, 0],
             linestyle="--" if place >= 10 else "-",  # The colours repeat after ten.
-            label=f"{row.ap50:.3f} {names[label]}",
+            label=f"{row.ap if by_centre else row.ap50:.3f} {names[label]}",
         )
     best = f"best F1 {scores.f1:.3f}, at {scores.threshold:.2f}"
     axes.plot(scores.recall or 0, scores.precision or 0, "k*", markersize=11, label=best)
     axes.set(title=title, xlabel="recall", ylabel="precision", xlim=(0, 1.01), ylim=(0, 1.02))
     axes.grid(alpha=0.3)
-    figure.legend(title="AP50", loc="outside right upper", fontsize="small")
+    figure.legend(title="AP" if by_centre else "AP50", loc="outside right upper", fontsize="small")
     return figure
 
 

@@ -43,6 +43,7 @@ class Protocol:
     ignores_difficult: bool = False
     last_pixel_included: bool = False  # So a box is one pixel wider and higher.
     best_object_only: bool = False  # A detection is false if the object it fits best is taken.
+    hits_by_centre: bool = False  # A hit has its centre in the object's box, whatever their IoU.
 
 
 _at_101_points = partial(_mean_at, np.linspace(0, 1, 101))
@@ -77,7 +78,9 @@ DOTA = Protocol(
     last_pixel_included=True,
     best_object_only=True,
 )
-PROTOCOLS = {protocol.name: protocol for protocol in (COCO, VISDRONE, AITOD, DOTA)}
+# For loose labels. The one threshold lets any detection match whose centre is inside.
+CENTRES = Protocol("centres", _at_101_points, thresholds=(0.0,), hits_by_centre=True)
+PROTOCOLS = {protocol.name: protocol for protocol in (COCO, VISDRONE, AITOD, DOTA, CENTRES)}
 
 
 def protocol_named(name: str) -> Protocol:

@@ -14,7 +14,7 @@ _IOU_50, _IOU_75 = 0, 5
 
 @dataclass(frozen=True)
 class ClassScores:
-    """None where a class has no objects, or for precision no detections."""
+    """None where the protocol has no such figure, or the class has no objects or detections."""
 
     id: int
     name: str
@@ -35,7 +35,7 @@ class Scores:
     images: int
     cap: int | None
     ap: float
-    ap50: float
+    ap50: float | None
     ap75: float | None
     ap_plain_mean: float | None = None  # Where `ap` weights the classes.
     ap_very_tiny: float | None = None
@@ -44,7 +44,7 @@ class Scores:
     ap_medium: float | None = None
     ap_large: float | None = None
     ar: dict[int, float] = field(default_factory=dict)  # By cap.
-    threshold: float  # The score threshold with the best F1 at IoU 0.5, over all classes.
+    threshold: float  # The score threshold with the best F1, at IoU 0.5 or by centres.
     precision: float | None = None
     recall: float | None = None
     f1: float
@@ -87,6 +87,7 @@ def summarise(comparison: Comparison) -> Scores:
         own = _average_precisions(comparison, comparison.outcomes(sizes=sizes), counts)
         return _mean(own.mean(1), counts > 0)
 
+    has_ap50 = not protocol.hits_by_centre
     threshold = _best_threshold(comparison, outcomes[_IOU_50], int(objects.sum()))
     above = np.where(comparison.scores >= threshold, outcomes[_IOU_50], UNCOUNTED)
     precision, recall, f1 = _rates(above[comparison.labels >= 0], objects.sum())
@@ -96,7 +97,7 @@ def summarise(comparison: Comparison) -> Scores:
         images=len(split),
         cap=max(protocol.caps, default=None),
         ap=_mean(ap.mean(1), weights) or 0.0,
-        ap50=_mean(ap[:, _IOU_50], weights) or 0.0,
+        ap50=(_mean(ap[:, _IOU_50], weights) or 0.0) if has_ap50 else None,
         ap75=_mean(ap[:, _IOU_75], weights) if len(protocol.thresholds) > 1 else None,
         ap_plain_mean=_mean(ap.mean(1), objects > 0) if protocol.weights_classes else None,
         **{f"ap_{name}": mean_ap_of_size(sizes) for name, sizes in protocol.sizes.items()},
@@ -110,7 +111,7 @@ def summarise(comparison: Comparison) -> Scores:
                 *category,
                 int(count),
                 float(own_ap.mean()) if count else None,
-                float(own_ap[_IOU_50]) if count else None,
+                float(own_ap[_IOU_50]) if count and has_ap50 else None,
                 *_rates(own, count),
             )
             for category, count, own_ap, own in zip(
