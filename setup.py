@@ -99,7 +99,7 @@ try:
             "uavkernels.models": "models",
             "uavkernels.search": "search",
         },
-        package_data={"uavkernels": ["py.typed"], "uavkernels.models": ["starter.safetensors"]},
+        package_data={"uavkernels": ["py.typed"], "uavkernels.models": ["*.safetensors"]},
         ext_modules=[CUDA, CPU] if architectures else [CPU],
         cmdclass={"build_ext": BuildKernels},
     )

@@ -20,7 +20,10 @@ from uavkernels.runtime.header import explain
 from uavkernels.runtime.onnx_runner import is_onnx
 
 STARTER = "starter"
-BUNDLED = {STARTER: Path(__file__).with_name("starter.safetensors")}
+# What each set of bundled weights is for. Its file is NAME.safetensors, beside this one.
+BUNDLED = {
+    STARTER: "Drones and birds in sky and clutter.",
+}
 WEIGHTS_FILE = "best.safetensors"  # In a run's folder.
 DUPLICATE_IOU = 0.55
 
@@ -32,9 +35,14 @@ _CONFIG: TypeAdapter[ModelConfig] = TypeAdapter(
 def locate(weights: str | os.PathLike[str]) -> Path:
     """Return the file that a bundled name or a run's folder stands for, and any other as it is."""
     if isinstance(weights, str) and weights in BUNDLED:
-        return BUNDLED[weights]
+        return Path(__file__).with_name(f"{weights}.safetensors")
     in_run = Path(weights, WEIGHTS_FILE)
     return in_run if in_run.is_file() else Path(weights)
+
+
+def bundled_names() -> str:
+    """Return the end of an error about a name, which lists the names of the bundled weights."""
+    return f"the bundled weights are named {', '.join(BUNDLED)}"
 
 
 def inference_for(config: ModelConfig, given: InferenceSettings | None = None) -> InferenceSettings:
@@ -87,6 +95,8 @@ def load_weights(path: Path) -> tuple[DetectionModel, ModelCard]:
         raise InputError(f"{path} is a folder, but no run's: it holds no {WEIGHTS_FILE}")
     if is_onnx(path):
         raise InputError(f"{path} can only predict; give the weights that it was exported from")
+    if len(path.parts) == 1 and not path.exists():
+        raise InputError(f"{path}: there is no such weights file; {bundled_names()}")
     tensors, card = read_tensors(path, ModelCard)
     try:
         config = _CONFIG.validate_python(card.config)

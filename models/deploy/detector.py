@@ -103,8 +103,8 @@ class Detector(runtime.Detector):
         """Open a trained model.
 
         Args:
-            path: A weights file, a run's folder, an exported ONNX file, or "starter" for the
-                bundled drone spotter.
+            path: A weights file, a run's folder, an exported ONNX file, or the name of bundled
+                weights, which `uavkernels models` lists.
             device: Where it runs. By default that is a CUDA GPU if there is one, else the CPU.
                 An ONNX file runs on the CPU.
             runner: "plan" or "torch" for weights, or "onnxruntime" for ONNX. By default it is the

@@ -47,7 +47,7 @@ def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[st
     """Write a detector as ONNX, for batches of any length at the trained input size.
 
     Args:
-        weights: A weights file, a run's folder, "starter", or a Detector.
+        weights: A weights file, a run's folder, a bundled name, or a Detector.
         out: The file to write, whose name ends in .onnx.
 
     Returns:

@@ -54,8 +54,8 @@ def train(
         epochs: The length of the run. By default the recipe decides.
         minutes: Fits the whole run into about this time, in place of `epochs`.
         resume: Whether to go on from the checkpoint in `out`, which must have the same settings.
-        weights: What to start from: our weights file, a run's folder, "starter", or a D-FINE or RT-
-            DETR checkpoint in transformers' format, by its folder or its name on the hub.
+        weights: What to start from: our weights file, a run's folder, a bundled name, or a D-FINE
+            or RT-DETR checkpoint in transformers' format, by its folder or its name on the hub.
         pretrained: Whether AutoUAVFormer's backbone starts from timm's weights.
         format: The labels' format, where the data has several.
         device: Where to train. By default it is a CUDA GPU if there is one, else the CPU.

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from uavkernels.allocator import keep_freed_memory
-from uavkernels.cli import data, demo, detect, info, learn, predict, profile
+from uavkernels.cli import data, demo, detect, info, learn, models, predict, profile
 from uavkernels.errors import DETECT_ADVICE, BackendError, DivergenceError, DriftError, InputError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     info.info,
+    models.models,
     data.check_data,
     learn.train,
     learn.search,

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from uavkernels.errors import InputError
 
-WEIGHTS_HELP = "A weights or ONNX file, a run's folder, or starter for the bundled drone spotter."
+WEIGHTS_HELP = "A weights or ONNX file, a run's folder, or a bundled name from `uavkernels models`."
 
 BatchSize = Annotated[int | None, Option(help="Images or tiles at a time. Raise it on a GPU.")]
 Data = Annotated[Path, Argument(help="A data set's folder, or its index file.")]

@@ -35,8 +35,8 @@ def train(
     weights: Annotated[
         str | None,
         Option(
-            help="Start from a weights file, a run's folder, starter, or transformers' D-FINE or "
-            "RT-DETR."
+            help="Start from a weights file, a run's folder, a bundled name, or transformers' "
+            "D-FINE or RT-DETR."
         ),
     ] = None,
     pretrained: Pretrained = False,

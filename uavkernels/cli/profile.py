@@ -19,7 +19,7 @@ SHOWN_OPS = 15
 
 def profile(
     name: Annotated[
-        str, Argument(help="A model's name, a weights file, a run's folder, or starter.")
+        str, Argument(help="A model's name, a weights file, a run's folder, or a bundled name.")
     ],
     size: Annotated[
         int | None, Option(min=32, max=8192, help="The input's side. By default the model's own.")
@@ -39,13 +39,16 @@ def profile(
     from uavkernels.models.deploy import profiling
     from uavkernels.models.deploy.devices import choose_device, choose_dtype
     from uavkernels.models.deploy.plan.runner import try_to_plan
-    from uavkernels.models.weights import load_weights, locate
+    from uavkernels.models.weights import bundled_names, load_weights, locate
 
     options = parse_options(assignments, catalog.create_model)
     if trace is not None and trace.suffix != ".json":
         raise InputError(f"{trace}: a trace's name must end in .json")
     file = locate(name)
-    if name in catalog.PRESETS or not (file.suffix or file.exists()):
+    if name not in catalog.PRESETS and not (file.suffix or file.exists()):
+        models = ", ".join(catalog.PRESETS)
+        raise InputError(f"there is no model {name!r}; the models are {models}; {bundled_names()}")
+    if name in catalog.PRESETS:
         model, sides = catalog.create_model(name, **options), catalog.preset(name).recipe.size
     elif options:
         raise InputError(f"--set cannot change the model in {name}")
