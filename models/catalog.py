@@ -25,12 +25,14 @@ _NANO_DECODER: dict[str, Any] = {
     "matches_per_object": 3,
     "dense_matches": 4,
     "denoising_queries": 0,
+    "local": True,
 }
 _NANO_RECIPE = Recipe(
     size=(192, 192),
     tiled=True,
     epochs=30,
     batch_size=8,
+    stitch=0.5,
     optimizer="muon",
     learning_rate=6e-3,
     weight_decay=0.05,
@@ -86,7 +88,7 @@ PRESETS = {
     "autouavformer-nano": Preset(
         AutoUAVFormerConfig().replace(
             architecture="{2; 2,2; 4,4; 64; 1}",
-            backbone="hgnetv2_nano",
+            backbone="plain_nano",
             position_grid=6,
             neck_depth=1,
             sr_width=8,

@@ -11,6 +11,7 @@ from uavkernels.settings import InputSize, Settings
 
 MIN_VISIBLE_SHARE = 0.25
 MIN_SIDE = 1.0  # Pixels.
+LEAST_ZOOMED_SIDE = 10  # `zoom_range` makes no object smaller than this many pixels.
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -45,6 +46,11 @@ class Augmentation(Settings):
         le=1,
         description="The share of `tiled` crops that are placed with no regard to objects.",
     )
+    by_area: bool = Field(
+        default=False,
+        description="Whether `tiled` crops come more often from images that are larger than most, "
+        "which hold more background to learn.",
+    )
     mosaic: float = Field(
         default=1.0, ge=0, le=1, description="The chance that an input joins four images."
     )
@@ -54,6 +60,26 @@ class Augmentation(Settings):
         lt=1,
         description="How much images are scaled at random: by a factor from `1 - zoom` to `1 + "
         "zoom`.",
+    )
+    zoom_range: float = Field(
+        default=1.0,
+        ge=1,
+        le=16,
+        description="The most by which a `tiled` crop or a pasted object is further enlarged or "
+        "reduced. Small changes are the likeliest, and objects stay visible and fit the crop.",
+    )
+    paste: float = Field(
+        default=0.0,
+        ge=0,
+        le=100,
+        description="About how many objects are pasted into each input. They are cut from "
+        "training images in which they lie on a plain background, such as sky.",
+    )
+    degrade: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The chance of each of blur, noise and JPEG compression on an input.",
     )
     shift: float = Field(
         default=0.1,
@@ -116,12 +142,27 @@ class Piece(NamedTuple):
 def compose(pieces: list[Piece], settings: Augmentation, random: np.random.Generator) -> Sample:
     height, width = settings.size
     canvas = Image.new("RGB", (width, height), (BACKGROUND,) * 3)
-    pasted = [_paste(canvas, piece, _colour_matrix(settings, random)) for piece in pieces]
+    pasted = [_paste(canvas, piece, colour_matrix(settings, random)) for piece in pieces]
     boxes, labels = (np.concatenate(arrays) for arrays in zip(*pasted, strict=True))
     if random.random() < settings.flip:
         canvas = canvas.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
     return Sample(np.array(canvas), boxes.astype(np.float32), labels)
+
+
+def draw_zoom(
+    settings: Augmentation, random: np.random.Generator, side: float | None = None, room: float = 0
+) -> float:
+    """Return a factor within `zoom_range`, for a background or an object with this long `side`.
+
+    It does not enlarge the object beyond `room`.
+    """
+    if settings.zoom_range == 1:
+        return 1.0
+    zoom = float(settings.zoom_range ** random.triangular(-1, 0, 1))
+    if side is None:
+        return zoom
+    return min(max(zoom, min(1, LEAST_ZOOMED_SIDE / side)), max(1, room / side))
 
 
 def stitch(samples: list[Sample]) -> Sample:
@@ -134,9 +175,7 @@ def stitch(samples: list[Sample]) -> Sample:
     return Sample(np.vstack(rows), np.concatenate(boxes), np.concatenate(labels))
 
 
-def _paste(
-    canvas: Image.Image, piece: Piece, colours: tuple[float, ...]
-) -> tuple[np.ndarray, np.ndarray]:
+def _paste(canvas: Image.Image, piece: Piece, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     image, boxes, labels, scale, offset, region = piece
     low = np.maximum(region[:2], np.ceil(offset - 1e-6)).astype(int)
     high = np.minimum(region[2:], np.floor(offset + scale * image.size + 1e-6)).astype(int)
@@ -144,7 +183,8 @@ def _paste(
         return boxes[:0], labels[:0]
     window = ((np.array([low, high]) - offset) / scale).clip(0, image.size).ravel()
     patch = image.resize(tuple(high - low), Image.Resampling.BILINEAR, tuple(window))
-    canvas.paste(patch.convert("RGB", colours), tuple(low.tolist()))
+    without_offsets = np.hstack([colours, np.zeros((3, 1))])
+    canvas.paste(patch.convert("RGB", tuple(without_offsets.ravel().tolist())), tuple(low.tolist()))
 
     whole = boxes.reshape(-1, 2, 2).clip(0, image.size) * scale + offset
     shown = whole.clip(low, high)
@@ -155,12 +195,11 @@ def _paste(
     return shown[keep].reshape(-1, 4), labels[keep]
 
 
-def _colour_matrix(settings: Augmentation, random: np.random.Generator) -> tuple[float, ...]:
+def colour_matrix(settings: Augmentation, random: np.random.Generator) -> np.ndarray:
     """Return random changes of hue, saturation and brightness as one linear map."""
     hue, saturation, brightness = random.uniform(-1, 1, 3)
     angle = 2 * np.pi * settings.hue * hue
     about_grey = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
     turn = np.cos(angle) * np.eye(3) + np.sin(angle) * about_grey + (1 - np.cos(angle)) / 3
     matrix = _LUMA + (1 + settings.saturation * saturation) * (turn - _LUMA)
-    matrix *= 1 + settings.brightness * brightness
-    return tuple(np.hstack([matrix, np.zeros((3, 1))]).ravel().tolist())
+    return matrix * (1 + settings.brightness * brightness)

@@ -24,6 +24,13 @@ _IMPLIED = {
     "accumulate": 1,
     "ranks": 1,
     "zero_pad_stem": False,
+    "local": False,
+    "by_area": False,
+    "zoom_range": 1.0,
+    "paste": 0.0,
+    "degrade": 0.0,
+    "stitch": 0.0,
+    "mining_rounds": 0,
 }
 SavedSettings = Annotated[dict[str, Any], AfterValidator(lambda settings: _IMPLIED | settings)]
 
@@ -38,6 +45,7 @@ class Checkpoint(Header):
     best: Scores | None
     log: list[Row]
     unlogged: tuple[dict[str, float] | None, ...] = ()  # The losses of the steps since then.
+    mined: int = 0  # The rounds of mining so far, whose false alarms are among the tensors.
 
 
 def saved_settings(folder: Path) -> dict[str, Any] | None:

@@ -7,7 +7,9 @@ import warnings
 import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +17,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from uavkernels.data.dataset import Split
-from uavkernels.data.division import Division, digests
-from uavkernels.data.splits import DataSet
+from uavkernels.data.dataset import Marks, Split
+from uavkernels.data.division import Division
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.models.deploy.devices import choose_device
 from uavkernels.models.networks.boxes import to_centres
@@ -25,14 +26,17 @@ from uavkernels.models.networks.config import ModelConfig
 from uavkernels.models.networks.structures import Target
 from uavkernels.models.training.augmentation import Sample, stitch
 from uavkernels.models.training.interruption import follow_only_the_parent
+from uavkernels.models.training.pasting import Stamp, collect_stamps
 from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
 from uavkernels.models.training.sampling import TrainingSamples, order_of, scale_for_tiles
+from uavkernels.models.training.sets import Sets, read_sets
 from uavkernels.models.training.tiling_choice import choose_tiles
 from uavkernels.models.weights import inference_for
 from uavkernels.runtime.card import InferenceSettings
 
 DOTA_TILE = 1024
+OBJECT_SHARE = 2 / 3  # Of a crop's side: crops seldom show a longer object whole.
 LEAST_OVERLAP = 0.05  # Boxes are joined by what two tiles both see.
 
 Batch = tuple[Tensor, list[Target]]
@@ -50,12 +54,13 @@ class Job:
     seed: int
     division: Division | None = None  # Where `validation` was held out of a single split.
     ranks: Ranks = ALONE
-    also_trained_on: tuple[str, ...] = ()  # As in the model card, where there is no division.
+    also_trained_on: tuple[str, ...] = ()  # As in the model card.
+    frames: TemporaryDirectory[str] | None = None  # Holds the frames of background videos.
 
     @classmethod
     def prepare(
         cls,
-        data: Path,
+        data: Path | Sets,
         config: ModelConfig,
         recipe: Recipe,
         device: str | None,
@@ -75,8 +80,9 @@ class Job:
         if workers is None:
             workers = 0 if chosen.type == "cpu" else min(4, os.cpu_count() or 1)
         with ranks.one_voice():
-            dataset = DataSet(data, format, ranks.share)
-            training, validation, division = dataset.for_training(seed, trained_on)
+            sets = data if isinstance(data, Sets) else Sets([data])
+            joined = read_sets(sets, format, seed, trained_on, ranks.share)
+            training = joined.training
             if recipe.scene_tile is None:
                 is_scenes = training.protocol == "dota" and not recipe.tiled
                 recipe = recipe.replace(scene_tile=max(DOTA_TILE, *recipe.size) * is_scenes)
@@ -85,20 +91,31 @@ class Job:
             inference = _inference(training, recipe, config)
             _warn_of_crowds(training, inference, config.num_queries)
         config = config.replace(num_classes=len(training.classes))
-        seen = () if division else sorted({*trained_on, *digests(training, ranks.share)})
         return cls(
             config,
             recipe,
             inference,
             training,
-            validation,
+            joined.validation,
             chosen,
             workers,
             seed,
-            division,
+            joined.division,
             ranks,
-            tuple(seen),
+            joined.also_trained_on,
+            joined.frames,
         )
+
+    @cached_property
+    def stamps(self) -> list[Stamp]:
+        """The objects that are pasted into inputs."""
+        if not self.recipe.paste:
+            return []
+        stamps = collect_stamps(self.training)
+        if not stamps:
+            message = "paste does nothing, as no training object lies on a plain background"
+            warnings.warn(message, DataWarning, stacklevel=2)
+        return stamps
 
     @property
     def inputs_per_step(self) -> int:
@@ -125,11 +142,19 @@ class Job:
             "labels_checksum": checksum,
         }
 
-    def batches(self, first_step: int = 0, plain: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, first_step: int = 0, plain: bool = False, false_alarms: Marks | None = None
+    ) -> Iterator[Batch]:
         """This rank's inputs for each step, endlessly. `plain` turns mosaics and zoom off."""
-        recipe = self.recipe.replace(mosaic=0, zoom=0) if plain else self.recipe
+        recipe = self.recipe.replace(mosaic=0, zoom=0, zoom_range=1) if plain else self.recipe
         samples = TrainingSamples(
-            self.training, recipe, self.inference.scale, self.seed, self.workers
+            self.training,
+            recipe,
+            self.inference.scale,
+            self.seed,
+            self.workers,
+            self.stamps,
+            false_alarms,
         )
         own = recipe.batch_size * recipe.accumulate
         starts = itertools.count(
@@ -168,7 +193,10 @@ def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> Inferenc
         scale, overlap = (n / recipe.scene_tile for n in (max(recipe.size), recipe.scene_overlap))
         return whole.replace(tiled=True, scale=scale, tile_overlap=max(overlap, LEAST_OVERLAP))
     if recipe.tiled:
-        return whole.replace(tiled=True, scale=scale_for_tiles(training, recipe.size))
+        tiled = whole.replace(tiled=True, scale=scale_for_tiles(training, recipe.size))
+        if not config.local:
+            return tiled
+        return tiled.replace(any_size=True, object_side=round(OBJECT_SHARE * min(recipe.size)))
     return whole
 
 

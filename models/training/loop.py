@@ -14,15 +14,17 @@ import torch
 from rich.progress import Progress, TaskID
 from torch import Tensor
 
+from uavkernels.data.dataset import Marks
 from uavkernels.interruption import Interruption
 from uavkernels.metrics.scores import Scores, score
 from uavkernels.models.deploy.detector import Detector
 from uavkernels.models.networks.base import DetectionModel
-from uavkernels.models.tensor_file import read_tensors, write_tensors
+from uavkernels.models.tensor_file import read_tensors, under, write_tensors
 from uavkernels.models.training.checkpoint import Checkpoint, check_same_settings
 from uavkernels.models.training.evaluation import estimate_scoring_seconds, find_in_split
 from uavkernels.models.training.folder import CHECKPOINT_FILE
 from uavkernels.models.training.job import Batch, Job
+from uavkernels.models.training.mining import NO_ALARMS, mine_false_alarms
 from uavkernels.models.training.record import Row, RunRecord
 from uavkernels.models.training.schedule import Pacer, Schedule, TimeLimit, learning_rate
 from uavkernels.models.training.stepper import Stepper
@@ -31,6 +33,7 @@ from uavkernels.progress import progress_bars
 
 LOG_EVERY = 20
 CHECKPOINT_SECONDS = 60
+ALARMS_PREFIX = "false_alarms."
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,16 @@ class TrainingLoop:
         self.done, log = 0, []
         self.best: Scores | None = None
         self._unlogged: list[dict[str, float] | None] = []
+        self._mined, self._false_alarms = 0, NO_ALARMS
         if checkpoint := self.ranks.from_leader(self._read_checkpoint):
             tensors, saved = checkpoint
             self.stepper.restore(tensors)
             self.schedule, self.done, self.best = saved.schedule, saved.done, saved.best
             log, self._unlogged = saved.log, list(saved.unlogged)
+            if saved.mined:
+                stored = under(ALARMS_PREFIX, tensors)
+                self._false_alarms = Marks(*(stored[name].numpy() for name in Marks._fields))
+                self._mined = saved.mined
         # A checkpoint is saved before each validation, so the run may have stopped in that.
         self._is_scored = not log or log[-1]["step"] != self.done or "ap" in log[-1]
         self._record = RunRecord(folder, log, tensorboard) if self.ranks.leads else None
@@ -90,28 +98,31 @@ class TrainingLoop:
             bars = stack.enter_context(progress_bars(show and self.ranks.leads))
             task = bars.add_task(title, total=None, note="")
             while not self._is_last() or self._owes_validation():
-                # A validation may be cut short, as a checkpoint comes just before it.
+                # A validation or mining may be cut short, as a checkpoint comes just before.
                 with self._interruption.held_back():
                     self._step_until_due(stream, pacer, bars, task)
                 if self._owes_validation():
                     self._validate(bars)
+                if self._owes_mining():
+                    self._mine(bars)
+                    stream = self._batches()
 
     def result(self) -> TrainingResult:
         assert self.best is not None
         return TrainingResult(self.folder / WEIGHTS_FILE, self.best, self.done, self.ranks.rank)
 
     def _batches(self) -> Iterator[Batch]:
-        stream = self.job.batches(self.done)
+        stream = self.job.batches(self.done, false_alarms=self._false_alarms)
         while not self._is_plain():
             yield next(stream)
         del stream  # Ends its workers.
-        yield from self.job.batches(self.done, plain=True)
+        yield from self.job.batches(self.done, plain=True, false_alarms=self._false_alarms)
 
     def _step_until_due(
         self, stream: Iterator[Batch], pacer: Pacer | None, bars: Progress, task: TaskID
     ) -> None:
         stops = False
-        while not (stops or self._is_last() or self._owes_validation()):
+        while not (stops or self._is_last() or self._owes_validation() or self._owes_mining()):
             start, batch = time.monotonic(), next(stream)
             self._rate = learning_rate(self.done, self.schedule, self.job.recipe)
             random = np.random.default_rng([self.job.seed, self.done, self.ranks.rank])
@@ -138,7 +149,7 @@ class TrainingLoop:
         if is_last and not self._validates() and self._record is not None:
             self._record.plot()
         is_due = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-        if stops or is_changed or is_last or is_due or self._validates():
+        if stops or is_changed or is_last or is_due or self._validates() or self._owes_mining():
             self._save_checkpoint()
         if stops:
             bars.console.print(
@@ -155,6 +166,14 @@ class TrainingLoop:
 
     def _owes_validation(self) -> bool:
         return self._validates() and not self._is_scored
+
+    def _mining_rounds_due(self) -> int:
+        if self.schedule is None:
+            return 0
+        return self.schedule.mining_rounds_due(self.done, self.job.recipe.mining_rounds)
+
+    def _owes_mining(self) -> bool:
+        return self._mined < self._mining_rounds_due()
 
     def _validates(self) -> bool:
         return self.schedule is not None and self.schedule.validates_after(self.done)
@@ -184,6 +203,13 @@ class TrainingLoop:
     def _time_scoring(self) -> float:
         return estimate_scoring_seconds(self._detector(), self.job.validation) / self.ranks.count
 
+    def _mine(self, bars: Progress) -> None:
+        self._false_alarms = mine_false_alarms(
+            self._detector(), self.job.training, self._false_alarms, bars, self.ranks
+        )
+        self._mined = self._mining_rounds_due()
+        self._save_checkpoint()
+
     def _validate(self, bars: Progress) -> None:
         split = self.job.validation
         found = find_in_split(self._detector(), split, bars, self.ranks)
@@ -194,7 +220,10 @@ class TrainingLoop:
         self._is_scored = True
         if self._record is not None:
             if is_best:
-                tuned = self.job.inference.replace(threshold=round(scores.threshold, 3))
+                threshold = self.job.recipe.threshold
+                if threshold is None:
+                    threshold = round(scores.threshold, 3)
+                tuned = self.job.inference.replace(threshold=threshold)
                 seen = self.job.division.trained_on if self.job.division else ()
                 save_weights(
                     self.folder / WEIGHTS_FILE,
@@ -227,6 +256,11 @@ class TrainingLoop:
                 best=self.best,
                 log=self._record.rows,
                 unlogged=tuple(self._unlogged),
+                mined=self._mined,
             )
-            write_tensors(self.folder / CHECKPOINT_FILE, self.stepper.state(), header)
+            tensors = self.stepper.state()
+            if self._mined:
+                for name, array in self._false_alarms._asdict().items():
+                    tensors[ALARMS_PREFIX + name] = torch.from_numpy(array)
+            write_tensors(self.folder / CHECKPOINT_FILE, tensors, header)
             self._saved_at = time.monotonic()

@@ -38,12 +38,20 @@ class _Shuffles:
 
 
 class ImageOrder(_Shuffles):
-    """Whole images, shuffled for each pass. If `balanced`, those with a rare class come up more."""
+    """Whole images, shuffled for each pass. If `balanced`, those with a rare class come up more.
 
-    def __init__(self, split: Split, seed: int, balanced: bool) -> None:
+    With `by_area`, so do those that are larger than most.
+    """
+
+    def __init__(self, split: Split, seed: int, balanced: bool, by_area: bool = False) -> None:
         super().__init__(split, seed)
         self.views_per_epoch = len(split)
-        self._pass = np.arange(len(split)).repeat(self._repeats() if balanced else 1)
+        repeats = self._repeats() if balanced else np.ones(len(split), int)
+        if balanced and by_area:
+            areas = split.sizes.prod(1)
+            by_size = np.sqrt(areas / np.median(areas)).round().clip(1, MAX_REPEATS)
+            repeats = np.maximum(repeats, by_size.astype(int))
+        self._pass = np.arange(len(split)).repeat(repeats)
         fitting = CACHE_BYTES / (BYTES_PER_PIXEL * split.sizes.prod(1).mean())
         self._pool = int(np.clip(fitting, 1, len(self._pass)))
 

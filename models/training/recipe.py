@@ -85,6 +85,20 @@ class Recipe(Augmentation):
         description="How slowly the average reaches its final decay. At each step the decay is "
         "`ema_decay * (1 - exp(-step / ema_ramp_steps))`.",
     )
+    mining_rounds: int = Field(
+        default=0,
+        ge=0,
+        le=1000,
+        description="How many times the run looks for false alarms in all its training images. "
+        "Later `tiled` crops are then often placed on them.",
+    )
+    threshold: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="The threshold that is saved with the weights. By default it is the one with "
+        "the best F1 on the val split.",
+    )
     validations: int = Field(
         default=350,
         ge=1,

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop, TrainingResult
 from uavkernels.models.training.ranks import join_ranks
 from uavkernels.models.training.schedule import Schedule, TimeLimit
+from uavkernels.models.training.sets import Paths, Sets, as_paths
 from uavkernels.models.training.tiling_choice import may_choose_tiles
 from uavkernels.progress import notices
 
@@ -27,7 +29,7 @@ DEFAULT_MODEL = "hsf-detr"
 
 
 def train(
-    data: str | os.PathLike[str],
+    data: Paths,
     model: str | None = None,
     out: str | os.PathLike[str] | None = None,
     *,
@@ -37,6 +39,9 @@ def train(
     weights: str | os.PathLike[str] | None = None,
     pretrained: bool = False,
     format: str | None = None,
+    class_map: Mapping[str, str] | None = None,
+    loose: Paths = (),
+    backgrounds: Paths = (),
     device: str | None = None,
     workers: int | None = None,
     seed: int = 0,
@@ -48,7 +53,8 @@ def train(
     """Train a model. Under `torchrun`, every rank must call it, and they train it together.
 
     Args:
-        data: The data set's folder or index file. With no val split, a fifth is held out.
+        data: The data set's folder or index file, or a list of several, whose classes are joined
+            by name. Of a set with no val split, a fifth is held out.
         model: The model's name. By default it is the one that `weights` suit, else "hsf-detr".
         out: The folder for the weights, log and curves. By default it is a new one under `runs`.
         epochs: The length of the run. By default the recipe decides.
@@ -58,6 +64,10 @@ def train(
             or RT-DETR checkpoint in transformers' format, by its folder or its name on the hub.
         pretrained: Whether AutoUAVFormer's backbone starts from timm's weights.
         format: The labels' format, where the data has several.
+        class_map: A new name for some of the labels' classes, as in `{"UAV": "drone"}`.
+        loose: Those of the sets whose boxes are too wide, and are shrunk onto their objects.
+        backgrounds: Pictures and videos that hold none of the classes, as files, folders or
+            patterns. They teach what not to report.
         device: Where to train. By default it is a CUDA GPU if there is one, else the CPU.
         workers: The number of processes that load data. By default there are none on a CPU.
         seed: Decides the initial weights, the order of the data and the augmentation.
@@ -85,9 +95,8 @@ def train(
     saved = ranks.from_leader(lambda: saved_settings(run_folder(out, name, resume)))
     may_tile = may_choose_tiles(options, saved)
     seen = start.trained_on if start else ()
-    job = Job.prepare(
-        Path(data), config, recipe, device, workers, seed, format, ranks, seen, may_tile
-    )
+    sets = Sets(as_paths(data), class_map or {}, as_paths(loose), as_paths(backgrounds))
+    job = Job.prepare(sets, config, recipe, device, workers, seed, format, ranks, seen, may_tile)
 
     torch.manual_seed(seed)
     network = build_model(job.config, pretrained)

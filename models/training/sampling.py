@@ -1,12 +1,25 @@
 """Chooses the images, and the parts of them, that make each training input."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image
 from torch.utils.data import Dataset
 
-from uavkernels.data.dataset import Split, hide_unlabelled
-from uavkernels.models.training.augmentation import Augmentation, Piece, Sample, compose
+from uavkernels.data.dataset import Marks, Split, hide_unlabelled
+from uavkernels.models.training.augmentation import (
+    Augmentation,
+    Piece,
+    Sample,
+    compose,
+    draw_zoom,
+)
+from uavkernels.models.training.degradation import degrade
 from uavkernels.models.training.ordering import BYTES_PER_PIXEL, CACHE_BYTES, ImageOrder, TileOrder
+from uavkernels.models.training.pasting import Stamp, paste_objects
+
+MOST_ALARM_SHARE = 0.75  # Of an image's crops.
+COARSER = 4  # From one pass of prediction to the next.
 
 
 def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
@@ -18,7 +31,7 @@ def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
 
 def order_of(split: Split, settings: Augmentation, seed: int) -> ImageOrder | TileOrder:
     if not settings.scene_tile:
-        return ImageOrder(split, seed, balanced=settings.tiled)
+        return ImageOrder(split, seed, balanced=settings.tiled, by_area=settings.by_area)
     height, width = (
         round(side * settings.scene_tile / max(settings.size)) for side in settings.size
     )
@@ -29,14 +42,24 @@ class TrainingSamples(Dataset[Sample]):
     """An endless sequence in which each sample depends on its index and the seed alone."""
 
     def __init__(
-        self, split: Split, augmentation: Augmentation, scale: float, seed: int, workers: int = 0
+        self,
+        split: Split,
+        augmentation: Augmentation,
+        scale: float,
+        seed: int,
+        workers: int = 0,
+        stamps: Sequence[Stamp] = (),
+        false_alarms: Marks | None = None,
     ) -> None:
+        self.stamps, self.false_alarms = stamps, false_alarms
         self.split, self.augmentation, self.scale, self.seed = split, augmentation, scale, seed
         self._cache_bytes = CACHE_BYTES // max(1, workers)
         self._cache: dict[int, Image.Image] = {}
         self._cached_bytes = 0
         self._order = order_of(split, augmentation, seed)
         counts = np.bincount(split.labels[~split.crowd], minlength=len(split.classes))
+        stretch = np.sqrt(np.prod(augmentation.size) / np.median(split.sizes.prod(1)))
+        self._usual_scale = scale if augmentation.tiled or augmentation.scene_tile else stretch
         self._rarity = np.sqrt(counts.max() / counts.clip(1))
 
     def __getitem__(self, index: int) -> Sample:
@@ -56,10 +79,7 @@ class TrainingSamples(Dataset[Sample]):
             image, (boxes, labels) = self._image(view.image), self.split.objects(view.image)
             zoom = 1 + settings.zoom * random.uniform(-1, 1)
             if settings.tiled:
-                scale = np.full(2, self.scale * zoom)
-                offset = self._crop_offset(
-                    scale * image.size, boxes * scale[0], labels, region, random
-                )
+                scale, offset = self._crop(view.image, self.scale * zoom, region, random)
             else:
                 scale = zoom * size / view.sides
                 if meeting is None:
@@ -73,25 +93,50 @@ class TrainingSamples(Dataset[Sample]):
                     offset - view.origin * scale,
                 )
             pieces.append(Piece(image, boxes, labels, scale, offset, region))
-        return compose(pieces, settings, random)
+        sample = compose(pieces, settings, random)
+        if self.stamps:
+            sample = paste_objects(sample, self.stamps, self._usual_scale, settings, random)
+        return sample._replace(pixels=degrade(sample.pixels, settings.degrade, random))
 
-    def _crop_offset(
-        self,
-        extent: np.ndarray,
-        boxes: np.ndarray,
-        labels: np.ndarray,
-        region: np.ndarray,
-        random: np.random.Generator,
-    ) -> np.ndarray:
-        """Mostly puts an object in the region, and keeps the region on the image where it can."""
-        room = region[2:] - region[:2]
-        if len(boxes) and random.random() >= self.augmentation.background_share:
+    def _crop(
+        self, image: int, scale: float, region: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return an image's scale and offset, which mostly put an object in the region.
+
+        The region stays on the image where it can.
+        """
+        settings, room = self.augmentation, region[2:] - region[:2]
+        boxes, labels = self.split.objects(image)
+        box = self._draw_false_alarm(image, random)
+        if box is not None:
+            # One that is too large for a crop came from a coarser pass, and is shown as there.
+            while scale * (box[2:] - box[:2]).max() > min(settings.size) * 0.6:
+                scale /= COARSER
+        elif len(boxes) and random.random() >= settings.background_share:
             chances = self._rarity[labels]
             box = boxes[random.choice(len(boxes), p=chances / chances.sum())]
-            corner = (box[:2] + box[2:]) / 2 - room * random.uniform(0.15, 0.85, 2)
+            side = scale * (box[2:] - box[:2]).max()
+            scale *= draw_zoom(settings, random, side, 0.8 * room.min())
         else:
+            scale *= draw_zoom(settings, random)
+
+        extent = scale * self.split.sizes[image]
+        if box is None:
             corner = extent * random.random(2) - room / 2
-        return region[:2] - corner.clip(0, np.maximum(0, extent - room))
+        else:
+            box = box * scale
+            corner = (box[:2] + box[2:]) / 2 - room * random.uniform(0.15, 0.85, 2)
+        return np.full(2, scale), region[:2] - corner.clip(0, np.maximum(0, extent - room))
+
+    def _draw_false_alarm(self, image: int, random: np.random.Generator) -> np.ndarray | None:
+        """Return the box of one of an image's false alarms, the more often the worse they are."""
+        if self.false_alarms is None:
+            return None
+        _, boxes, scores = self.false_alarms.in_image(image)
+        total = scores.sum()
+        if total == 0 or random.random() >= MOST_ALARM_SHARE * total / (total + 0.4):
+            return None
+        return boxes[random.choice(len(boxes), p=scores / total)]
 
     def _image(self, index: int) -> Image.Image:
         image = self._cache.pop(index, None)

@@ -26,6 +26,10 @@ class Schedule:
         """Return True at evenly spaced steps, the last among them."""
         return done * self.validations // self.steps > (done - 1) * self.validations // self.steps
 
+    def mining_rounds_due(self, done: int, rounds: int) -> int:
+        """Return how many of the evenly spaced rounds come before a step. None comes at the end."""
+        return min(rounds, done * (rounds + 1) // self.steps) if done < self.steps else 0
+
 
 @dataclass(frozen=True)
 class TimeLimit:

@@ -48,3 +48,16 @@ def parse_options(assignments: list[str] | None, function: Callable[..., object]
             raise InputError(f"{name} is an argument of the command, not one for --set")
         options[name] = value.split(",") if "," in value and name != "architecture" else value
     return options
+
+
+def parse_map(pairs: list[str]) -> dict[str, str]:
+    """Each option holds one pair, or several that are parted by commas."""
+    class_map: dict[str, str] = {}
+    for option in pairs:
+        for pair in option.split(",") if option.count("=") > 1 else [option]:
+            old, _, new = map(str.strip, pair.partition("="))
+            if not (old and new):
+                raise InputError(f"--map takes two names, as in UAV=drone, not {pair!r}")
+            if class_map.setdefault(old, new) != new:
+                raise InputError(f"--map gives {old!r} two names, {class_map[old]!r} and {new!r}")
+    return class_map

@@ -15,9 +15,9 @@ from uavkernels.cli.arguments import (
     Device,
     Format,
     Precision,
+    parse_map,
 )
 from uavkernels.cli.printing import print_scores, say
-from uavkernels.errors import InputError
 from uavkernels.files import unused_folder
 
 
@@ -61,7 +61,7 @@ def evaluate(
         split=split,
         protocol=protocol,
         format=format,
-        class_map=_parse_map(pairs or []),
+        class_map=parse_map(pairs or []),
         out=out,
         errors=errors,
         device=device,
@@ -75,19 +75,6 @@ def evaluate(
     elif ranks.leads:
         print_scores(scores)
         say(f"plots and results: {out}" if out else "--out FOLDER saves plots and result files")
-
-
-def _parse_map(pairs: list[str]) -> dict[str, str]:
-    """Each option holds one pair, or several that are parted by commas."""
-    class_map: dict[str, str] = {}
-    for option in pairs:
-        for pair in option.split(",") if option.count("=") > 1 else [option]:
-            old, _, new = map(str.strip, pair.partition("="))
-            if not (old and new):
-                raise InputError(f"--map takes two names, as in UAV=drone, not {pair!r}")
-            if class_map.setdefault(old, new) != new:
-                raise InputError(f"--map gives {old!r} two names, {class_map[old]!r} and {new!r}")
-    return class_map
 
 
 def export(

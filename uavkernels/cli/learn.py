@@ -1,8 +1,9 @@
 """`uavkernels train` and `search`. They import the `detect` extra only when run."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from uavkernels.cli.arguments import (
     Assignments,
@@ -14,6 +15,7 @@ from uavkernels.cli.arguments import (
     Pretrained,
     Resume,
     Workers,
+    parse_map,
     parse_options,
 )
 from uavkernels.cli.printing import console, print_scores, say, table
@@ -22,7 +24,10 @@ _AUTOUAVFORMERS = "autouavformer, autouavformer-detfly, autouavformer-swarm or a
 
 
 def train(
-    data: Data,
+    data: Annotated[
+        list[Path],
+        Argument(help="A data set's folder or index file, or several, to be joined by class name."),
+    ],
     model: Annotated[
         str | None,
         Option(help=f"hsf-detr (the default), hsf-detr-nano, rt-detr-r18, {_AUTOUAVFORMERS}"),
@@ -41,6 +46,18 @@ def train(
     ] = None,
     pretrained: Pretrained = False,
     format: Format = None,
+    pairs: Annotated[
+        list[str] | None,
+        Option("--map", metavar="OLD=NEW", help="Rename a class, as in UAV=drone."),
+    ] = None,
+    loose: Annotated[
+        list[Path] | None,
+        Option(metavar="DATA", help="Shrink the boxes of this one of the sets onto their objects."),
+    ] = None,
+    backgrounds: Annotated[
+        list[Path] | None,
+        Option(metavar="SOURCE", help="Pictures or videos that hold none of the classes."),
+    ] = None,
     device: Device = None,
     workers: Workers = None,
     seed: int = 0,
@@ -61,6 +78,9 @@ def train(
         weights=weights,
         pretrained=pretrained,
         format=format,
+        class_map=parse_map(pairs or []),
+        loose=loose or [],
+        backgrounds=backgrounds or [],
         device=device,
         workers=workers,
         seed=seed,

@@ -1,0 +1,86 @@
+"""Pastes objects from plain backgrounds into training inputs, so that they appear in clutter."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from uavkernels.data.boxes import iou
+from uavkernels.data.cutouts import Cutout, cut_out_objects
+from uavkernels.data.dataset import Split
+from uavkernels.models.training.augmentation import Augmentation, Sample, colour_matrix, draw_zoom
+
+MOST_IMAGES = 4000  # That objects are cut from, and
+MOST_BYTES = 256 << 20  # the memory that those take.
+LEAST_SIDE = 12  # In pixels. In clutter, nobody could tell what a smaller object is.
+LEAST_VISIBILITY = 20  # The mean change, in grey levels, of the pixels that an object covers.
+
+
+class Stamp(NamedTuple):
+    cutout: Cutout
+    label: int
+
+
+def collect_stamps(split: Split) -> list[Stamp]:
+    """Return the objects that can be cut out of a split's images, or of a sample of many."""
+    stamps, stored = [], 0
+    for index in np.random.default_rng(0).permutation(len(split))[:MOST_IMAGES]:
+        for cutout, label in zip(
+            cut_out_objects(split, index), split.objects(index)[1], strict=True
+        ):
+            if cutout is not None and (cutout.box[2:] - cutout.box[:2]).max() >= LEAST_SIDE:
+                stamps.append(Stamp(cutout, label))
+                stored += 4 * math.prod(cutout.picture.size)
+        if stored > MOST_BYTES:
+            break
+    return stamps
+
+
+def paste_objects(
+    sample: Sample,
+    stamps: Sequence[Stamp],
+    scale: float,
+    settings: Augmentation,
+    random: np.random.Generator,
+) -> Sample:
+    """Return the sample with some more objects, at free places. Its pixels change in place."""
+    pixels, boxes, labels = sample
+    size = np.array(pixels.shape[1::-1])
+    for _ in range(random.poisson(settings.paste)):
+        cutout, label = stamps[random.integers(len(stamps))]
+        picture, box = _varied(cutout, scale, settings, random)
+        if (size <= picture.size).any():
+            continue
+        corner = random.integers(0, size - picture.size + 1)
+        place = np.array([*corner, *(corner + picture.size)])
+        if (iou(place, boxes) > 0).any():
+            continue
+        behind = pixels[place[1] : place[3], place[0] : place[2]]
+        channels = np.frombuffer(picture.tobytes(), np.uint8).reshape(*behind.shape[:2], 4)
+        opacity = channels[..., 3:] / 255
+        colours = channels[..., :3] @ colour_matrix(settings, random).T
+        mixed = (colours + (1 - opacity) * behind).round().clip(0, 255)
+        change = np.abs(mixed - behind).max(2, keepdims=True)
+        # A dark object on a dark background would be a label with nothing in it.
+        if (change * opacity).sum() > LEAST_VISIBILITY * opacity.sum():
+            behind[:] = mixed
+            boxes = np.vstack([boxes, box + np.tile(corner, 2)], dtype=np.float32)
+            labels = np.append(labels, label)
+    return Sample(pixels, boxes, labels)
+
+
+def _varied(
+    cutout: Cutout, scale: float, settings: Augmentation, random: np.random.Generator
+) -> tuple[Image.Image, np.ndarray]:
+    """Return a cutout's picture at a random size and maybe mirrored, and its box in that."""
+    side = scale * (cutout.box[2:] - cutout.box[:2]).max()
+    zoom = max(draw_zoom(settings, random, side, min(settings.size) / 2), LEAST_SIDE / side)
+    sides = np.ceil(np.multiply(cutout.picture.size, scale * zoom)).astype(int)
+    picture = cutout.picture.resize(tuple(sides), Image.Resampling.BILINEAR)
+    box = cutout.box * np.tile(sides / cutout.picture.size, 2)
+    if random.random() < settings.flip:
+        picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        box[[0, 2]] = sides[0] - box[[2, 0]]
+    return picture, box
