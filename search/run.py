@@ -13,7 +13,7 @@ from uavkernels.errors import InputError
 from uavkernels.files import locked
 from uavkernels.models.catalog import preset
 from uavkernels.models.networks.config import AutoUAVFormerConfig
-from uavkernels.models.training.arguments import check_length, configure
+from uavkernels.models.training.arguments import as_saved, check_length, configure
 from uavkernels.models.training.folder import run_folder
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingResult
@@ -33,6 +33,7 @@ STAGES = ("supernet", "evolve", "finetune")
 _NOT_FOR_A_SEARCH = {
     "architecture": "the search chooses it",
     "epochs": "set supernet_epochs and finetune_epochs",
+    "mining_rounds": "a supernet has no one architecture to raise false alarms",
 }
 
 
@@ -92,11 +93,13 @@ def search(
     """
     start = time.monotonic()
     _check_arguments(model, minutes, stage, options)
-    config, recipe, space, settings = configure(preset(model), options, *search_preset(model))
     resume = resume or stage in STAGES[1:]
     ranks = join_ranks(device)
     folder = ranks.from_leader(lambda: _checked_folder(out, model, stage, resume))
-    may_tile = may_choose_tiles(options, ranks.from_leader(lambda: saved_search_settings(folder)))
+    saved = ranks.from_leader(lambda: saved_search_settings(folder))
+    base = as_saved(preset(model), saved)
+    config, recipe, space, settings = configure(base, options, *search_preset(model))
+    may_tile = may_choose_tiles(options, saved)
     # The leader trains alone, so the job knows of no ranks.
     job = Job.prepare(
         Path(data), config, recipe, ranks.device(device), workers, seed, format, may_tile=may_tile

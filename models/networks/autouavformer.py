@@ -28,6 +28,8 @@ def _build_backbone(config: AutoUAVFormerConfig, pretrained: bool) -> TimmBackbo
         return TimmBackbone(config.backbone, pretrained, config.zero_pad_stem)
     if pretrained:
         raise InputError(f"the backbone {PLAIN_NAME} has no pretrained weights")
+    if config.zero_pad_stem:
+        raise InputError(f"zero_pad_stem is for HGNetv2 backbones, not {PLAIN_NAME}")
     return PlainBackbone()
 
 

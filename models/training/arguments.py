@@ -1,6 +1,7 @@
 """Checks of the arguments that training and search share."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from uavkernels.errors import InputError
@@ -13,6 +14,14 @@ def check_length(epochs: int | None, minutes: float | None) -> None:
         raise InputError("give epochs or minutes, not both")
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"minutes must be above 0, not {minutes}")
+
+
+def as_saved(base: Preset, saved: Mapping[str, Any] | None) -> Preset:
+    """Return a preset with the options of a stopped run, which may predate today's defaults."""
+    if saved is None or saved.get("family") != base.config.family:
+        return base
+    names = {*type(base.config).model_fields, *type(base.recipe).model_fields}
+    return Preset(*apply_options({name: saved[name] for name in names & saved.keys()}, *base))
 
 
 def configure(base: Preset, options: dict[str, Any], *more: Settings) -> list[Any]:

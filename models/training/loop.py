@@ -90,7 +90,9 @@ class TrainingLoop:
             self._fix_schedule(length)
         elif self.schedule is None and isinstance(length, TimeLimit) and self.ranks.leads:
             left = TimeLimit(length.start, length.seconds - (time.monotonic() - self._start))
-            pacer = Pacer(left, self.job.recipe, self._time_scoring)
+            splits = self.job.training, self.job.validation
+            trained, scored = (split.sizes.prod(1).sum() for split in splits)
+            pacer = Pacer(left, self.job.recipe, self._time_scoring, trained / scored)
         stream = self._batches()
         with ExitStack() as stack:
             if self._record is not None:

@@ -13,7 +13,7 @@ from uavkernels.errors import InputError
 from uavkernels.files import locked
 from uavkernels.models.catalog import preset
 from uavkernels.models.networks.building import build_model
-from uavkernels.models.training.arguments import check_length, configure
+from uavkernels.models.training.arguments import as_saved, check_length, configure
 from uavkernels.models.training.checkpoint import saved_settings
 from uavkernels.models.training.finetuning import open_initial_weights
 from uavkernels.models.training.folder import run_folder
@@ -59,7 +59,7 @@ def train(
         out: The folder for the weights, log and curves. By default it is a new one under `runs`.
         epochs: The length of the run. By default the recipe decides.
         minutes: Fits the whole run into about this time, in place of `epochs`.
-        resume: Whether to go on from the checkpoint in `out`, which must have the same settings.
+        resume: Whether to go on from the checkpoint in `out`, whose options it keeps.
         weights: What to start from: our weights file, a run's folder, a bundled name, or a D-FINE
             or RT-DETR checkpoint in transformers' format, by its folder or its name on the hub.
         pretrained: Whether AutoUAVFormer's backbone starts from timm's weights.
@@ -86,13 +86,13 @@ def train(
         raise InputError("give weights or pretrained, not both")
     start = None if weights is None else open_initial_weights(weights, model)
     name = start.model if start else model or DEFAULT_MODEL
-    config, recipe = configure(
-        start.preset if start else preset(name),
-        options if epochs is None else options | {"epochs": epochs},
-    )
     ranks = join_ranks(device)
     # This refuses another run's folder before the data is read.
     saved = ranks.from_leader(lambda: saved_settings(run_folder(out, name, resume)))
+    config, recipe = configure(
+        as_saved(start.preset if start else preset(name), saved),
+        options if epochs is None else options | {"epochs": epochs},
+    )
     may_tile = may_choose_tiles(options, saved)
     seen = start.trained_on if start else ()
     sets = Sets(as_paths(data), class_map or {}, as_paths(loose), as_paths(backgrounds))
@@ -100,8 +100,10 @@ def train(
 
     torch.manual_seed(seed)
     network = build_model(job.config, pretrained)
-    for line in start.load_into(network, job.training.classes) if start else ():
-        notices(progress and ranks.leads).print(line, soft_wrap=True)
+    # A checkpoint replaces every tensor, and the weights of that name may be others by now.
+    if start is not None and (saved is None or start.is_foreign):
+        for line in start.load_into(network, job.training.classes):
+            notices(progress and ranks.leads).print(line, soft_wrap=True)
     settings = {"model": name, "minutes": minutes, "pretrained": pretrained, **job.settings()}
     settings["weights"] = weights and Path(weights).name
     by_epochs = Schedule(

@@ -62,9 +62,19 @@ def usual_pace(step_seconds: Sequence[float]) -> float:
 
 
 class Pacer:
-    """Turns a time limit into a count of steps, and cuts that if the machine slows."""
+    """Turns a time limit into a count of steps, and cuts that if the machine slows.
 
-    def __init__(self, limit: TimeLimit, recipe: Recipe, time_scoring: Callable[[], float]) -> None:
+    `mining_cost` is how many times as long as a validation a round of mining takes.
+    """
+
+    def __init__(
+        self,
+        limit: TimeLimit,
+        recipe: Recipe,
+        time_scoring: Callable[[], float],
+        mining_cost: float = 0.0,
+    ) -> None:
+        self._mining_cost = mining_cost
         self.limit, self.recipe, self._time_scoring = limit, recipe, time_scoring
         self._step_seconds: list[float] = []
         self._scoring_seconds = 0.0
@@ -76,14 +86,18 @@ class Pacer:
         wanted = CALIBRATION_SHARE * self.limit.seconds
         if schedule is None and has_a_pace(self._step_seconds, wanted, self.limit):
             self._scoring_seconds = self._time_scoring()
-            fitted = fit_schedule(
-                self._step_seconds, self._scoring_seconds, self.limit.left(), self.recipe
-            )
+            left = self._seconds_left(self.recipe.mining_rounds)
+            fitted = fit_schedule(self._step_seconds, self._scoring_seconds, left, self.recipe)
             return Schedule(done - timed + fitted.steps, fitted.validations)
         if schedule is None or done % PACE_STEPS:
             return schedule
         pace = usual_pace(self._step_seconds[-2 * PACE_STEPS :])
-        return trim_schedule(schedule, done, pace, self._scoring_seconds, self.limit.left())
+        rounds = self.recipe.mining_rounds
+        left = self._seconds_left(rounds - schedule.mining_rounds_due(done, rounds))
+        return trim_schedule(schedule, done, pace, self._scoring_seconds, left)
+
+    def _seconds_left(self, mining_rounds: int) -> float:
+        return self.limit.left() - mining_rounds * self._mining_cost * self._scoring_seconds
 
 
 def fit_schedule(
