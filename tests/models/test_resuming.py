@@ -8,15 +8,19 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from uavkernels.data.dataset import Marks
 from uavkernels.errors import InputError
 from uavkernels.models import Detector, train
+from uavkernels.models.catalog import PRESETS
 from uavkernels.models.tensor_file import read_tensors, write_tensors
 from uavkernels.models.training import loop
 from uavkernels.models.training.checkpoint import Checkpoint
+from uavkernels.models.training.job import Job
 from uavkernels.models.training.stepper import Stepper
 
 from ..helpers import LATER_OPTIONS, LEAN_RUN, ONE_THREAD, WHOLE, as_assignments, train_tiny
@@ -77,7 +81,13 @@ def stop_after(monkeypatch, steps):
 
 @pytest.mark.parametrize(
     ("steps", "changes"),
-    [(0, {"epochs": 1}), (3, WHOLE), (7, WHOLE), (3, {"epochs": 3, "precision": "float16"})],
+    [
+        (0, {"epochs": 1}),
+        (3, WHOLE),
+        (7, WHOLE),
+        (3, {"epochs": 3, "precision": "float16"}),
+        (2, {"batch_size": 4, "mining_rounds": 1, "paste": 1, "degrade": 0.5, "zoom_range": 2}),
+    ],
 )
 def test_a_stopped_run_resumes_to_the_same_weights(
     dataset, finished_run, monkeypatch, steps, changes
@@ -93,6 +103,38 @@ def test_a_stopped_run_resumes_to_the_same_weights(
     with pytest.raises(InputError, match="saved with seed 0, not 1"):
         train_tiny(dataset, resume=True, seed=1, **options)
     assert_same_run(resumed.parent, unbroken)
+
+
+@pytest.mark.parametrize("steps", [2, 3])
+def test_false_alarms_are_mined_once_and_survive_a_stop(dataset, monkeypatch, steps):
+    rounds, used = [], []
+    alarms = Marks(np.arange(4), np.tile([5.0, 6, 15, 16], (4, 1)), np.full(4, 0.7))
+    monkeypatch.setattr(loop, "mine_false_alarms", lambda *_: rounds.append(1) or alarms)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        stop_after(patch, steps)
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(dataset, epochs=2, mining_rounds=1)
+    batches = Job.batches
+
+    def watched(job, *arguments, false_alarms, **options):
+        used.append(false_alarms)
+        return batches(job, *arguments, false_alarms=false_alarms, **options)
+
+    monkeypatch.setattr(Job, "batches", watched)
+    assert train_tiny(dataset, epochs=2, resume=True).steps == 4
+    assert len(rounds) == 1
+    np.testing.assert_equal(tuple(used[0]), tuple(alarms))
+
+
+def test_a_resumed_run_keeps_its_options_whatever_the_preset_is_now(dataset, earlier, monkeypatch):
+    config, recipe = PRESETS["hsf-detr-nano"][:2]
+    changed = PRESETS["hsf-detr-nano"]._replace(
+        config=config.replace(local=False), recipe=recipe.replace(zoom=0.1)
+    )
+    monkeypatch.setitem(PRESETS, "hsf-detr-nano", changed)
+    result = train(dataset, "hsf-detr-nano", earlier, resume=True, progress=False)
+    assert (result.steps, Detector.load(earlier).model.config.local) == (2, True)
 
 
 def test_a_checkpoint_that_names_no_later_option_has_their_defaults(dataset, earlier):

@@ -1,13 +1,20 @@
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from uavkernels.data.dataset import Category, Marks, Split
+from uavkernels.data.dataset import Category, DetectionArrays, Marks, Split
 from uavkernels.models.training import sampling
-from uavkernels.models.training.augmentation import Augmentation
+from uavkernels.models.training.augmentation import Augmentation, Sample, stitch
+from uavkernels.models.training.degradation import degrade
+from uavkernels.models.training.mining import NO_ALARMS, mine_false_alarms
+from uavkernels.models.training.ordering import ImageOrder
+from uavkernels.models.training.pasting import collect_stamps, paste_objects
+from uavkernels.models.training.ranks import ALONE
 from uavkernels.models.training.sampling import TrainingSamples, scale_for_tiles
+from uavkernels.progress import progress_bars
 
 NO_RECOLOURING = {"hue": 0, "saturation": 0, "brightness": 0}
 BOXES = np.array([[10.0, 20, 40, 44], [120, 60, 170, 100]])
@@ -49,13 +56,17 @@ def split(tmp_path):
     ("size", "view"),
     [
         *((size, {"tiled": tiled}) for size in [(96, 160), (256, 256)] for tiled in (False, True)),
+        ((96, 160), {"tiled": True, "zoom_range": 3, "by_area": True}),
+        ((96, 160), {"tiled": True, "paste": 3}),
+        ((256, 256), {"paste": 3}),
         ((88, 128), {"scene_tile": 160, "scene_overlap": 20}),
         ((256, 256), {"scene_tile": 300}),
     ],
 )
 def test_boxes_follow_their_pixels(split, mosaic, size, view):
     settings = Augmentation(size=size, mosaic=mosaic, **view, **NO_RECOLOURING)
-    samples = TrainingSamples(split, settings, 0.8, 0)
+    stamps = collect_stamps(split) if settings.paste else ()
+    samples = TrainingSamples(split, settings, 0.8, 0, stamps=stamps)
     coloured = boxed = 0
     for index in range(40):
         pixels, boxes, labels = samples[index]
@@ -115,3 +126,91 @@ def test_an_ignored_region_is_greyed_out_but_not_an_object_in_it(split):
     sampling.hide_unlabelled(image, split, 1)
     found = [image.getpixel(place) for place in [(5, 5), (20, 30), (65, 5)]]
     assert found == [(114, 114, 114), (255, 0, 0), (0, 0, 0)]
+
+
+def test_zoom_range_spreads_the_sizes_but_keeps_objects_visible_and_in_the_crop(split):
+    one = split.subset(np.arange(1), "train")
+    one = dataclasses.replace(one, crowd=np.array([False, True]))
+    options = {"size": 96, "tiled": True, "mosaic": 0, "zoom": 0, "background_share": 0}
+    samples = TrainingSamples(one, Augmentation(zoom_range=8, **options), 1.0, 0)
+    widths = np.concatenate([np.diff(samples[n].boxes[:, ::2]) for n in range(200)])
+    assert 0.5 * 10 <= widths.min() < 12
+    assert 65 < widths.max() <= 0.8 * 96 + 1e-3
+
+
+def test_by_area_repeats_the_images_that_are_larger_than_most(split):
+    sizes = split.sizes * [[3], [1], [1], [1], [1], [1]]
+    order = ImageOrder(dataclasses.replace(split, sizes=sizes), 0, balanced=True, by_area=True)
+    random = np.random.default_rng(0)
+    images = [order.views(position, 1, random)[0].image for position in range(8)]
+    assert np.bincount(images).tolist() == [3, 1, 1, 1, 1, 1]
+
+
+def test_an_object_is_pasted_only_where_it_shows_and_covers_no_other(split):
+    settings = Augmentation(size=128, paste=30, zoom=0, **NO_RECOLOURING)
+    red = np.full((128, 128, 3), (255, 0, 0), np.uint8)
+    sample = Sample(red, np.array([[0, 0, 128, 40]], np.float32), np.array([0]))
+    pixels, boxes, labels = paste_objects(
+        sample, collect_stamps(split), 0.5, settings, np.random.default_rng(0)
+    )
+    assert len(labels) > 2
+    assert set(labels[1:]) == {1}
+    assert boxes[1:, 1].min() >= 40
+    assert (pixels[:40] == (255, 0, 0)).all()
+
+
+def test_stitched_boxes_follow_their_pixels(split):
+    samples = TrainingSamples(split, Augmentation(size=(64, 96), tiled=True), 1.0, 0)
+    parts = [samples[index] for index in range(4)]
+    whole = stitch(parts)
+
+    def contents(sample):
+        corners = np.ceil(sample.boxes.round(2)).astype(int)
+        return [sample.pixels[y0:y1, x0:x1].tolist() for x0, y0, x1, y1 in corners]
+
+    assert whole.pixels.shape == (128, 192, 3)
+    assert contents(whole) == [content for part in parts for content in contents(part)] != []
+    assert whole.labels.tolist() == [label for part in parts for label in part.labels]
+
+
+def test_degrading_changes_pixels_a_little_and_moves_nothing(split):
+    pixels = np.array(split.read_image(0))
+    assert degrade(pixels, 0, np.random.default_rng(0)) is pixels
+    worse = degrade(pixels, 1, np.random.default_rng(0))
+    assert (worse.dtype, worse.shape) == (np.uint8, pixels.shape)
+    assert 0.5 < np.abs(worse.astype(int) - pixels).mean() < 8
+
+
+def mine(split, boxes, scores, earlier=NO_ALARMS):
+    found = DetectionArrays(np.array(boxes, float), np.array(scores), np.zeros(len(scores), int))
+    detector = SimpleNamespace(find=lambda images, _: (found for _ in images))
+    with progress_bars(False) as bars:
+        return mine_false_alarms(detector, split, earlier, bars, ALONE)
+
+
+def test_mining_keeps_confident_boxes_away_from_the_labels_and_lets_old_ones_fade(split):
+    wrong, other, faint, part = (
+        [60, 90, 70, 100],
+        [90, 5, 99, 15],
+        [0, 99, 9, 109],
+        [12, 22, 18, 28],
+    )
+    first = mine(split, [BOXES[0], part, wrong, other, faint], [0.9, 0.8, 0.6, 0.5, 0.02])
+    assert first.images.tolist() == np.arange(6).repeat(2).tolist()
+    _, boxes, scores = mine(split, [other], [0.1], first).in_image(3)
+    assert (boxes.tolist(), scores.tolist()) == ([wrong, other], [0.3, 0.1])
+
+
+def test_crops_go_to_false_alarms_and_label_nothing_there(split):
+    pixels = np.array(split.read_image(0))
+    pixels[100:110, 60:70, 2] = 255
+    for path in split.paths:
+        Image.fromarray(pixels).save(path)
+    options = {"size": 64, "tiled": True, "mosaic": 0, "background_share": 0, **NO_RECOLOURING}
+
+    def share_with_blue(alarms):
+        samples = TrainingSamples(split, Augmentation(**options), 2.0, 0, false_alarms=alarms)
+        return np.mean([(samples[n].pixels[..., 2] > 200).any() for n in range(60)])
+
+    assert share_with_blue(None) < 0.1
+    assert 0.35 < share_with_blue(mine(split, [[60, 100, 70, 110]], [0.9])) < 0.75
