@@ -21,7 +21,9 @@ def as_saved(base: Preset, saved: Mapping[str, Any] | None) -> Preset:
     if saved is None or saved.get("family") != base.config.family:
         return base
     names = {*type(base.config).model_fields, *type(base.recipe).model_fields}
-    return Preset(*apply_options({name: saved[name] for name in names & saved.keys()}, *base))
+    options = {name: saved[name] for name in names & saved.keys()}
+    config, recipe = apply_options(options, base.config, base.recipe)
+    return base._replace(config=config, recipe=recipe)
 
 
 def configure(base: Preset, options: dict[str, Any], *more: Settings) -> list[Any]:

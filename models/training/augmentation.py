@@ -25,7 +25,8 @@ class Augmentation(Settings):
     tiled: bool = Field(
         default=False,
         description="Whether to train on crops at the images' own resolution, and predict in "
-        "tiles. Otherwise each whole image is stretched to `size`.",
+        "tiles. Otherwise each whole image is stretched to `size`. If neither this nor "
+        "`scene_tile` is set, it is turned on where stretching would ruin the objects.",
     )
     scene_tile: int | None = Field(
         default=None,

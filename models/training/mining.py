@@ -37,4 +37,5 @@ def mine_false_alarms(
 def _away_from_labels(found: DetectionArrays, split: Split, index: int) -> DetectionArrays:
     found = found.take(found.scores >= LEAST_SCORE)
     labelled = np.vstack([split.boxes[split.rows(index)], split.regions_of(index)])
-    return found.take(~(iou(found.boxes[:, None], labelled, within=True) > LABELLED_SHARE).any(1))
+    shares = iou(found.boxes[:, None], labelled, within=True)
+    return found.take(shares.max(1, initial=0) <= LABELLED_SHARE)

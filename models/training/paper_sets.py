@@ -21,7 +21,12 @@ def paper_set_of(split: Split) -> str | None:
     A format or a folder's name alone is not enough, as users keep their own photos in those too.
     DOTA is not among these sets, because its recipe already cuts tiles.
     """
-    image = Path(split.paths[0]).absolute()
+    # Of several sets that were joined, all must be the same one.
+    ends = {_paper_set_by(split, Path(path).absolute()) for path in split.paths[[0, -1]]}
+    return ends.pop() if len(ends) == 1 else None
+
+
+def _paper_set_by(split: Split, image: Path) -> str | None:
     place = folded(str(image))
     names = {folded(category.name) for category in split.classes}
     longest_side = split.sizes.max()

@@ -49,7 +49,7 @@ def paste_objects(
     pixels, boxes, labels = sample
     size = np.array(pixels.shape[1::-1])
     for _ in range(random.poisson(settings.paste)):
-        cutout, label = stamps[random.integers(len(stamps))]
+        cutout, label = stamps[int(random.integers(len(stamps)))]
         picture, box = _varied(cutout, scale, settings, random)
         if (size <= picture.size).any():
             continue

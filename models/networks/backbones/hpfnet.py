@@ -1,5 +1,6 @@
 """HPFNet: partial convolutions in the shallow stages, single-head attention in the deep ones."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch.nn.functional as F
@@ -87,7 +88,8 @@ class HPFNet(nn.Module):
         super().__init__()
         self.widths = config.stage_widths
         self.stem = ConvNorm(3, config.stem_width, 3, 2)
-        attending = [partial(MSPAF, window=window_side(config, stride)) for stride in (16, 32)]
+        blocks: list[Callable[..., nn.Module]] = [MPC, MPC]
+        blocks += [partial(MSPAF, window=window_side(config, stride)) for stride in (16, 32)]
         self.stages = nn.ModuleList(
             nn.Sequential(
                 ConvNorm(inputs, width, 3, 2),
@@ -97,7 +99,7 @@ class HPFNet(nn.Module):
                 (config.stem_width, *self.widths[:-1]),
                 self.widths,
                 config.stage_depths,
-                (MPC, MPC, *attending),
+                blocks,
                 strict=True,
             )
         )
