@@ -30,6 +30,7 @@ nav:
       - images.md
       - training.md
       - tiling.md
+      - more-data.md
       - finetuning.md
       - search.md
       - options.md
@@ -38,6 +39,7 @@ nav:
       - plan.md
       - export.md
       - starter.md
+      - aerial-thermal.md
       - hsf-detr.md
       - autouavformer.md
   - Kernels: [ops.md, patch.md, gpu.md, building.md, benchmarks.md]

@@ -62,7 +62,8 @@ class Scorer:
         self._inherited = [buffer.clone() for buffer in self._statistics]
         self._calibration: list[Tensor] = []
         if calibration_inputs:
-            stream = replace(job, workers=0, recipe=job.recipe.replace(accumulate=1)).batches()
+            of_one_size = job.recipe.replace(accumulate=1, stitch=0)
+            stream = replace(job, workers=0, recipe=of_one_size).batches()
             batches = math.ceil(calibration_inputs / job.recipe.batch_size)
             levels = [self._levels(pad(next(stream)[0]).images) for _ in range(batches)]
             self._calibration = [torch.cat(level) for level in zip(*levels, strict=True)]

@@ -19,6 +19,7 @@ from uavkernels.models import Detector, InferenceSettings, create_model
 
 from .data.writers import write_set
 from .helpers import TINY_AUTOUAVFORMER, TINY_MODEL, as_assignments, on_two_ranks, write_clip
+from .models.test_sets import write_set as write_plain_set
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -90,6 +91,7 @@ def template(tmp_path_factory):
     write_synthetic_set(root / "DATA", train=4, val=2, size=(96, 64))
     for name, layout in DATA_SETS.items():
         write_set(root / name, layout)
+    write_plain_set(root / "SKY", ["drone"], 0, slack=6)
     for name in ("photos", "SOURCE"):
         shutil.copytree(root / "DATA" / "val", root / name)
     (root / "flights" / "monday").mkdir(parents=True)

@@ -167,9 +167,10 @@ class Job:
             collate_fn=list,
             worker_init_fn=follow_only_the_parent,
         )
+        # To any other network, an object in a larger input is a smaller one.
+        share = recipe.stitch if self.config.local and recipe.batch_size % 4 == 0 else 0
         for step, batch in enumerate(loader, first_step):
-            is_stitched = int((step + 1) * recipe.stitch) > int(step * recipe.stitch)
-            if is_stitched and recipe.batch_size % 4 == 0:
+            if int((step + 1) * share) > int(step * share):
                 batch = [stitch(batch[first : first + 4]) for first in range(0, len(batch), 4)]
             yield self._to_tensors(batch)
 

@@ -33,8 +33,8 @@ class Recipe(Augmentation):
         ge=0,
         le=1,
         description="The share of the steps in which each four inputs of a batch are stitched into "
-        "one of twice the side, so that a `local` model learns places far from any border. It "
-        "needs a `batch_size` that is a multiple of 4.",
+        "one of twice the side, so that the model learns places far from any border. It "
+        "needs a `local` model, and a `batch_size` that is a multiple of 4.",
     )
     optimizer: Literal["adamw", "muon"] = Field(
         default="adamw",

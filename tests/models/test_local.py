@@ -1,5 +1,7 @@
 """A local network treats a place alike, whatever the size of the input around it."""
 
+import itertools
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,7 +9,10 @@ from hypothesis import strategies as st
 
 from uavkernels.errors import InputError
 from uavkernels.models import Target, create_model
+from uavkernels.models.catalog import preset
 from uavkernels.models.networks.layers.windows import in_windows
+from uavkernels.models.training.arguments import configure
+from uavkernels.models.training.job import Job
 
 from ..helpers import TINY_MODEL, randomise
 
@@ -80,3 +85,11 @@ def test_every_weight_learns_on_an_input_of_several_windows(name):
 def test_the_plain_backbone_refuses_the_options_of_timms(option):
     with pytest.raises(InputError, match="plain_nano"):
         create_model("autouavformer-nano", **{option: True})
+
+
+@pytest.mark.parametrize(("local", "sides"), [(True, [64, 128, 64]), (False, [64, 64, 64])])
+def test_only_a_local_network_trains_on_stitched_inputs(dataset, local, sides):
+    settings = configure(preset("hsf-detr-nano"), {"size": 64, "batch_size": 4, "local": local})
+    job = Job.prepare(dataset, *settings, "cpu", 0, 0)
+    assert [images.shape[3] for images, _ in itertools.islice(job.batches(), 3)] == sides
+    assert next(job.batches(first_step=1))[0].shape[3] == sides[1]

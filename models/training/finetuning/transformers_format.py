@@ -159,5 +159,6 @@ def _decoder(theirs: _Config) -> dict[str, Any]:
         "decoder_layers": theirs.decoder_layers,
         "points": (points,) * 3 if isinstance(points, int) else points,
         "mask_border_anchors": True,
+        "local": False,
         "norm_eps": 1e-5,
     }
