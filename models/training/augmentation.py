@@ -6,12 +6,13 @@ import numpy as np
 from PIL import Image
 from pydantic import Field, model_validator
 
+from uavkernels.data.cutouts import LEAST_SIDE
 from uavkernels.data.images import BACKGROUND
 from uavkernels.settings import InputSize, Settings
 
 MIN_VISIBLE_SHARE = 0.25
 MIN_SIDE = 1.0  # Pixels.
-LEAST_ZOOMED_SIDE = 10  # `zoom_range` makes no object smaller than this many pixels.
+LEAST_ZOOMED_SIDE = 4  # `zoom_range` makes no object smaller than this many pixels.
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -46,6 +47,11 @@ class Augmentation(Settings):
         ge=0,
         le=1,
         description="The share of `tiled` crops that are placed with no regard to objects.",
+    )
+    balance: bool = Field(
+        default=True,
+        description="Whether `tiled` crops come more often from the rare classes. Without it, an "
+        "object that could be of either class is more often given the common one.",
     )
     by_area: bool = Field(
         default=False,
@@ -143,7 +149,8 @@ class Piece(NamedTuple):
 def compose(pieces: list[Piece], settings: Augmentation, random: np.random.Generator) -> Sample:
     height, width = settings.size
     canvas = Image.new("RGB", (width, height), (BACKGROUND,) * 3)
-    pasted = [_paste(canvas, piece, colour_matrix(settings, random)) for piece in pieces]
+    least = LEAST_SIDE if settings.zoom_range > 1 else 0
+    pasted = [_paste(canvas, piece, colour_matrix(settings, random), least) for piece in pieces]
     boxes, labels = (np.concatenate(arrays) for arrays in zip(*pasted, strict=True))
     if random.random() < settings.flip:
         canvas = canvas.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
@@ -176,7 +183,10 @@ def stitch(samples: list[Sample]) -> Sample:
     return Sample(np.vstack(rows), np.concatenate(boxes), np.concatenate(labels))
 
 
-def _paste(canvas: Image.Image, piece: Piece, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _paste(
+    canvas: Image.Image, piece: Piece, colours: np.ndarray, least_side: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the boxes and labels that show. Reducing takes no box's side below `least_side`."""
     image, boxes, labels, scale, offset, region = piece
     low = np.maximum(region[:2], np.ceil(offset - 1e-6)).astype(int)
     high = np.minimum(region[2:], np.floor(offset + scale * image.size + 1e-6)).astype(int)
@@ -188,6 +198,10 @@ def _paste(canvas: Image.Image, piece: Piece, colours: np.ndarray) -> tuple[np.n
     canvas.paste(patch.convert("RGB", tuple(without_offsets.ravel().tolist())), tuple(low.tolist()))
 
     whole = boxes.reshape(-1, 2, 2).clip(0, image.size) * scale + offset
+    # Blur keeps a reduced object wider than its scale says.
+    wanted = np.minimum(boxes[:, 2:] - boxes[:, :2], least_side)
+    lack = np.maximum(wanted - (whole[:, 1] - whole[:, 0]), 0)
+    whole = whole + np.stack([-lack, lack], axis=1) / 2
     shown = whole.clip(low, high)
     whole_sides, sides = whole[:, 1] - whole[:, 0], shown[:, 1] - shown[:, 0]
     # An object larger than the region counts if it fills enough of it.

@@ -25,6 +25,7 @@ _IMPLIED = {
     "ranks": 1,
     "zero_pad_stem": False,
     "local": False,
+    "balance": True,
     "by_area": False,
     "zoom_range": 1.0,
     "paste": 0.0,

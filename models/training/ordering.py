@@ -47,7 +47,7 @@ class ImageOrder(_Shuffles):
         super().__init__(split, seed)
         self.views_per_epoch = len(split)
         repeats = self._repeats() if balanced else np.ones(len(split), int)
-        if balanced and by_area:
+        if by_area:
             areas = split.sizes.prod(1)
             by_size = np.sqrt(areas / np.median(areas)).round().clip(1, MAX_REPEATS)
             repeats = np.maximum(repeats, by_size.astype(int))

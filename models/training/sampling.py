@@ -31,7 +31,8 @@ def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
 
 def order_of(split: Split, settings: Augmentation, seed: int) -> ImageOrder | TileOrder:
     if not settings.scene_tile:
-        return ImageOrder(split, seed, balanced=settings.tiled, by_area=settings.by_area)
+        tiled = settings.tiled
+        return ImageOrder(split, seed, tiled and settings.balance, tiled and settings.by_area)
     height, width = (
         round(side * settings.scene_tile / max(settings.size)) for side in settings.size
     )
@@ -60,7 +61,9 @@ class TrainingSamples(Dataset[Sample]):
         counts = np.bincount(split.labels[~split.crowd], minlength=len(split.classes))
         stretch = np.sqrt(np.prod(augmentation.size) / np.median(split.sizes.prod(1)))
         self._usual_scale = scale if augmentation.tiled or augmentation.scene_tile else stretch
-        self._rarity = np.sqrt(counts.max() / counts.clip(1))
+        self._rarity = np.ones(len(counts))
+        if augmentation.balance:
+            self._rarity = np.sqrt(counts.max() / counts.clip(1))
 
     def __getitem__(self, index: int) -> Sample:
         random = np.random.default_rng([self.seed, 0, index])

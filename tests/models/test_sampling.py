@@ -134,7 +134,7 @@ def test_zoom_range_spreads_the_sizes_but_keeps_objects_visible_and_in_the_crop(
     options = {"size": 96, "tiled": True, "mosaic": 0, "zoom": 0, "background_share": 0}
     samples = TrainingSamples(one, Augmentation(zoom_range=8, **options), 1.0, 0)
     widths = np.concatenate([np.diff(samples[n].boxes[:, ::2]) for n in range(200)])
-    assert 0.5 * 10 <= widths.min() < 12
+    assert 4 <= widths.min() < 7
     assert 65 < widths.max() <= 0.8 * 96 + 1e-3
 
 
@@ -214,3 +214,14 @@ def test_crops_go_to_false_alarms_and_label_nothing_there(split):
 
     assert share_with_blue(None) < 0.1
     assert 0.35 < share_with_blue(mine(split, [[60, 100, 70, 110]], [0.9])) < 0.75
+
+
+def test_without_balance_a_rare_class_gets_no_more_than_its_share(split):
+    rare = dataclasses.replace(split, labels=np.array([1] + [0] * 11))
+
+    def share(balance):
+        settings = Augmentation(size=64, tiled=True, mosaic=0, background_share=0, balance=balance)
+        samples = TrainingSamples(rare, settings, 1.0, 0)
+        return np.mean([1 in samples[index].labels for index in range(200)])
+
+    assert share(False) < 0.13 < 0.18 < share(True)
