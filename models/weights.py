@@ -13,7 +13,7 @@ from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.networks.building import build_model
-from uavkernels.models.networks.config import ModelConfig
+from uavkernels.models.networks.config import WINDOW, ModelConfig
 from uavkernels.models.tensor_file import read_tensors, write_tensors
 from uavkernels.runtime.card import InferenceSettings, ModelCard
 from uavkernels.runtime.header import explain
@@ -26,6 +26,7 @@ BUNDLED = {
 }
 WEIGHTS_FILE = "best.safetensors"  # In a run's folder.
 DUPLICATE_IOU = 0.55
+OBJECT_SHARE = 2 / 3  # Of a training crop's side: the largest object that a local model knows.
 
 _CONFIG: TypeAdapter[ModelConfig] = TypeAdapter(
     Annotated[ModelConfig, Field(discriminator="family")]
@@ -46,14 +47,23 @@ def bundled_names() -> str:
 
 
 def inference_for(config: ModelConfig, given: InferenceSettings | None = None) -> InferenceSettings:
-    """Return the settings, with the duplicate suppression that a model needs unless they state one.
+    """Return the settings, with what suits a model in place of each field that they do not state.
 
-    A model that learns with several matches for each object proposes each object several times.
+    A model proposes each object several times if it learns with several matches for each, or if it
+    is local, as its queries then know nothing of each other. A local model gets fitted tiles,
+    unless the settings state a size to stretch pictures to.
     """
     settings = given or InferenceSettings()
-    if config.matches_per_object == 1 or "duplicate_iou" in settings.model_fields_set:
-        return settings
-    return settings.replace(duplicate_iou=DUPLICATE_IOU)
+    stated = settings.model_fields_set
+    suited: dict[str, object] = {}
+    if config.matches_per_object > 1 or config.local:
+        suited["duplicate_iou"] = DUPLICATE_IOU
+    if config.local and (settings.tiled or not stated & {"size", "tiled"}):
+        crop = min(settings.size) if "size" in stated else WINDOW
+        object_side = round(OBJECT_SHARE * crop)
+        suited |= {"size": WINDOW, "tiled": True, "any_size": True, "object_side": object_side}
+    changes = {name: value for name, value in suited.items() if name not in stated}
+    return settings.replace(**changes) if changes else settings
 
 
 def describe(

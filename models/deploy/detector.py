@@ -46,8 +46,9 @@ class Detector(runtime.Detector):
     Args:
         model: The network, on the device where it is to run. It is left as it is.
         classes: A name, or an id and a name, for each of its classes.
-        inference: The input size, tiling and threshold. By default a picture is stretched to
-            640x640. Unless it states a `duplicate_iou`, the model's config decides that.
+        inference: The input size, tiling and threshold. By default a `local` model gets tiles
+            that are fitted to the picture, and any other gets it stretched to 640x640. Unless it
+            states a `duplicate_iou`, the model's config decides that.
         runner: What runs the network, "plan" or "torch". By default it is the fastest that can.
         precision: "float32", "bfloat16" or "float16". By default it is the model's own.
         cuda_graph: Whether a GPU replays the network, from the second batch of each shape on.
@@ -99,6 +100,8 @@ class Detector(runtime.Detector):
         precision: str | None = None,
         cuda_graph: bool = False,
         batch_size: int | None = None,
+        scale: float | None = None,
+        tile: int | None = None,
     ) -> Self:
         """Open a trained model.
 
@@ -112,6 +115,9 @@ class Detector(runtime.Detector):
             precision: "float32", which is the default, or for weights "bfloat16" or "float16".
             cuda_graph: Whether a GPU replays the network, from the second batch of each shape on.
             batch_size: The images or tiles in a batch.
+            scale: The factor by which pictures are scaled for the finest pass, up to 4. By default
+                it is the one that the model was trained with.
+            tile: The side of square tiles, for a model that would fit its tiles to each picture.
 
         Returns:
             A detector with the classes and settings that the file holds.
@@ -125,12 +131,14 @@ class Detector(runtime.Detector):
                 precision=precision,
                 cuda_graph=cuda_graph,
                 batch_size=batch_size,
+                scale=scale,
+                tile=tile,
             )
         model, card = load_weights(file)
         return cls(
             model.to(choose_device(device)),
             card.classes,
-            card.inference,
+            card.inference.with_scan(scale, tile),
             runner=runner,
             precision=precision,
             cuda_graph=cuda_graph,

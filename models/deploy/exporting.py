@@ -8,10 +8,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from uavkernels.data.synthetic import draw_scene
 from uavkernels.errors import DriftError, InputError
@@ -19,14 +21,18 @@ from uavkernels.files import write_atomically
 from uavkernels.models.deploy.detector import Detector
 from uavkernels.models.deploy.torch_runner import TorchRunner
 from uavkernels.models.networks.base import DetectionModel
+from uavkernels.models.networks.structures import Predictions
 from uavkernels.models.weights import load_weights, locate
-from uavkernels.runtime.card import ModelCard
+from uavkernels.runtime.card import InferenceSettings, ModelCard
 from uavkernels.runtime.onnx_runner import INPUT_NAME, OnnxRunner, is_onnx
+from uavkernels.runtime.passes import LEAST_SIDE, SIDE_STEP
 from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
 
 OPSET = 18
 MOST_DRIFT = 1e-3  # Of a score, or of a box's normalised numbers.
 CHECKED_BATCHES = (1, 3)
+CHECKED_SIZES = ((512, 640), (192, 288))  # One for each batch, if the file takes any size.
+TRACED_SIZE = (416, 608)  # Its sides differ, and hold several windows and a part of one.
 TRIES = 3
 
 
@@ -44,7 +50,9 @@ class Export:
 
 
 def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[str]) -> Export:
-    """Write a detector as ONNX, for batches of any length at the trained input size.
+    """Write a detector as ONNX, for batches of any length.
+
+    The inputs have the trained size, or for a model with fitted tiles any size.
 
     Args:
         weights: A weights file, a run's folder, a bundled name, or a Detector.
@@ -61,18 +69,9 @@ def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[st
         raise InputError(f"{path} must end in .onnx")
     model, card = _fused_model(weights)
     model.to("cpu", torch.float32)
-    with _quietly():
-        program = torch.onnx.export(
-            model.requires_grad_(False),
-            (torch.zeros(2, 3, *card.inference.size),),  # Tracing would fix a batch of 1.
-            input_names=[INPUT_NAME],
-            output_names=list(Outputs._fields),
-            opset_version=OPSET,
-            dynamic_shapes=({0: "batch"},),
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
+    if card.inference.any_size and not model.config.local:
+        raise InputError(f"{path} was not written: only a local model can be exported for any_size")
+    program = _trace(model.requires_grad_(False), card.inference)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     program.model.metadata_props.update(_metadata(card))
@@ -80,7 +79,8 @@ def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[st
 
     ours = TorchRunner(model, card, RunnerOptions())
     theirs = OnnxRunner(path, RunnerOptions(), content)
-    drift = max(_drift(ours, theirs, batch) for batch in CHECKED_BATCHES)
+    sizes = CHECKED_SIZES if card.inference.any_size else [card.inference.size] * 2
+    drift = max(map(partial(_drift, ours, theirs), CHECKED_BATCHES, sizes))
     if not drift <= MOST_DRIFT:
         raise DriftError(
             f"ONNX Runtime differs from PyTorch by {drift:.2g}, over the limit of {MOST_DRIFT:g}; "
@@ -89,6 +89,42 @@ def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[st
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content)
     return Export(path, drift)
+
+
+class _Unpadded(nn.Module):
+    """Runs a network on images whose sides need no padding, so that a trace leaves them free."""
+
+    def __init__(self, model: DetectionModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Predictions:
+        maps = self.model.encode(images.contiguous(memory_format=torch.channels_last))
+        return self.model.decode(maps, torch.ones(2))
+
+
+def _trace(model: DetectionModel, settings: InferenceSettings) -> "torch.onnx.ONNXProgram":
+    """Return the network's graph, whose batch is free, and with `any_size` its sides too."""
+    network: nn.Module = model
+    size = settings.size
+    free: dict[int, object] = {0: "batch"}
+    if settings.any_size:
+        network, size = _Unpadded(model).eval(), TRACED_SIZE
+        for axis, name in ((2, "rows"), (3, "columns")):
+            free[axis] = SIDE_STEP * torch.export.Dim(name, min=LEAST_SIDE // SIDE_STEP)
+    with _quietly():
+        program = torch.onnx.export(
+            network,
+            (torch.zeros(2, 3, *size),),  # Tracing would fix a batch of 1.
+            input_names=[INPUT_NAME],
+            output_names=list(Outputs._fields),
+            opset_version=OPSET,
+            dynamic_shapes=(free,),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    return program
 
 
 def _fused_model(weights: str | os.PathLike[str] | Detector) -> tuple[DetectionModel, ModelCard]:
@@ -117,8 +153,11 @@ def _metadata(card: ModelCard) -> dict[str, str]:
     """Return the model card's entries, and the same in words for other programs."""
     inference = card.inference
     height, width = inference.size
+    tiles = f"{width}x{height} tiles"
+    if inference.any_size:
+        tiles = f"tiles whose sides are multiples of {SIDE_STEP}, from {LEAST_SIDE} on"
     fitted = (
-        f"scaled by {inference.scale:g} and cut into {width}x{height} tiles"
+        f"scaled by {inference.scale:g} and cut into {tiles}"
         if inference.tiled
         else f"stretched to {width}x{height}"
     )
@@ -129,16 +168,15 @@ def _metadata(card: ModelCard) -> dict[str, str]:
     }
 
 
-def _drift(ours: Runner, theirs: Runner, batch: int) -> float:
+def _drift(ours: Runner, theirs: Runner, batch: int, size: tuple[int, int]) -> float:
     """Return the largest difference between two runners, on synthetic scenes.
 
     Rounding may choose another of two equally good queries, so a few scenes are tried. A fault
     would show in all of them. Each place in the batch must agree in one.
     """
     random, least = np.random.default_rng(batch), torch.full((batch,), torch.inf)
-    size = ours.card.inference.size[::-1]
     for _ in range(TRIES):
-        pixels = np.stack([np.asarray(draw_scene(size, random)[0]) for _ in range(batch)])
+        pixels = np.stack([np.asarray(draw_scene(size[::-1], random)[0]) for _ in range(batch)])
         expected, found = _scores_and_boxes(ours(pixels)), _scores_and_boxes(theirs(pixels))
         # Equally good queries may also come in another order.
         distances = torch.cdist(expected, found, p=torch.inf)

@@ -15,7 +15,8 @@ from uavkernels.models.deploy.torch_runner import to_inputs
 from uavkernels.models.networks.base import DetectionModel, pad
 from uavkernels.nn import MultiScaleDeformableAttention
 from uavkernels.runtime.card import InferenceSettings
-from uavkernels.runtime.scanning import Scan
+from uavkernels.runtime.scanning import Level, cut_frame
+from uavkernels.runtime.tiles import Tile
 
 CELL = 4  # Input pixels.
 BLUR = 1.5  # Cells.
@@ -26,14 +27,14 @@ OPACITY = 0.5
 
 def draw_heatmap(model: DetectionModel, frame: Frame, settings: InferenceSettings) -> Image.Image:
     """Return a copy of the frame, coloured by how much the decoder samples each place."""
-    scan = Scan(frame, settings)
-    width, height = scan.scaled.size
-    rows, columns = math.ceil(height / CELL), math.ceil(width / CELL)
-    heat = np.zeros((rows, columns), dtype=np.float32)
-    for (left, top), tile in zip(scan.grid.origins // CELL, scan.tiles(), strict=True):
-        own = _heat(model, tile)[: rows - top, : columns - left]
-        window = heat[top : top + own.shape[0], left : left + own.shape[1]]
-        np.maximum(window, own, out=window)  # Not a sum, as tiles overlap.
+    passes = cut_frame(frame, settings)
+    width, height = passes[0].cover.frame.size
+    heat = _heat_of_pass(model, passes[0])
+    for coarse in passes[1:]:
+        small = Image.fromarray(_heat_of_pass(model, coarse))
+        shown = 0, 0, heat.shape[1] / coarse.factor, heat.shape[0] / coarse.factor
+        large = small.resize((heat.shape[1], heat.shape[0]), Image.Resampling.BILINEAR, shown)
+        heat = np.maximum(heat, np.asarray(large))
     # The root keeps a weak object visible beside a strong one.
     levels = Image.fromarray(
         (255 * np.sqrt(heat / max(heat.max(), FAINTEST_PEAK))).astype(np.uint8)
@@ -44,11 +45,28 @@ def draw_heatmap(model: DetectionModel, frame: Frame, settings: InferenceSetting
     return Image.blend(frame.read(), levels.convert("RGB"), OPACITY)
 
 
+def _heat_of_pass(model: DetectionModel, level: Level) -> np.ndarray:
+    """Return the heat in each cell of one pass's picture."""
+    columns, rows = (math.ceil(side / CELL) for side in level.cover.frame.size)
+    heat = np.zeros((rows, columns), dtype=np.float32)
+    for tile in level.cover.tiles:
+        left, top = (place // CELL for place in tile.window[:2])
+        own = _heat(model, tile, level.least_side)[: rows - top, : columns - left]
+        window = heat[top : top + own.shape[0], left : left + own.shape[1]]
+        np.maximum(window, own, out=window)  # Not a sum, as tiles overlap.
+    return heat
+
+
 @torch.no_grad()
-def _heat(model: DetectionModel, tile: np.ndarray) -> np.ndarray:
-    """Count each sample of each layer by its attention weight and its query's squared score."""
+def _heat(model: DetectionModel, tile: Tile, least_side: float) -> np.ndarray:
+    """Count each sample of each layer by its attention weight and its query's squared score.
+
+    Queries whose boxes are shorter than `least_side` do not count.
+    """
     weight = next(model.parameters())
-    inputs = to_inputs(tile[None], weight.device).to(weight.dtype)
+    pixels = np.empty((1, *tile.size, 3), np.uint8)
+    tile.write(pixels[0])
+    inputs = to_inputs(pixels, weight.device).to(weight.dtype)
     samples: list[tuple[Tensor, Tensor]] = []
 
     def note(attention: MultiScaleDeformableAttention, arguments: tuple) -> None:
@@ -58,9 +76,10 @@ def _heat(model: DetectionModel, tile: np.ndarray) -> np.ndarray:
         for module in model.decoder.modules():
             if isinstance(module, MultiScaleDeformableAttention):
                 hooks.enter_context(module.register_forward_pre_hook(note))
-        logits = model(inputs).logits
+        logits, boxes = (tensor.float().cpu() for tensor in model(inputs))
     locations, weights = (torch.cat(part).float().cpu() for part in zip(*samples, strict=True))
-    weights *= logits.float().sigmoid().amax(-1).square().cpu()[..., None, None]
+    is_reported = (boxes[..., 2:] * torch.tensor(tile.size[::-1])).amax(-1) >= least_side
+    weights *= (is_reported * logits.sigmoid().amax(-1).square())[..., None, None]
     x, y = locations.reshape(-1, 2).T.numpy()
     cells = [side // CELL for side in pad(inputs).images.shape[2:]]
     heat, _, _ = np.histogram2d(y, x, cells, [(0, 1)] * 2, weights=weights.flatten().numpy())

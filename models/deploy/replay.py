@@ -12,6 +12,7 @@ from uavkernels.ops.torch_internals import has_forward_hooks
 
 # Starting a capture waits for the whole GPU, which would spoil one on another thread.
 _capturing = threading.Lock()
+MOST_SHAPES = 32  # Each recording keeps its input on the GPU, so further shapes run as usual.
 
 
 class _Recording(NamedTuple):
@@ -45,7 +46,8 @@ class Replayed:
         with self._lock, torch.cuda.device(images.device):
             if kind not in self._recordings:
                 predictions = self.network(images)
-                self._recordings[kind] = None
+                if len(self._recordings) < MOST_SHAPES:
+                    self._recordings[kind] = None
                 return predictions
             recording = self._recordings[kind] = self._recordings[kind] or self._record(images)
             recording.images.copy_(images)

@@ -48,6 +48,8 @@ def evaluate(
     device: str | None = None,
     precision: str | None = None,
     batch_size: int | None = None,
+    scale: float | None = None,
+    tile: int | None = None,
     ranks: Ranks = ALONE,
     progress: bool = True,
 ) -> Scores:
@@ -69,6 +71,8 @@ def evaluate(
         device: As for `Detector.load`, where `weights` is a file.
         precision: As for `Detector.load`, where `weights` is a file.
         batch_size: As for `Detector.load`, where `weights` is a file.
+        scale: As for `Detector.load`. It needs `weights` to be a file.
+        tile: As for `Detector.load`. It needs `weights` to be a file.
         ranks: The processes that share the images. All of them must call.
         progress: Whether to show a progress bar.
 
@@ -79,6 +83,8 @@ def evaluate(
         raise InputError("give either weights or detections to score")
     if errors < 0 or (errors and out is None):
         raise InputError(f"errors is {errors}; it must be 0, or a count with a folder as out")
+    if (scale, tile) != (None, None) and (weights is None or isinstance(weights, Detector)):
+        raise InputError("scale and tile need a file of weights, which they are loaded with")
     if protocol is not None:
         protocol_named(protocol)
     folder = None if out is None else Path(out)
@@ -101,7 +107,9 @@ def evaluate(
     detector = weights
     if not isinstance(detector, Detector):
         own = device if is_onnx(detector) else ranks.device(device)
-        detector = Detector.load(detector, own, precision=precision, batch_size=batch_size)
+        detector = Detector.load(
+            detector, own, precision=precision, batch_size=batch_size, scale=scale, tile=tile
+        )
     division = Division(trained_on=detector.trained_on) if detector.trained_on else None
     with ranks.one_voice():
         labelled = DataSet(data, format, ranks.share).for_scoring(split, division)

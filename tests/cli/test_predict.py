@@ -37,7 +37,7 @@ def test_predict_writes_detections_and_pictures(run, dataset, weights, tmp_path)
 
 def test_a_folder_gets_a_plan_and_one_photo_does_not(run, dataset, weights, tmp_path, monkeypatch):
     attempts = []
-    monkeypatch.setattr(runner, "try_to_plan", lambda _, size: attempts.append(size))
+    monkeypatch.setattr(runner, "try_to_plan", lambda _, size, spare: attempts.append(size))
     for count, source in enumerate([dataset / "val" / "0001.jpg", dataset / "val"]):
         assert run("predict", source, "--weights", weights, "--out", tmp_path / "out")[0] == 0
         assert len(attempts) == count

@@ -15,7 +15,25 @@ def test_it_equals_a_greedy_pass_over_all_pairs(limit):
     found = DetectionArrays(boxes, random.random(300), random.integers(2, size=300))
     overlaps, kept = iou(torch.tensor(boxes)[:, None], torch.tensor(boxes)).numpy(), []
     for i in np.argsort(-found.scores):
-        if all(found.labels[i] != found.labels[k] or overlaps[i, k] <= limit for k in kept):
+        is_near = np.abs(boxes[kept] - boxes[i]).max(1) <= 1.5
+        coincides = is_near | (overlaps[i, kept] > max(limit, 0.65))
+        is_alike = found.labels[kept] == found.labels[i]
+        if not np.where(is_alike, overlaps[i, kept] > limit, coincides).any():
             kept.append(i)
     assert 2 < len(kept) < 300
     np.testing.assert_equal(suppress_duplicates(found, limit), found.take(kept))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kept"),
+    [
+        ((0, 0, 40, 30), (2, 1, 42, 32), [1]),
+        ((0, 0, 5, 5), (1, 1, 6, 6), [1]),
+        ((0, 0, 5, 5), (4, 0, 9, 5), [1, 0]),
+        ((4, 0, 25, 20), (0, 0, 30, 26), [1, 0]),  # A person on a bicycle, seen from above.
+        ((2, 0, 8, 10), (0, 2, 10, 12), [1, 0]),  # The same from further away.
+    ],
+)
+def test_one_object_gets_one_label_but_a_rider_keeps_the_bicycle(first, second, kept):
+    found = DetectionArrays(np.array([first, second], float), np.array([0.6, 0.7]), np.arange(2))
+    assert suppress_duplicates(found, 0.55).labels.tolist() == kept

@@ -12,6 +12,7 @@ from uavkernels.models.networks.structures import Predictions
 from uavkernels.nn import MultiScaleDeformableAttention
 from uavkernels.runtime import InferenceSettings, scanning
 from uavkernels.runtime.runner import Outputs
+from uavkernels.runtime.tiles import select_detections
 
 from ..helpers import TINY_MODEL
 
@@ -35,7 +36,7 @@ class FindsWhite(torch.nn.Module):
 
 def perfect_detector(**settings):
     detector = Detector(
-        create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL),
+        create_model("hsf-detr-nano", num_classes=1, local=False, **TINY_MODEL),
         ["patch"],
         InferenceSettings(**settings),
         runner="torch",
@@ -100,7 +101,7 @@ def test_an_array_of_floats_is_refused():
 
 def test_a_query_that_scores_high_for_two_classes_gives_one_box():
     predictions = Outputs(np.array([[[3.0, 4.0]]]), np.array([[[0.5, 0.5, 0.2, 0.2]]]))
-    (found,) = scanning.select_detections(predictions, (100, 200), 0.5)
+    (found,) = select_detections(predictions, (100, 200), 0.5)
     assert found.labels.tolist() == [1]
     np.testing.assert_allclose(found.boxes, [[80, 40, 120, 60]], atol=1e-4)
 

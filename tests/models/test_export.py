@@ -69,6 +69,23 @@ def test_an_export_is_standard_and_predicts_as_pytorch_does(dataset, tmp_path, n
             refused()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TINY)
+def test_a_local_model_is_exported_for_any_size(tmp_path, name):
+    model = randomise(create_model(name, num_classes=3, local=True, **TINY[name]))
+    detector = Detector(model, CLASSES, InferenceSettings(threshold=0))
+    exported = Detector.load(export(detector, tmp_path / "model.onnx").path)
+    assert exported.inference == detector.inference
+    random = np.random.default_rng(0)
+    for size in [(192, 192), (200, 330), (736, 224)]:
+        pixels = random.integers(256, size=(1, *size, 3), dtype=np.uint8)
+        found, expected = (np.concatenate(d.runner(pixels), 2)[0] for d in (exported, detector))
+        assert found.shape == expected.shape
+        assert np.quantile(np.abs(found[:, None] - expected).max(2).min(1), 0.9) < 1e-3
+    with pytest.raises(InputError, match=r"model\.onnx takes tiles from 192x192 on"):
+        Detector.load(tmp_path / "model.onnx", tile=96).predict(pixels)
+
+
 @pytest.mark.parametrize("error", [0.01, torch.nan])
 def test_drift_fails_the_export_and_writes_nothing(tmp_path, monkeypatch, error):
     """The last place of the batch alone is wrong."""

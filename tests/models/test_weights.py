@@ -15,13 +15,21 @@ from uavkernels import patch
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
 from uavkernels.models import Detector, create_model, export
+from uavkernels.models.catalog import preset
+from uavkernels.models.weights import inference_for
 from uavkernels.runtime import InferenceSettings
 
 from ..helpers import LEAN, TINY_AUTOUAVFORMER, TINY_MODEL, randomise
 
 CLASSES = (Category(7, "vélo"), Category(90, "car"))
 INFERENCE = InferenceSettings(
-    size=(96, 160), tiled=True, scale=0.5, duplicate_iou=0.6, threshold=0.0
+    size=(96, 160),
+    tiled=True,
+    scale=0.5,
+    duplicate_iou=0.6,
+    threshold=0.0,
+    any_size=True,
+    object_side=70,
 )
 
 
@@ -137,8 +145,26 @@ def tiny(name="hsf-detr-nano", **options):
 def test_a_model_that_proposes_duplicates_is_saved_with_their_suppression(
     tmp_path, matches, given, expected
 ):
-    Detector(tiny(matches_per_object=matches, **LEAN), CLASSES, given).save(tmp_path / "w")
+    model = tiny(matches_per_object=matches, local=False, **LEAN)
+    Detector(model, CLASSES, given).save(tmp_path / "w")
     assert Detector.load(tmp_path / "w").inference.duplicate_iou == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ((192, 192), True, True, 128)),
+        ({"threshold": 0.2}, ((192, 192), True, True, 128)),
+        ({"size": 96, "tiled": True}, ((96, 96), True, True, 64)),
+        ({"tiled": True, "any_size": False, "object_side": None}, ((192, 192), True, False, None)),
+        ({"size": 320}, ((320, 320), False, False, None)),
+    ],
+)
+def test_a_local_model_gets_fitted_tiles_unless_the_settings_say_otherwise(given, expected):
+    config = preset("hsf-detr-nano").config.replace(local=True, matches_per_object=1)
+    found = inference_for(config, InferenceSettings(**given))
+    assert (found.size, found.tiled, found.any_size, found.object_side) == expected
+    assert found.duplicate_iou == 0.55
 
 
 @pytest.mark.parametrize(

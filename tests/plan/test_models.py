@@ -73,6 +73,18 @@ def test_an_ablation(name, options):
     assert compare(name, (96, 120), **options).torch_ops == []
 
 
+@pytest.mark.parametrize(
+    "size", [(192, 192), (288, 480), pytest.param((1088, 1920), marks=pytest.mark.slow)], ids=str
+)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("hsf-detr-nano", {}), ("autouavformer-nano", {"backbone": "plain_nano"})],
+    ids=str,
+)
+def test_a_local_model_with_one_window_or_many(name, options, size):
+    assert compare(name, size, local=True, **options).torch_ops == []
+
+
 @pytest.mark.parametrize("name", ABLATIONS)
 def test_each_instruction_set(name, isa):
     compare(name, (160, 192))

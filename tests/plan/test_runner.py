@@ -10,6 +10,7 @@ import torch
 import uavkernels
 from uavkernels.errors import FallbackWarning, InputError
 from uavkernels.models import Detector, InferenceSettings, create_model
+from uavkernels.models.deploy.plan import runner
 from uavkernels.models.deploy.plan.runner import PlanRunner
 from uavkernels.models.deploy.torch_runner import TorchRunner
 from uavkernels.ops import extension
@@ -48,6 +49,26 @@ def test_one_plan_serves_every_batch_and_repeats_its_results(model):
     assert torch.equal(torch.get_rng_state(), state)
     eager = detector_of(model, runner="torch").runner(PIXELS)
     np.testing.assert_allclose(first.boxes, eager.boxes, atol=1e-4)
+
+
+def test_plans_for_many_sizes_are_kept_up_to_a_limit(monkeypatch):
+    monkeypatch.setattr(runner, "MOST_BYTES", 0)
+    monkeypatch.setattr(runner, "FEWEST_PLANS", 2)
+    model = randomise(create_model("hsf-detr-nano", num_classes=2, local=True, **TINY_MODEL))
+    detector = Detector(model, ["a", "b"])
+    calls, first = count_calls(detector), {}
+    for width, is_new in [
+        (64, True),
+        (96, True),
+        (64, False),
+        (128, True),
+        (64, False),
+        (96, True),
+    ]:
+        calls.clear()
+        boxes = detector.runner(noise(1, 64, width)).boxes
+        assert bool(calls) == is_new
+        np.testing.assert_array_equal(boxes, first.setdefault(width, boxes))
 
 
 def test_a_copy_makes_its_own_plan(model):

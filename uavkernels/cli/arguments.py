@@ -25,6 +25,10 @@ Pretrained = Annotated[
 ]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if any.")]
 Precision = Annotated[str, Option(help="float32, or on a GPU the faster bfloat16 or float16.")]
+Scale = Annotated[
+    float | None, Option(help="Scale pictures by this, up to 4, for the finest pass.")
+]
+Tile = Annotated[int | None, Option(help="Use square tiles of this side, not fitted ones.")]
 Workers = Annotated[int | None, Option(help="Processes that load data.")]
 Assignments = Annotated[
     list[str] | None,

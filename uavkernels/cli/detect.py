@@ -15,6 +15,8 @@ from uavkernels.cli.arguments import (
     Device,
     Format,
     Precision,
+    Scale,
+    Tile,
     parse_map,
 )
 from uavkernels.cli.printing import print_scores, say
@@ -43,6 +45,8 @@ def evaluate(
     as_json: AsJson = False,
     out: Annotated[Path | None, Option(help="A folder for plots and result files.")] = None,
     format: Format = None,
+    scale: Scale = None,
+    tile: Tile = None,
     device: Device = None,
     precision: Precision = "float32",
     batch_size: BatchSize = None,
@@ -67,6 +71,8 @@ def evaluate(
         device=device,
         precision=precision,
         batch_size=batch_size,
+        scale=scale,
+        tile=tile,
         ranks=ranks,
         progress=not as_json,
     )

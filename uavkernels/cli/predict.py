@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from uavkernels.cli.arguments import WEIGHTS_HELP, BatchSize, Device, Precision
+from uavkernels.cli.arguments import WEIGHTS_HELP, BatchSize, Device, Precision, Scale, Tile
 from uavkernels.cli.printing import say
 from uavkernels.errors import InputError
 from uavkernels.interruption import unwinding_on_signals
@@ -38,6 +38,8 @@ def predict(
     submission: Annotated[
         str | None, Option(help="Also write visdrone's or dota's result files.")
     ] = None,
+    scale: Scale = None,
+    tile: Tile = None,
     device: Device = None,
     precision: Precision = "float32",
     batch_size: BatchSize = None,
@@ -61,7 +63,13 @@ def predict(
         if heatmap:
             raise InputError(f"a heatmap needs the weights that {weights} was exported from")
         detector = runtime.Detector.load(
-            weights, device, precision=precision, cuda_graph=cuda_graph, batch_size=batch_size
+            weights,
+            device,
+            precision=precision,
+            cuda_graph=cuda_graph,
+            batch_size=batch_size,
+            scale=scale,
+            tile=tile,
         )
     else:
         from uavkernels import models
@@ -74,6 +82,8 @@ def predict(
             precision=precision,
             cuda_graph=cuda_graph,
             batch_size=batch_size,
+            scale=scale,
+            tile=tile,
         )
         if heatmap:
             formats.append(partial(PictureWriter, kind="heatmap", backdrop=with_model.heatmap_of))

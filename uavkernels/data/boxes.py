@@ -19,6 +19,16 @@ def around_rotated(boxes: np.ndarray, degrees: np.ndarray) -> np.ndarray:
     return np.where(angles == 0, boxes, turned)
 
 
+def centre(boxes: np.ndarray) -> np.ndarray:
+    """Return each box's centre, as x and y."""
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def long_side(boxes: np.ndarray) -> np.ndarray:
+    """Return the longer of each box's width and height."""
+    return (boxes[..., 2:] - boxes[..., :2]).max(-1)
+
+
 def area(boxes: np.ndarray) -> np.ndarray:
     """Return each box's area, which is 0 if a side is negative."""
     return _area_between(boxes[..., :2], boxes[..., 2:])

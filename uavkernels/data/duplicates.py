@@ -1,28 +1,57 @@
 """Non-maximum suppression that compares only boxes near each other, for scenes of any size."""
 
+import itertools
+
 import numpy as np
 from scipy.spatial import KDTree
 
 from uavkernels.data import boxes
 from uavkernels.data.dataset import DetectionArrays
 
+# Boxes of two classes are one object from this overlap on. In HIT-UAV's labels, a person and
+# their bicycle overlap by 0.53 at most.
+TWO_LABELS_IOU = 0.65
+# One pixel takes much of a tiny box's overlap, so there it is enough that all edges are this near.
+TWO_LABELS_PIXELS = 1.5
+
+
+def pairs_within(first: np.ndarray, second: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Find the boxes whose centres are near each other along both axes.
+
+    Args:
+        first: Boxes (N, 4).
+        second: Boxes (M, 4).
+        reach: For each of the first boxes, how far the other's centre may be from its own.
+
+    Returns:
+        The pairs (2, P), as an index into `first` above one into `second`.
+    """
+    near = KDTree(boxes.centre(second)).query_ball_point(boxes.centre(first), reach, p=np.inf)
+    others = np.fromiter(itertools.chain.from_iterable(near), int)
+    return np.array([np.repeat(np.arange(len(near)), list(map(len, near))), others])
+
 
 def suppress_duplicates(found: DetectionArrays, iou: float) -> DetectionArrays:
-    """Greedily drop each box that overlaps a better one of its class by more than `iou`."""
+    """Greedily drop each box that shows the same object as a better one.
+
+    That is so if they are of one class and overlap by more than `iou`, or if they are of two
+    classes and nearly coincide.
+    """
     found = found.take(np.argsort(-found.scores, kind="stable"))
     if len(found.scores) < 2:
         return found
-    low, high = found.boxes[:, :2], found.boxes[:, 2:]
     # The centres of such a pair lie within this reach of the longer box's.
-    reach = (1 - iou) * (high - low).max(1)
-    near = KDTree((low + high) / 2).query_ball_point((low + high) / 2, reach, p=np.inf)
-    pairs = np.array([np.repeat(np.arange(len(near)), list(map(len, near))), np.concatenate(near)])
+    reach = np.maximum((1 - iou) * boxes.long_side(found.boxes), TWO_LABELS_PIXELS)
+    pairs = pairs_within(found.boxes, found.boxes, reach)
     better, worse = np.sort(pairs[:, pairs[0] != pairs[1]], axis=0)
 
-    clash = boxes.iou(found.boxes[better], found.boxes[worse]) > iou
-    clash &= found.labels[better] == found.labels[worse]
-    keep = np.ones(len(near), dtype=bool)
+    first, second = found.boxes[better], found.boxes[worse]
+    overlap = boxes.iou(first, second)
+    edges_agree = (overlap > 0) & (np.abs(first - second) <= TWO_LABELS_PIXELS).all(1)
+    coincide = (overlap > max(iou, TWO_LABELS_IOU)) | edges_agree
+    clash = np.where(found.labels[better] == found.labels[worse], overlap > iou, coincide)
+    keep = [True] * len(found.scores)
     for winner, loser in sorted(zip(better[clash].tolist(), worse[clash].tolist(), strict=True)):
         if keep[winner]:
             keep[loser] = False
-    return found.take(keep)
+    return found.take(np.array(keep))

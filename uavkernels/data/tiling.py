@@ -15,21 +15,44 @@ EDGE_SHARE = 0.015  # Of a tile's side: a box that comes this near a seam may be
 SAME_OBJECT_IOU = 0.5
 
 
+def count_tiles(length: int, tile: int, overlap: float) -> int:
+    """Return how many tiles cover a length, if they overlap by at least a share of their side."""
+    return 1 + math.ceil(max(0, length - tile) / (tile * (1 - overlap)))
+
+
 def _starts(length: int, tile: int, overlap: float) -> np.ndarray:
-    steps = math.ceil(max(0, length - tile) / (tile * (1 - overlap)))
-    return np.linspace(0, max(0, length - tile), steps + 1).round().astype(int)
+    count = count_tiles(length, tile, overlap)
+    return np.linspace(0, max(0, length - tile), count).round().astype(int)
 
 
 class TileGrid:
-    """Evenly spread tiles that overlap by at least a share of their side. Sizes are (H, W)."""
+    """Spreads tiles evenly over a scene.
 
-    def __init__(self, scene: tuple[int, int], tile: tuple[int, int], overlap: float) -> None:
+    Args:
+        scene: The scene's height and width.
+        tile: A tile's height and width.
+        overlap: The least share of its side that a tile has in common with the next, or a share
+            of its height and one of its width.
+        margin: How near a seam, in pixels, a box counts as cut. By default it follows the tile.
+    """
+
+    def __init__(
+        self,
+        scene: tuple[int, int],
+        tile: tuple[int, int],
+        overlap: float | tuple[float, float],
+        margin: float | None = None,
+    ) -> None:
         self._scene, self._tile = np.array(scene[::-1]), np.array(tile[::-1])
-        self._starts = [
-            _starts(*sides, overlap) for sides in zip(self._scene, self._tile, strict=True)
-        ]
+        self._margin = EDGE_SHARE * self._tile if margin is None else np.full(2, margin)
+        overlaps = np.broadcast_to(overlap, 2)[::-1]
+        self._starts = list(map(_starts, self._scene, self._tile, overlaps))
         self._columns, self._rows = map(len, self._starts)
         self.origins = np.stack(np.meshgrid(*self._starts), axis=-1).reshape(-1, 2)
+
+    def windows(self) -> np.ndarray:
+        """Return each tile's left, top, right and bottom (N, 4), cut off where the scene ends."""
+        return np.hstack([self.origins, np.minimum(self.origins + self._tile, self._scene)])
 
     def merge(self, per_tile: Sequence[DetectionArrays]) -> DetectionArrays:
         """Return one box in scene coordinates for each object, from boxes in each tile's own.
@@ -56,7 +79,7 @@ class TileGrid:
 
         A cut box is needless if the tile across the seam sees all of it, and so more of its object.
         """
-        origin, margin = self.origins[index], EDGE_SHARE * self._tile
+        origin, margin = self.origins[index], self._margin
         boxes = np.minimum(found.boxes + np.tile(origin, 2), np.tile(self._scene, 2))
         keep = (boxes[:, 2:] > boxes[:, :2]).all(1)
         cut = np.zeros(boxes.shape, dtype=bool)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uavkernels.ops.checks import autocast_enabled
+from uavkernels.ops.checks import autocast_enabled, is_exporting_onnx
 
 
 def _widen(argument: Any) -> Any:
@@ -41,9 +41,11 @@ def sample_bilinear(maps: Tensor, x: Tensor, y: Tensor) -> Tensor:
     height, width = maps.shape[-2:]
     # grid_sample's normalised grid holds whole pixels exactly only if the sides are powers of
     # two. Otherwise it rounds some into the cell on their left, where the derivative differs.
-    padded_height, padded_width = _power_of_two(height), _power_of_two(width)
-    maps = F.pad(maps, (0, padded_width - width, 0, padded_height - height))
-    grid = torch.stack([_normalise(x, padded_width), _normalise(y, padded_height)], dim=-1)
+    # An ONNX graph takes no derivative, and the rounding up would fix its sizes.
+    if not is_exporting_onnx():
+        maps = F.pad(maps, (0, _power_of_two(width) - width, 0, _power_of_two(height) - height))
+        height, width = maps.shape[-2:]
+    grid = torch.stack([_normalise(x, width), _normalise(y, height)], dim=-1)
     return F.grid_sample(maps, grid, padding_mode="zeros", align_corners=False)
 
 

@@ -1,12 +1,16 @@
 """The one description of a trained model, which weights files and ONNX files both hold."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field
 
 from uavkernels.data.dataset import Category
+from uavkernels.errors import InputError
 from uavkernels.runtime.header import Header
 from uavkernels.settings import InputSize, Settings
+
+MOST_SCALE = 4
+LEAST_TILE, LARGEST_TILE = 64, 4096
 
 
 class InferenceSettings(Settings):
@@ -15,11 +19,13 @@ class InferenceSettings(Settings):
     Attributes:
         size: The height and width of the network's input.
         tiled: Whether a picture is cut into tiles of that size. Otherwise it is stretched to it.
-        scale: The factor by which a picture is scaled before it is cut into tiles.
-        tile_overlap: The least share of its side that a tile has in common with the next.
+        scale: The factor by which a picture is scaled before it is cut into tiles, in the finest
+            pass.
+        tile_overlap: The least share of its side that a tile has in common with the next. Fitted
+            tiles have `object_side` in common instead.
         pixels: The rule by which a file becomes RGB values.
-        duplicate_iou: Of boxes of one class that overlap by more, only the best is kept. With None,
-            all are kept.
+        duplicate_iou: Of boxes of one class that overlap by more, only the best is kept, and so it
+            is of boxes of two classes that nearly coincide. With None, all are kept.
         threshold: The lowest score that is reported by default.
         any_size: Whether the network works alike on inputs of any size. Tiles are then fitted to
             the picture, and `size` is only the size that it was trained on.
@@ -29,13 +35,39 @@ class InferenceSettings(Settings):
 
     size: InputSize = (640, 640)
     tiled: bool = False
-    scale: float = Field(default=1.0, gt=0, le=1)
+    scale: float = Field(default=1.0, gt=0, le=MOST_SCALE)
     tile_overlap: float = Field(default=0.25, ge=0, le=0.75)
     pixels: Literal["upright-rgb"] = "upright-rgb"
     duplicate_iou: float | None = Field(default=None, gt=0, le=1)
     threshold: float = Field(default=0.5, ge=0, le=1)
     any_size: bool = False
     object_side: int | None = Field(default=None, ge=16, le=8192)
+
+    def with_scan(self, scale: float | None, tile: int | None) -> Self:
+        """Apply a user's choice of the scale and the tiles.
+
+        Args:
+            scale: The scale of the finest pass, or None to keep it.
+            tile: The side of square tiles of one size, or None to keep the model's own.
+
+        Returns:
+            The changed settings. With either choice, pictures are tiled and not stretched.
+        """
+        settings = self
+        if scale is not None:
+            if not 0 < scale <= MOST_SCALE:
+                raise InputError(f"scale must be above 0 and at most {MOST_SCALE}, not {scale}")
+            settings = settings.replace(tiled=True, scale=scale)
+        if tile is not None:
+            if not self.any_size and self.size != (tile, tile):
+                height, width = self.size
+                raise InputError(
+                    f"tile cannot be {tile}: this model only works on inputs of {width}x{height}"
+                )
+            if not LEAST_TILE <= tile <= LARGEST_TILE:
+                raise InputError(f"tile must be from {LEAST_TILE} to {LARGEST_TILE}, not {tile}")
+            settings = settings.replace(tiled=True, size=tile, any_size=False)
+        return settings
 
 
 class ModelCard(Header):

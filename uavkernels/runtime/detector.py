@@ -52,6 +52,8 @@ class Detector:
         precision: str | None = None,
         cuda_graph: bool = False,
         batch_size: int | None = None,
+        scale: float | None = None,
+        tile: int | None = None,
     ) -> Self:
         """Open an ONNX file that `uavkernels export` wrote.
 
@@ -62,6 +64,9 @@ class Detector:
             precision: What it computes in, which for ONNX is "float32".
             cuda_graph: Whether a GPU replays it, which for ONNX it does not.
             batch_size: The images or tiles in a batch.
+            scale: The factor by which pictures are scaled for the finest pass, up to 4. By default
+                it is the one that the model was trained with.
+            tile: The side of square tiles, for a model that would fit its tiles to each picture.
 
         Returns:
             A detector with the classes and settings that the file holds.
@@ -73,6 +78,8 @@ class Detector:
             )
         open_runner = choose_runner(RUNNERS, runner, path)
         opened = open_runner(Path(path), RunnerOptions(device, precision, cuda_graph))
+        inference = opened.card.inference.with_scan(scale, tile)
+        opened.card = opened.card.replace(inference=inference)
         # A subclass's own constructor takes a PyTorch model, which an ONNX file does not hold.
         detector = cls.__new__(cls)
         Detector.__init__(detector, opened, batch_size=batch_size)

@@ -7,6 +7,7 @@ import numpy as np
 
 from uavkernels.errors import InputError
 from uavkernels.runtime.card import ModelCard
+from uavkernels.runtime.passes import LEAST_SIDE, SIDE_STEP
 from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
 
 INPUT_NAME = "images"
@@ -48,19 +49,34 @@ class OnnxRunner(Runner):
         if ModelCard.KEY not in metadata:
             raise InputError(f"{path} is an ONNX file, but not a uavkernels ONNX file")
         self.card = ModelCard.from_metadata(path, metadata)
+        self._path, self._takes_any_size = path, self.card.inference.any_size
         self._check_shapes(path)
 
     def _check_shapes(self, path: Path) -> None:
         """Refuse a graph that another tool has changed, so that its card no longer fits."""
         ends = [*self._session.get_inputs(), *self._session.get_outputs()]
         shapes = {end.name: end.shape for end in ends}
+        # A free side has a name in place of its length.
+        taken = [n if isinstance(n, int) else None for n in shapes.get(INPUT_NAME, [])[1:]]
+        sides = (None, None) if self.card.inference.any_size else self.card.inference.size
         if not (
-            shapes.get(INPUT_NAME, [])[1:] == [3, *self.card.inference.size]
+            taken == [3, *sides]
             and shapes.get("logits", [])[2:] == [len(self.card.classes)]
             and shapes.get("boxes", [])[2:] == [4]
         ):
             raise InputError(f"{path}: its inputs and outputs, {shapes}, do not fit its metadata")
 
     def run(self, pixels: np.ndarray) -> Outputs:
-        images = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32) / 255
-        return Outputs(*self._session.run(Outputs._fields, {INPUT_NAME: images}))
+        count, height, width, _ = pixels.shape
+        padded = height, width
+        if self._takes_any_size:  # Such a graph leaves the network's own padding to us.
+            padded = height + -height % SIDE_STEP, width + -width % SIDE_STEP
+            if min(padded) < LEAST_SIDE:
+                raise InputError(
+                    f"{self._path} takes tiles from {LEAST_SIDE}x{LEAST_SIDE} on, not "
+                    f"{width}x{height}; for smaller ones, give the weights file"
+                )
+        images = np.zeros((count, 3, *padded), np.float32)
+        np.divide(pixels.transpose(0, 3, 1, 2), np.float32(255), out=images[..., :height, :width])
+        logits, boxes = self._session.run(Outputs._fields, {INPUT_NAME: images})
+        return Outputs(logits, boxes * np.array([padded[1] / width, padded[0] / height] * 2, "f4"))

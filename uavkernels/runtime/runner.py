@@ -47,14 +47,16 @@ class Runner(ABC):
         """Run the network.
 
         Args:
-            pixels: RGB as uint8 (B, H, W, 3), where H and W are `card.inference.size`.
+            pixels: RGB as uint8 (B, H, W, 3), where H and W are `card.inference.size`, unless
+                the card has `any_size`.
 
         Returns:
             The logits (B, queries, classes) and the boxes (B, queries, 4).
         """
-        height, width = self.card.inference.size
-        pixels = np.asarray(pixels)
-        if pixels.dtype != np.uint8 or pixels.shape[1:] != (height, width, 3) or len(pixels) == 0:
+        pixels, settings = np.asarray(pixels), self.card.inference
+        height, width = ("H", "W") if settings.any_size else settings.size
+        size = pixels.shape[1:3] if settings.any_size and pixels.ndim == 4 else settings.size
+        if pixels.dtype != np.uint8 or pixels.shape[1:] != (*size, 3) or pixels.size == 0:
             raise InputError(
                 f"pixels must be uint8 (B, {height}, {width}, 3), not {pixels.dtype} {pixels.shape}"
             )

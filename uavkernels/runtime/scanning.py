@@ -1,77 +1,146 @@
 """From frames to a network's inputs, and from its queries back to boxes on the frames."""
 
-import itertools
+import math
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from uavkernels.data.dataset import DetectionArrays
-from uavkernels.data.duplicates import suppress_duplicates
-from uavkernels.data.frames import Frame
-from uavkernels.data.images import BACKGROUND
-from uavkernels.data.tiling import TileGrid
+from uavkernels.data.frames import EnlargedFrame, Frame
+from uavkernels.errors import DataWarning
 from uavkernels.runtime.card import InferenceSettings
+from uavkernels.runtime.merging import SHARED_FROM, add_coarse_pass
+from uavkernels.runtime.passes import Size, choose_passes
 from uavkernels.runtime.runner import Outputs
+from uavkernels.runtime.tiles import Cover, Tile, deduplicate, select_detections
 
 PIXELS_PER_BATCH = 2**19
 SCORE_FLOOR = 0.01
+# A frame's crowds may cost this many times the pixels of its first inputs, or these many pixels.
+MOST_EXTRA_WORK, LEAST_SPARE_PIXELS = 20, 2**22
 
 # Takes uint8 pixels (B, H, W, 3), and gives the outputs of one or more networks.
 Networks = Callable[[np.ndarray], Iterable[Outputs]]
 
 
-def select_detections(
-    outputs: Outputs, size: tuple[int, int], threshold: float
-) -> list[DetectionArrays]:
-    """Return each input's detections in its pixels: at most one a query, of its best class."""
-    scores, labels = expit(outputs.logits.max(-1)), outputs.logits.argmax(-1)
-    centres, sides = outputs.boxes[..., :2], outputs.boxes[..., 2:]
-    corners = np.concatenate([centres - sides / 2, centres + sides / 2], axis=-1).clip(0, 1)
-    keep = (scores >= threshold) & (corners[..., 2:] > corners[..., :2]).all(-1)
-    corners *= np.array([size[1], size[0]] * 2, corners.dtype)
-    return [
-        DetectionArrays(*found).take(kept)
-        for *found, kept in zip(corners, scores, labels, keep, strict=True)
-    ]
+class Level(NamedTuple):
+    """Holds one pass over a frame.
+
+    Attributes:
+        cover: Its tiles.
+        factor: One of its pixels, in those of the finest pass.
+        least_side: The long side, in its own pixels, from which it reports objects.
+    """
+
+    cover: Cover
+    factor: int
+    least_side: float
+
+
+def cut_frame(frame: Frame, settings: InferenceSettings) -> list[Level]:
+    """Return a frame's passes with their tiles, the finest first."""
+    finest, *coarser = choose_passes(frame.size[::-1], settings)
+    frame = _scaled(frame, finest.scene[::-1], settings)
+    levels = [Level(Cover(frame, finest.grid(), finest.tile, settings), 1, 0)]
+    for each in coarser:
+        assert settings.object_side is not None
+        frame = frame.reduced(each.step)
+        cover = Cover(frame, each.grid(), each.tile, settings)
+        least_side = SHARED_FROM * settings.object_side / each.step
+        levels.append(Level(cover, levels[-1].factor * each.step, least_side))
+    return levels
+
+
+def _scaled(frame: Frame, size: tuple[int, int], settings: InferenceSettings) -> Frame:
+    """Return the finest pass's picture, which has this width and height."""
+    if settings.tiled and settings.scale > 1:
+        return EnlargedFrame(frame, size)
+    # Averaging whole squares is far quicker. Only a model that knows many scales takes it as well.
+    factor = frame.size[0] // size[0]
+    if settings.object_side and factor > 1 and frame.size == (factor * size[0], factor * size[1]):
+        return frame.reduced(factor)
+    return frame.resized(size)
 
 
 class Scan:
-    """Cuts one frame into inputs, and puts together what the networks find in them."""
+    """Hands out one frame's inputs, and puts together what the networks find in them.
+
+    Attributes:
+        waiting: The tiles that are yet to be run, by size.
+        main_size: The size of the finest pass's tiles.
+        is_undercounted: Whether some tile's queries ran out, and nothing more could be done.
+    """
 
     def __init__(self, frame: Frame, settings: InferenceSettings) -> None:
-        self.settings, self.original_size = settings, frame.size
-        height, width = settings.size
-        if settings.tiled:
-            width, height = (max(1, round(side * settings.scale)) for side in frame.size)
-        self.scaled = frame.resized((width, height))
-        self.grid = TileGrid((height, width), settings.size, settings.tile_overlap)
-        self.found: list[tuple[DetectionArrays, ...]] = []  # By tile, then by network.
+        self.frame, self._settings = frame, settings
+        self._levels = cut_frame(frame, settings)
+        self.main_size = self._levels[0].cover.tiles[0].size
+        self.waiting: dict[Size, deque[Tile]] = {}
+        self.is_undercounted = False
+        self._round: list[tuple[Tile, Level]] = []
+        for level in self._levels:
+            self._enter(level.cover, level)
+        first_pixels = _count_pixels(tile for tile, _ in self._round)
+        self._spare_pixels = max(MOST_EXTRA_WORK * first_pixels, LEAST_SPARE_PIXELS)
+        if not settings.tiled and settings.duplicate_iou is None:
+            self._spare_pixels = 0  # The papers' models are scored on one look at each image.
 
-    def tiles(self) -> Iterator[np.ndarray]:
-        """Yield the inputs as uint8 (H, W, 3), with grey where the frame ends."""
-        height, width = self.settings.size
-        frame_width, frame_height = self.scaled.size
-        for left, top in self.grid.origins.tolist():
-            right, bottom = min(left + width, frame_width), min(top + height, frame_height)
-            tile = np.asarray(self.scaled.read((left, top, right, bottom)))
-            if tile.shape[:2] != (height, width):
-                margins = (0, height - tile.shape[0]), (0, width - tile.shape[1]), (0, 0)
-                tile = np.pad(tile, margins, constant_values=BACKGROUND)
-            yield tile
+    def _enter(self, cover: Cover, level: Level) -> None:
+        self.waiting.setdefault(cover.tiles[0].size, deque()).extend(cover.tiles)
+        self._round += [(tile, level) for tile in cover.tiles]
 
-    def merge(self, per_tile: Iterable[DetectionArrays], threshold: float) -> DetectionArrays:
-        """Return one box for each object in the frame's own pixels, by falling score."""
-        found = self._deduplicate(self.grid.merge([self._deduplicate(tile) for tile in per_tile]))
-        stretch = np.tile(np.divide(self.original_size, self.scaled.size), 2)
-        boxes = np.minimum(found.boxes * stretch, self.original_size * 2)
+    def take(self, size: Size, most: int) -> list[Tile]:
+        """Remove and return up to `most` of the waiting tiles of one size."""
+        queue = self.waiting.get(size, deque())
+        tiles = [queue.popleft() for _ in range(min(most, len(queue)))]
+        if not queue:
+            self.waiting.pop(size, None)
+        return tiles
+
+    def look_again(self) -> None:
+        """Divide the crowded tiles, once all have been run, so that batches do not matter."""
+        if self.waiting:
+            return
+        crowded = [(tile, level) for tile, level in self._round if tile.crowds]
+        self._round = []
+        for tile, level in crowded:
+            parts = tile.divide()
+            if parts is not None and _count_pixels(parts.tiles) <= self._spare_pixels:
+                self._spare_pixels -= _count_pixels(parts.tiles)
+                tile.parts = parts
+                self._enter(parts, level)
+                continue
+            # A finer pass counts the objects that are too small for this one.
+            self.is_undercounted |= any(
+                crowd.is_full and crowd.object_side >= level.least_side
+                for crowd in tile.crowds.values()
+            )
+
+    def merge(self, network: int, threshold: float) -> DetectionArrays:
+        """Return one network's box for each object in the frame's own pixels, by falling score."""
+        finest = self._levels[0].cover
+        found, finer_factor = finest.found(network), 1
+        for cover, factor, _ in self._levels[1:]:
+            assert self._settings.object_side is not None
+            coarse = cover.found(network)
+            coarse = coarse._replace(boxes=coarse.boxes * factor)
+            found = add_coarse_pass(found, coarse, self._settings.object_side * finer_factor)
+            finer_factor = factor
+        if len(self._levels) > 1:
+            found = deduplicate(found, self._settings)
+        stretch = np.tile(np.divide(self.frame.size, finest.frame.size), 2)
+        boxes = np.minimum(found.boxes * stretch, self.frame.size * 2)
         order = np.argsort(-found.scores, kind="stable")
-        return found._replace(boxes=boxes).take(order[found.scores[order] >= threshold])
+        keep = (found.scores >= threshold) & (boxes[:, 2:] > boxes[:, :2]).all(1)
+        return found._replace(boxes=boxes).take(order[keep[order]])
 
-    def _deduplicate(self, found: DetectionArrays) -> DetectionArrays:
-        iou = self.settings.duplicate_iou
-        return found if iou is None else suppress_duplicates(found, iou)
+
+def _count_pixels(tiles: Iterable[Tile]) -> int:
+    return sum(math.prod(tile.size) for tile in tiles)
 
 
 def find_objects(
@@ -93,22 +162,60 @@ def find_objects(
     Yields:
         For each frame, each network's detections by falling score.
     """
+    coming = (Scan(frame, settings) for frame in frames)
     scans: deque[Scan] = deque()
-
-    def all_tiles() -> Iterator[tuple[Scan, np.ndarray]]:
-        for frame in frames:
-            scans.append(scan := Scan(frame, settings))
-            yield from ((scan, tile) for tile in scan.tiles())
-
+    warned: set[Path | None] = set()
     # Weak pieces take part in the merge, so that a box does not depend on the threshold.
     floor = min(threshold, SCORE_FLOOR)
-    per_batch = batch_size or max(1, PIXELS_PER_BATCH // (settings.size[0] * settings.size[1]))
-    tiles = all_tiles()
-    while batch := list(itertools.islice(tiles, per_batch)):
-        pixels = np.stack([tile for _, tile in batch])
-        by_network = [select_detections(own, settings.size, floor) for own in networks(pixels)]
-        for (scan, _), found in zip(batch, zip(*by_network, strict=True), strict=True):
-            scan.found.append(found)
-        while scans and len(scans[0].found) == len(scans[0].grid.origins):
+    while batch := _next_batch(scans, coming, batch_size):
+        network_count = _run(batch, networks, floor)
+        for scan in scans:
+            scan.look_again()
+        while scans and not scans[0].waiting:
             scan = scans.popleft()
-            yield [scan.merge(found, threshold) for found in zip(*scan.found, strict=True)]
+            if scan.is_undercounted and scan.frame.path not in warned:
+                warned.add(scan.frame.path)
+                _warn_of_crowd(scan.frame)
+            yield [scan.merge(network, threshold) for network in range(network_count)]
+
+
+def _next_batch(scans: deque[Scan], coming: Iterator[Scan], batch_size: int | None) -> list[Tile]:
+    """Take tiles of the size that the oldest frame needs next, and begin more frames to fill up."""
+    if not scans:
+        if (first := next(coming, None)) is None:
+            return []
+        scans.append(first)
+    size = next(iter(scans[0].waiting))
+    most = batch_size or max(1, PIXELS_PER_BATCH // math.prod(size))
+    # No frame waits for later ones just to fill a batch of its small, coarse tiles.
+    if size == scans[0].main_size:
+        while sum(len(scan.waiting.get(scan.main_size, ())) for scan in scans) < most:
+            if (later := next(coming, None)) is None:
+                break
+            scans.append(later)
+    batch: list[Tile] = []
+    for scan in scans:
+        batch += scan.take(size, most - len(batch))
+    return batch
+
+
+def _run(batch: list[Tile], networks: Networks, floor: float) -> int:
+    """Give each tile what each network finds in it, and return the number of networks."""
+    size = batch[0].size
+    pixels = np.empty((len(batch), *size, 3), np.uint8)
+    for tile, own in zip(batch, pixels, strict=True):
+        tile.write(own)
+    by_network = list(networks(pixels))
+    for outputs in by_network:
+        for tile, found in zip(batch, select_detections(outputs, size, floor), strict=True):
+            tile.add(found, outputs.logits.shape[1])
+    return len(by_network)
+
+
+def _warn_of_crowd(frame: Frame) -> None:
+    warnings.warn(
+        f"{frame.path or 'a picture'} has a crowd that uses up the model's queries, so some of its "
+        "objects may be missing; try a larger scale, or train with more num_queries",
+        DataWarning,
+        stacklevel=2,
+    )

@@ -26,11 +26,16 @@ class Plan:
     It holds the steps for one image, so an image's results depend neither on its batch nor on the
     number of threads. Several threads may call it at once.
 
+    Args:
+        network: The fused network.
+        size: The images' height and width.
+        spare: Holds the arenas' memory between calls. Plans that get one list share that memory.
+
     Raises:
         PlanError: The network cannot be recorded, or its plan gives other results than it does.
     """
 
-    def __init__(self, network: nn.Module, size: Pair) -> None:
+    def __init__(self, network: nn.Module, size: Pair, spare: list[Tensor] | None = None) -> None:
         self.size = size
         # It is checked on a second image, which shows whatever the recording took for a constant.
         first, second = np.random.default_rng(0).integers(
@@ -62,12 +67,20 @@ class Plan:
             self._calls.append(encoding.as_kernel_call(step))
             shared = encoding.is_worth_sharing(step)
             encoding.add_to(self._program, self._calls[-1], self._offsets, shared)
-        self._spare_arenas: list[Tensor] = []
+        self._spare = [] if spare is None else spare
         self._check(second, expected, dict(zip(graph.selections, selections, strict=True)))
 
     @property
     def kernel_calls(self) -> int:
         return len(self._calls)
+
+    @property
+    def constant_bytes(self) -> int:
+        """Return the size of the packed weights and the other constants."""
+        constants = {
+            view.buffer for call in self._calls for view in call.inputs if view and view.is_constant
+        }
+        return sum(buffer.size * buffer.dtype.itemsize for buffer in constants)
 
     @property
     def torch_ops(self) -> list[str]:
@@ -82,7 +95,7 @@ class Plan:
         pixels, count = np.ascontiguousarray(pixels), len(pixels)
         results = np.empty((count, self._results[0].buffer.size), np.float32)
         threads = torch.get_num_threads()
-        arenas = self._take_arenas(1 if self._in_torch else min(count, threads))
+        block, arenas = self._take_arenas(1 if self._in_torch else min(count, threads))
         if self._in_torch:
             for i in range(count):
                 self._run_with_pauses(pixels[i : i + 1], arenas, results[i : i + 1], {})
@@ -91,18 +104,19 @@ class Plan:
             whole = count - count % threads
             for part in (slice(whole), slice(whole, count)):
                 self._run(pixels[part], arenas, results[part], 0, len(self._calls))
-        self._spare_arenas = [arenas]
+        self._spare[:] = [block]
         return self._split(results)
 
-    def _take_arenas(self, count: int) -> Tensor:
-        """Return rows that no other call is using. Between calls, the plan keeps one such set."""
+    def _take_arenas(self, count: int) -> tuple[Tensor, Tensor]:
+        """Return memory that no other call is using, and rows of it. One block is kept spare."""
+        floats = count * self.arena_floats
         try:
-            arenas = self._spare_arenas.pop()
+            block = self._spare.pop()
         except IndexError:
-            arenas = None
-        if arenas is None or len(arenas) < count:
-            arenas = torch.empty(count, self.arena_floats, dtype=torch.float32, device="cpu")
-        return arenas
+            block = None
+        if block is None or len(block) < floats:
+            block = torch.empty(floats, dtype=torch.float32, device="cpu")
+        return block, block[:floats].view(count, self.arena_floats)
 
     def _split(self, results: np.ndarray) -> list[np.ndarray]:
         return [
@@ -161,9 +175,10 @@ class Plan:
     ) -> None:
         # Rounding may rank near ties the other way, so each top-k takes PyTorch's choice.
         results = np.empty((1, self._results[0].buffer.size), np.float32)
-        arenas = self._take_arenas(1).fill_(torch.nan)
+        block, arenas = self._take_arenas(1)
+        arenas.fill_(torch.nan)
         self._run_with_pauses(pixels, arenas, results, selections)
-        self._spare_arenas = [arenas]
+        self._spare[:] = [block]
         for found, wanted in zip(self._split(results), expected, strict=True):
             _compare(torch.from_numpy(found), wanted)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from uavkernels.errors import FallbackWarning, InputError
 from uavkernels.models.deploy.devices import choose_dtype
@@ -19,6 +20,10 @@ from uavkernels.ops.dispatch import requested
 from uavkernels.ops.torch_internals import has_forward_hooks, has_global_forward_hooks
 from uavkernels.runtime.card import ModelCard
 from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
+
+# The plans that were used longest ago are dropped while there are more than this many, or while
+# their constants are larger than this. A few always stay, for the passes over one frame.
+MOST_PLANS, MOST_BYTES, FEWEST_PLANS = 48, 2**28, 6
 
 
 def why_no_plan(fused: DetectionModel, precision: str | None = None) -> str | None:
@@ -36,12 +41,14 @@ def _ops_run_as_usual() -> bool:
     return requested() in (None, "cpu") and not torch.is_autocast_enabled("cpu")
 
 
-def try_to_plan(fused: DetectionModel, size: Pair) -> Plan | None:
+def try_to_plan(
+    fused: DetectionModel, size: Pair, spare: list[Tensor] | None = None
+) -> Plan | None:
     """Return a network's plan for images of one size, or None if it is to run in PyTorch."""
     if why_no_plan(fused) is not None or not _ops_run_as_usual():
         return None
     try:
-        return Plan(fused, size)
+        return Plan(fused, size, spare)
     except PlanError as error:
         message = f"the model runs in PyTorch, which is slower, because {error}"
         warnings.warn(message, FallbackWarning, stacklevel=1)
@@ -49,7 +56,7 @@ def try_to_plan(fused: DetectionModel, size: Pair) -> Plan | None:
 
 
 class PlanRunner(Runner):
-    """Makes one plan, on its first call, and replays it for batches of every size.
+    """Makes a plan on its first call with each input size, and replays it for any batch.
 
     It does not wait for a second call, so the same pixels always give the very same results.
     """
@@ -61,8 +68,8 @@ class PlanRunner(Runner):
         self._fused, self._options, self._layers = fused, options, list(fused.modules())
         self._eager = TorchRunner(fused, card, options)
         self._lock = threading.Lock()
-        self._size: Pair | None = None  # That of the last attempt at a plan.
-        self._plan: Plan | None = None
+        self._plans: dict[Pair, Plan | None] = {}  # The one that was used last comes last.
+        self._spare: list[Tensor] = []
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return PlanRunner, (self._fused, self.card, self._options)  # A copy makes its own plan.
@@ -72,9 +79,19 @@ class PlanRunner(Runner):
         has_hooks = has_global_forward_hooks() or any(map(has_forward_hooks, self._layers))
         if has_hooks or not _ops_run_as_usual():
             return self._eager.run(pixels)
-        size = pixels.shape[1], pixels.shape[2]
         with self._lock:
-            if self._size != size:
-                self._plan, self._size = try_to_plan(self._fused, size), size
-            plan = self._plan
+            plan = self._plan_for((pixels.shape[1], pixels.shape[2]))
         return self._eager.run(pixels) if plan is None else Outputs(*plan(pixels))
+
+    def _plan_for(self, size: Pair) -> Plan | None:
+        if size in self._plans:
+            self._plans[size] = self._plans.pop(size)
+            return self._plans[size]
+        self._plans[size] = try_to_plan(self._fused, size, self._spare)
+        while len(self._plans) > FEWEST_PLANS and self._holds_too_much():
+            del self._plans[next(iter(self._plans))]
+        return self._plans[size]
+
+    def _holds_too_much(self) -> bool:
+        held = sum(plan.constant_bytes for plan in self._plans.values() if plan is not None)
+        return len(self._plans) > MOST_PLANS or held > MOST_BYTES

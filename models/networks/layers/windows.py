@@ -38,12 +38,15 @@ def in_windows(layer: Callable[[Tensor], Tensor], x: Tensor, side: int | None) -
 
 def _cover(length: int, side: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Return the positions (windows, side) that cover an axis, and where each is among them."""
-    side = torch.sym_min(side, length)
+    if length < side:  # Not min, which would leave a trace with free sides no fixed window.
+        side = length
     count = (length + side - 1) // side
     starts = (torch.arange(count, device=device) * side).clamp(max=length - side)
     positions = torch.arange(length, device=device)
-    moved_back = (positions >= (count - 1) * side) * (count * side - length)
-    return starts[:, None] + torch.arange(side, device=device), positions + moved_back
+    places = torch.where(
+        positions < (count - 1) * side, positions, positions + count * side - length
+    )
+    return starts[:, None] + torch.arange(side, device=device), places
 
 
 def _pick(pixels: Tensor, places: Tensor) -> Tensor:

@@ -1,0 +1,110 @@
+"""The inputs that cover a picture, and the boxes that networks find in them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit
+
+from uavkernels.data.dataset import DetectionArrays
+from uavkernels.data.duplicates import suppress_duplicates
+from uavkernels.data.frames import Frame, Window
+from uavkernels.data.images import BACKGROUND
+from uavkernels.data.tiling import TileGrid
+from uavkernels.runtime.card import InferenceSettings
+from uavkernels.runtime.crowds import Crowd, find_crowd, part_size
+from uavkernels.runtime.passes import SEAM_MARGIN, Size, input_size
+from uavkernels.runtime.runner import Outputs
+
+
+def select_detections(outputs: Outputs, size: Size, threshold: float) -> list[DetectionArrays]:
+    """Return each input's detections in its pixels: at most one a query, of its best class."""
+    scores, labels = expit(outputs.logits.max(-1)), outputs.logits.argmax(-1)
+    centres, sides = outputs.boxes[..., :2], outputs.boxes[..., 2:]
+    corners = np.concatenate([centres - sides / 2, centres + sides / 2], axis=-1).clip(0, 1)
+    keep = (scores >= threshold) & (corners[..., 2:] > corners[..., :2]).all(-1)
+    corners *= np.array([size[1], size[0]] * 2, corners.dtype)
+    return [
+        DetectionArrays(*found).take(kept)
+        for *found, kept in zip(corners, scores, labels, keep, strict=True)
+    ]
+
+
+def deduplicate(found: DetectionArrays, settings: InferenceSettings) -> DetectionArrays:
+    """Return one box for each object, if the model proposes several."""
+    iou = settings.duplicate_iou
+    return found if iou is None else suppress_duplicates(found, iou)
+
+
+class Tile:
+    """Stands for one input: a window of a frame, with grey to its right and below it.
+
+    Attributes:
+        crowds: By network, the objects that left it short of queries. A network that had enough
+            has no entry.
+        parts: The smaller tiles through which those networks look again, if they do.
+    """
+
+    def __init__(
+        self, frame: Frame, window: Window, size: Size, settings: InferenceSettings
+    ) -> None:
+        self.frame, self.window, self.size, self.settings = frame, window, size, settings
+        self.crowds: dict[int, Crowd] = {}
+        self.parts: Cover | None = None
+        self._found: list[DetectionArrays] = []
+
+    @property
+    def shown(self) -> Size:
+        """Return the window's height and width."""
+        left, top, right, bottom = self.window
+        return bottom - top, right - left
+
+    def write(self, pixels: np.ndarray) -> None:
+        """Fill a uint8 array (H, W, 3) of the tile's size with the input."""
+        height, width = self.shown
+        pixels[:height, :width] = self.frame.pixels(self.window)
+        pixels[height:] = pixels[:height, width:] = BACKGROUND
+
+    def add(self, proposed: DetectionArrays, queries: int) -> None:
+        """Keep what the next network found with this many queries."""
+        distinct = deduplicate(proposed, self.settings)
+        has_duplicates = self.settings.duplicate_iou is not None
+        if (crowd := find_crowd(proposed, distinct, queries, has_duplicates)) is not None:
+            self.crowds[len(self._found)] = crowd
+        self._found.append(distinct)
+
+    def divide(self) -> "Cover | None":
+        """Return parts in which a crowd has more queries, or None if it cannot be divided."""
+        part = part_size(self.shown, min(crowd.object_side for crowd in self.crowds.values()))
+        if part is None:
+            return None
+        grid = TileGrid(self.shown, part, 0, SEAM_MARGIN)
+        return Cover(
+            self.frame, grid, input_size(part, self.settings), self.settings, self.window[:2]
+        )
+
+    def found(self, network: int) -> DetectionArrays:
+        """Return one network's boxes, in the tile's pixels."""
+        if self.parts is not None and network in self.crowds:
+            return self.parts.found(network)
+        return self._found[network]
+
+
+class Cover:
+    """Holds the tiles of a grid that lies on a frame, with its left and top at `corner`."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        grid: TileGrid,
+        size: Size,
+        settings: InferenceSettings,
+        corner: Sequence[int] = (0, 0),
+    ) -> None:
+        self.frame, self._grid, self._settings = frame, grid, settings
+        windows = (grid.windows() + np.tile(corner, 2)).tolist()
+        self.tiles = [Tile(frame, tuple(window), size, settings) for window in windows]
+
+    def found(self, network: int) -> DetectionArrays:
+        """Return one network's boxes, one for each object, in pixels from the corner."""
+        merged = self._grid.merge([tile.found(network) for tile in self.tiles])
+        return deduplicate(merged, self._settings)
