@@ -14,6 +14,7 @@ from .devices import bench_for
 from .rounds import compare_models, on_our_clock
 
 pytest.importorskip("pydantic")
+from uavkernels.data.synthetic import draw_scene
 from uavkernels.models import Detector, InferenceSettings, Recipe, Target, create_model, export
 from uavkernels.models.deploy.replay import Replayed
 from uavkernels.models.training.stepper import Stepper
@@ -21,6 +22,7 @@ from uavkernels.models.training.stepper import Stepper
 each_model = pytest.mark.parametrize("name", ["hsf-detr", "autouavformer"])
 each_place = pytest.mark.parametrize("place", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 CLASSES = list("abcdefghij")
+STAND_IN, TILES_IN_A_FRAME = "OpenVINO, first starter, 6.4 tiles", 6.4
 on_reference = uavkernels.backend("reference")
 
 
@@ -32,6 +34,19 @@ def new_model(name, bench):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("exports")
+
+
+def in_openvino(path, pixels):
+    """It is spared the scaling of the pixels, and is compiled for just this shape."""
+    import openvino
+
+    images = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32) / 255
+    core = openvino.Core()
+    network = core.read_model(path)
+    network.reshape(images.shape)
+    settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "PERFORMANCE_HINT": "LATENCY"}
+    compiled = core.compile_model(network, "CPU", settings | {"INFERENCE_PRECISION_HINT": "f32"})
+    return functools.partial(compiled, images)
 
 
 def deployed(name, model, pixels, folder):
@@ -46,18 +61,7 @@ def deployed(name, model, pixels, folder):
         "ONNX Runtime": functools.partial(Detector.load(path).runner, pixels),
     }
     if importlib.util.find_spec("openvino"):
-        import openvino
-
-        # It is spared the scaling of the pixels, and is compiled for just this shape.
-        images = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32) / 255
-        core = openvino.Core()
-        network = core.read_model(path)
-        network.reshape(images.shape)
-        settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "PERFORMANCE_HINT": "LATENCY"}
-        compiled = core.compile_model(
-            network, "CPU", settings | {"INFERENCE_PRECISION_HINT": "f32"}
-        )
-        calls["OpenVINO"] = functools.partial(compiled, images)
+        calls["OpenVINO"] = in_openvino(path, pixels)
     return calls
 
 
@@ -103,6 +107,27 @@ def test_small_prediction(benchmark, request, folder, name, size, batch):
     calls = {"ours, with no plan": functools.partial(eager.runner, pixels)}
     calls |= deployed(name, model, pixels, folder)
     compare_models(benchmark, f"{name} {size[0]}x{size[1]}", f"plan, batch {batch}", bench, calls)
+
+
+@on_our_clock
+def test_whole_frame(benchmark, request, folder):
+    """The starter from a 1080p array to boxes, beside a network alone over the same area.
+
+    That network is the first release's starter in OpenVINO. Its time there is about half of what
+    OpenVINO takes for YOLO26n on such a frame.
+    """
+    pytest.importorskip("openvino")
+    bench = bench_for(False, request.config)
+    frame = np.asarray(draw_scene((1920, 1080), np.random.default_rng(0))[0])
+    first = create_model("autouavformer-nano", num_classes=2, local=False, backbone="hgnetv2_nano")
+    path = folder / "first-starter.onnx"
+    export(Detector(first, ["drone", "bird"], InferenceSettings(size=(512, 640))), path)
+    one_tile = in_openvino(path, frame[None, :512, :640])
+
+    starter = Detector.load("starter", "cpu")
+    calls = {"ours": functools.partial(starter.predict, frame), STAND_IN: one_tile}
+    compare_models(benchmark, "starter 1920x1080", "array to boxes", bench, calls)
+    benchmark.extra_info["seconds"][STAND_IN] *= TILES_IN_A_FRAME
 
 
 @each_model

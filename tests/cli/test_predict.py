@@ -8,10 +8,11 @@ import pytest
 from PIL import Image
 
 from uavkernels.data import video
-from uavkernels.models import Detector
+from uavkernels.models import Detector, InferenceSettings, create_model
 from uavkernels.models.deploy.plan import runner
+from uavkernels.models.deploy.torch_runner import TorchRunner
 
-from ..helpers import write_clip
+from ..helpers import TINY_MODEL, write_clip
 
 
 def read_lines(folder):
@@ -37,10 +38,40 @@ def test_predict_writes_detections_and_pictures(run, dataset, weights, tmp_path)
 
 def test_a_folder_gets_a_plan_and_one_photo_does_not(run, dataset, weights, tmp_path, monkeypatch):
     attempts = []
-    monkeypatch.setattr(runner, "try_to_plan", lambda _, size, spare: attempts.append(size))
+    monkeypatch.setattr(runner, "try_to_plan", lambda _, size, sibling: attempts.append(size))
     for count, source in enumerate([dataset / "val" / "0001.jpg", dataset / "val"]):
         assert run("predict", source, "--weights", weights, "--out", tmp_path / "out")[0] == 0
         assert len(attempts) == count
+
+
+@pytest.mark.parametrize(("sizes", "is_planned"), [(1, True), (6, False)])
+def test_photos_that_each_have_another_size_get_no_plans(
+    run, tmp_path, monkeypatch, sizes, is_planned
+):
+    attempts, photos = [], tmp_path / "photos"
+    monkeypatch.setattr(runner, "try_to_plan", lambda _, size, sibling: attempts.append(size))
+    model = create_model("hsf-detr-nano", num_classes=1, local=True, **TINY_MODEL)
+    Detector(model, ["car"]).save(tmp_path / "w")
+    photos.mkdir()
+    for index in range(6):
+        Image.new("RGB", (64 + index % sizes, 64)).save(photos / f"{index}.png")
+    (photos / "broken.png").write_bytes(b"no picture")
+    assert run("predict", photos, "--weights", tmp_path / "w", "--out", tmp_path / "out")[0] == 1
+    assert bool(attempts) == is_planned
+    assert len(read_lines(tmp_path / "out")) == 6
+
+
+def test_the_scale_and_the_tile_reach_the_network(run, tmp_path, monkeypatch):
+    model = create_model("hsf-detr-nano", num_classes=1, local=True, **TINY_MODEL)
+    Detector(model, ["car"], InferenceSettings(object_side=None)).save(tmp_path / "w")
+    Image.new("RGB", (128, 96)).save(tmp_path / "a.png")
+    shapes, original = [], TorchRunner.run
+    monkeypatch.setattr(TorchRunner, "run", lambda *a: shapes.append(a[1].shape) or original(*a))
+    command = "predict", tmp_path / "a.png", "--weights", tmp_path / "w", "--out", tmp_path / "out"
+    for options in [("--scale", 3), ("--tile", 96), ("--scale", 0.5, "--tile", 64)]:
+        assert run(*command, *options)[0] == 0
+    assert shapes == [(1, 288, 384, 3), (2, 96, 96, 3), (1, 64, 64, 3)]
+    assert run(*command, "--scale", 9)[0] != 0
 
 
 def test_predicting_into_the_source_folder_loses_nothing(run, dataset, weights):

@@ -21,7 +21,7 @@ def merged(fine, coarse):
 
 
 def test_a_large_object_takes_the_place_of_its_rotors_and_halves():
-    parts = [((0, 0, 40, 20), 0.9, 0), ((265, -4, 305, 20), 0.5, 0), ((0, 0, 140, 140), 0.6, 0)]
+    parts = [((0, 0, 40, 20), 0.8, 0), ((265, -4, 305, 20), 0.5, 0), ((0, 0, 140, 140), 0.6, 0)]
     beside = ((310, 0, 330, 20), 0.4, 0)
     assert merged([*parts, beside], [(LARGE, 0.7, 0)]) == {(LARGE, 0.7, 0), beside}
 
@@ -40,3 +40,13 @@ def test_in_the_shared_range_the_fine_box_stays_unless_it_is_far_weaker():
     tight, loose = (4, 4, 96, 96), (0, 0, 100, 100)
     assert merged([(tight, 0.7, 0)], [(loose, 0.8, 0)]) == {(tight, 0.8, 0)}
     assert merged([(tight, 0.1, 0)], [(loose, 0.8, 0)]) == {(loose, 0.8, 0)}
+
+
+def test_only_the_best_fine_box_takes_a_coarse_ones_score():
+    best, other = ((4, 4, 96, 96), 0.7, 0), ((40, 0, 100, 100), 0.5, 0)
+    assert merged([best, other], [((0, 0, 100, 100), 0.8, 0)]) == {(best[0], 0.8, 0), other}
+
+
+def test_two_objects_side_by_side_do_not_become_one():
+    pair = [((0, 0, 70, 40), 0.8, 0), ((80, 0, 150, 40), 0.75, 0)]
+    assert merged(pair, [((8, 0, 140, 40), 0.55, 0)]) == set(pair)

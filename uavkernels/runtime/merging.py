@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from uavkernels.data.boxes import iou, long_side
+from uavkernels.data.boxes import area, iou, long_side
 from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.duplicates import pairs_within
 
-SHARED_FROM = 0.5  # Of the finer pass's reach. From this size on, both passes report an object.
+SHARED_FROM = 0.375  # Of the finer pass's reach. From this size on, both passes report an object.
 SAME_OBJECT_IOU = 0.5
 PART_INSIDE = 0.7  # The share of a part's area that lies in the box of the whole.
-# The pass that suits an object's size prevails if it scores at least this share of the other.
-PREVAILING_SHARE = 0.6
-LEAST_FLOCK = 8  # So many surer boxes inside a large one are not its rotors or wings.
+# Of two boxes of one object, that of the pass which suits its size stays if it scores at least this
+# share of the other.
+SUITED_SHARE = 0.6
+WHOLE_SHARE = 0.8  # A whole takes the place of a part if it scores at least this share of it.
+LEAST_FLOCK = 5  # So many surer boxes inside a large one are not its rotors or wings.
 
 
 def add_coarse_pass(
@@ -36,21 +38,35 @@ def add_coarse_pass(
     is_alike = whole.labels == piece.labels
     is_same = is_alike & (iou(piece.boxes, whole.boxes) > SAME_OBJECT_IOU)
     is_part = is_alike & (iou(piece.boxes, whole.boxes, within=True) > PART_INSIDE)
-    rivals = is_same | is_part
+
+    def total(values: np.ndarray) -> np.ndarray:
+        """Add up the values of each coarse box's pairs, and give each pair its box's sum."""
+        return np.bincount(outer, values)[outer]
 
     # Within its reach, the finer pass draws the tighter boxes.
-    is_needless = np.zeros(len(coarse.scores), bool)
     in_reach = long_side(whole.boxes) <= reach
-    is_needless[outer[rivals & in_reach & (piece.scores >= PREVAILING_SHARE * whole.scores)]] = True
-    is_flock = np.bincount(outer, is_part & (piece.scores > whole.scores))[outer] >= LEAST_FLOCK
-    prevails = ~is_needless[outer] & ~is_flock & (whole.scores >= PREVAILING_SHARE * piece.scores)
+    is_better = (is_same | is_part) & in_reach & (piece.scores >= SUITED_SHARE * whole.scores)
+    # From afar, objects that lie side by side look like one.
+    is_member = is_part & ~is_same & (whole.scores < WHOLE_SHARE * piece.scores)
+    is_group = (total(is_member) > 1) & (
+        total(is_member * area(piece.boxes)) > area(whole.boxes) / 2
+    )
+    is_needless = np.zeros(len(coarse.scores), bool)
+    is_needless[outer[is_better | is_group]] = True
+
+    is_flock = total(is_part & (piece.scores > whole.scores)) >= LEAST_FLOCK
+    takes_same = is_same & (whole.scores >= SUITED_SHARE * piece.scores)
+    absorbs = ~is_needless[outer] & (takes_same | (is_part & ~is_same & ~is_member & ~is_flock))
     is_absorbed = np.zeros(len(fine.scores), bool)
-    is_absorbed[inner[rivals & prevails]] = True
+    is_absorbed[inner[absorbs]] = True
 
     # An object that both passes found keeps the better score, whichever box stays.
     fine_scores, coarse_scores = fine.scores.copy(), coarse.scores.copy()
-    np.maximum.at(fine_scores, inner[is_same], whole.scores[is_same])
-    np.maximum.at(coarse_scores, outer[is_same & prevails], piece.scores[is_same & prevails])
+    best_rival = np.zeros(len(coarse.scores))
+    np.maximum.at(best_rival, outer, piece.scores * (is_same | is_part))
+    inherits = is_same & is_better & (piece.scores >= best_rival[outer])
+    np.maximum.at(fine_scores, inner[inherits], whole.scores[inherits])
+    np.maximum.at(coarse_scores, outer[absorbs & is_same], piece.scores[absorbs & is_same])
     kept = (
         fine._replace(scores=fine_scores).take(~is_absorbed),
         coarse._replace(scores=coarse_scores).take(~is_needless),

@@ -29,22 +29,24 @@ class Plan:
     Args:
         network: The fused network.
         size: The images' height and width.
-        spare: Holds the arenas' memory between calls. Plans that get one list share that memory.
+        sibling: The network's plan for another size. The two then share their arenas' memory, and
+            as the network is known to record well, this one is checked on the recorded image.
 
     Raises:
         PlanError: The network cannot be recorded, or its plan gives other results than it does.
     """
 
-    def __init__(self, network: nn.Module, size: Pair, spare: list[Tensor] | None = None) -> None:
+    def __init__(self, network: nn.Module, size: Pair, sibling: "Plan | None" = None) -> None:
         self.size = size
-        # It is checked on a second image, which shows whatever the recording took for a constant.
-        first, second = np.random.default_rng(0).integers(
-            256, size=(2, 1, *size, 3), dtype=np.uint8
-        )
-        graph = record(network, first)
+        random = np.random.default_rng(0)
+        image = random.integers(256, size=(1, *size, 3), dtype=np.uint8)
+        graph, (expected, selections) = record(network, image)
         release_freed_memory()  # The plan will not need the activations of either run again.
-        expected, selections = run_eagerly(network, second)
-        release_freed_memory()
+        if sibling is None:
+            # A second image shows whatever the recording took for a constant.
+            image = random.integers(256, size=(1, *size, 3), dtype=np.uint8)
+            expected, selections = run_eagerly(network, image)
+            release_freed_memory()
         if len(selections) != len(graph.selections):
             raise PlanError("its ops depend on the image")
         lower(graph)
@@ -67,8 +69,8 @@ class Plan:
             self._calls.append(encoding.as_kernel_call(step))
             shared = encoding.is_worth_sharing(step)
             encoding.add_to(self._program, self._calls[-1], self._offsets, shared)
-        self._spare = [] if spare is None else spare
-        self._check(second, expected, dict(zip(graph.selections, selections, strict=True)))
+        self._spare: list[Tensor] = [] if sibling is None else sibling._spare
+        self._check(image, expected, dict(zip(graph.selections, selections, strict=True)))
 
     @property
     def kernel_calls(self) -> int:

@@ -1,7 +1,7 @@
 """Records the ops that a network runs on one image. What the image does not reach is constant."""
 
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -25,10 +25,18 @@ class PlanError(Exception):
     """The network does something that a plan cannot repeat."""
 
 
+class Outcome(NamedTuple):
+    """Holds a network's results for one image, and the values and indices of each top-k."""
+
+    results: list[Tensor]
+    selections: list[Tensor]
+
+
 class _Recorder(EagerDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.graph = Graph([], [])
+        self.selections: list[Tensor] = []
         # By storage, so that views need no steps. It keeps no tensor alive.
         self._by_storage: WeakKeyDictionary[Any, Buffer] = WeakKeyDictionary()
 
@@ -88,6 +96,7 @@ class _Recorder(EagerDispatchMode):
         self.graph.steps.append(step)
         if op is aten.topk.default:
             self.graph.selections += step.writes()
+            self.selections += [tensor.clone() for tensor in results]
 
 
 class _SelectionWatcher(EagerDispatchMode):
@@ -104,16 +113,16 @@ class _SelectionWatcher(EagerDispatchMode):
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def run_eagerly(network: nn.Module, pixels: np.ndarray) -> tuple[list[Tensor], list[Tensor]]:
-    """Return a network's results for uint8 pixels, and the values and indices of each top-k."""
+def run_eagerly(network: nn.Module, pixels: np.ndarray) -> Outcome:
+    """Return what a network gives for uint8 pixels."""
     with _in_a_mode, _SelectionWatcher() as watcher:
-        return list(network(to_inputs(pixels, torch.device("cpu")))), watcher.selections
+        return Outcome(list(network(to_inputs(pixels, torch.device("cpu")))), watcher.selections)
 
 
 @torch.inference_mode(False)  # In that mode, composite ops arrive undivided.
 @torch.no_grad()
-def record(network: nn.Module, pixels: np.ndarray) -> Graph:
-    """Run a network on uint8 pixels (1, H, W, 3), and return its graph."""
+def record(network: nn.Module, pixels: np.ndarray) -> tuple[Graph, Outcome]:
+    """Run a network on uint8 pixels (1, H, W, 3), and return its graph and what it gave."""
     recorder = _Recorder()
     images = to_inputs(pixels, torch.device("cpu"))
     table = (torch.arange(256, device="cpu").float() / 255).repeat(3, 1)
@@ -125,7 +134,7 @@ def record(network: nn.Module, pixels: np.ndarray) -> Graph:
         raise PlanError("its results are not float32 with one row for each image")
     graph.results = [recorder.view(result) for result in results]
     graph.steps = _needed_steps(graph)
-    return graph
+    return graph, Outcome(results, recorder.selections)
 
 
 def _needed_steps(graph: Graph) -> list[Step]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from uavkernels.errors import FallbackWarning, InputError
 from uavkernels.models.deploy.devices import choose_dtype
@@ -41,14 +40,12 @@ def _ops_run_as_usual() -> bool:
     return requested() in (None, "cpu") and not torch.is_autocast_enabled("cpu")
 
 
-def try_to_plan(
-    fused: DetectionModel, size: Pair, spare: list[Tensor] | None = None
-) -> Plan | None:
+def try_to_plan(fused: DetectionModel, size: Pair, sibling: Plan | None = None) -> Plan | None:
     """Return a network's plan for images of one size, or None if it is to run in PyTorch."""
     if why_no_plan(fused) is not None or not _ops_run_as_usual():
         return None
     try:
-        return Plan(fused, size, spare)
+        return Plan(fused, size, sibling)
     except PlanError as error:
         message = f"the model runs in PyTorch, which is slower, because {error}"
         warnings.warn(message, FallbackWarning, stacklevel=1)
@@ -69,7 +66,6 @@ class PlanRunner(Runner):
         self._eager = TorchRunner(fused, card, options)
         self._lock = threading.Lock()
         self._plans: dict[Pair, Plan | None] = {}  # The one that was used last comes last.
-        self._spare: list[Tensor] = []
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return PlanRunner, (self._fused, self.card, self._options)  # A copy makes its own plan.
@@ -87,7 +83,8 @@ class PlanRunner(Runner):
         if size in self._plans:
             self._plans[size] = self._plans.pop(size)
             return self._plans[size]
-        self._plans[size] = try_to_plan(self._fused, size, self._spare)
+        sibling = next(filter(None, self._plans.values()), None)
+        self._plans[size] = try_to_plan(self._fused, size, sibling)
         while len(self._plans) > FEWEST_PLANS and self._holds_too_much():
             del self._plans[next(iter(self._plans))]
         return self._plans[size]
