@@ -23,6 +23,9 @@ BLUR = 1.5  # Cells.
 # An image with less heat than this is not stretched to the full range, so empty sky stays cold.
 FAINTEST_PEAK = 0.02
 OPACITY = 0.5
+# A coarse pass's heat is blurred, so it is shown only for objects well above the least that the
+# pass reports. A finer pass shows the others.
+LEAST_SIDE_FACTOR = 2
 
 
 def draw_heatmap(model: DetectionModel, frame: Frame, settings: InferenceSettings) -> Image.Image:
@@ -51,7 +54,9 @@ def _heat_of_pass(model: DetectionModel, level: Level) -> np.ndarray:
     heat = np.zeros((rows, columns), dtype=np.float32)
     for tile in level.cover.tiles:
         left, top = (place // CELL for place in tile.window[:2])
-        own = _heat(model, tile, level.least_side)[: rows - top, : columns - left]
+        own = _heat(model, tile, LEAST_SIDE_FACTOR * level.least_side)[
+            : rows - top, : columns - left
+        ]
         window = heat[top : top + own.shape[0], left : left + own.shape[1]]
         np.maximum(window, own, out=window)  # Not a sum, as tiles overlap.
     return heat

@@ -135,8 +135,10 @@ def test_a_model_trained_on_crops_sees_a_4k_frame_at_full_resolution():
     )
 
 
-@pytest.mark.parametrize("tiled", [False, True])
-def test_a_heatmap_is_hottest_where_a_confident_query_samples(tiled):
+@pytest.mark.parametrize(
+    "settings", [{}, {"tiled": True}, {"tiled": True, "any_size": True, "object_side": 128}]
+)
+def test_a_heatmap_is_hottest_where_a_confident_query_samples(settings):
     class LooksAtWhite(FindsWhite):
         def __init__(self):
             super().__init__()
@@ -148,7 +150,7 @@ def test_a_heatmap_is_hottest_where_a_confident_query_samples(tiled):
             self.decoder(queries, found.boxes / pad(images).extent.repeat(2), tokens, [(1, 1)])
             return found
 
-    detector = perfect_detector(size=(100, 150), tiled=tiled)
+    detector = perfect_detector(size=(100, 150), **settings)
     detector._networks = detector.model, LooksAtWhite()
     pixels = scene(300, 200, (250, 160, 262, 172))
     colours = np.asarray(detector.heatmap(Image.fromarray(pixels)), float) - pixels / 2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -70,7 +70,8 @@ def count_queries(config: DetectorConfig, size: tuple[int, int]) -> int:
     """
     if not config.local:
         return config.num_queries
-    return torch.sym_max(config.num_queries, config.num_queries * sum(size) // (2 * WINDOW))
+    count = torch.sym_max(config.num_queries, config.num_queries * sum(size) // (2 * WINDOW))
+    return cast(int, count)  # It is a symbol only while an export with free sides is traced.
 
 
 class QuerySelection(nn.Module):
