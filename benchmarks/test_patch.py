@@ -12,10 +12,18 @@ from .devices import bench_for
 from .rounds import compare_models, on_our_clock
 
 
-def dfine():
+def from_transformers(family, head="ForObjectDetection", **options):
     transformers = pytest.importorskip("transformers")
-    config = transformers.DFineConfig(tie_word_embeddings=False)
-    return transformers.DFineForObjectDetection(config), 640, lambda out: out.last_hidden_state
+    config = getattr(transformers, f"{family}Config")(tie_word_embeddings=False, **options)
+    model = getattr(transformers, f"{family}{head}")(config)
+    if family == "Mask2Former":
+        return model, 640, lambda out: out.transformer_decoder_last_hidden_state
+    return model, 640, lambda out: out.last_hidden_state
+
+
+def deformable_detr():
+    backbone = pytest.importorskip("transformers").ResNetConfig(out_indices=[2, 3, 4])
+    return from_transformers("DeformableDetr", backbone_config=backbone)
 
 
 def from_timm(name, **options):
@@ -24,7 +32,12 @@ def from_timm(name, **options):
 
 
 MODELS = {
-    "transformers' D-FINE": dfine,
+    "transformers' D-FINE": lambda: from_transformers("DFine"),
+    "transformers' RT-DETR": lambda: from_transformers("RTDetr"),
+    "transformers' RT-DETRv2": lambda: from_transformers("RTDetrV2"),
+    "transformers' Deformable DETR": deformable_detr,
+    "transformers' Mask2Former": lambda: from_transformers("Mask2Former", head="Model"),
+    "inception_next_tiny": lambda: from_timm("inception_next_tiny", ls_init_value=0.1),
     "convmixer_1024_20_ks9_p14": lambda: from_timm("convmixer_1024_20_ks9_p14"),
     "convnext_tiny, kernel_sizes=31": lambda: from_timm(
         "convnext_tiny", kernel_sizes=31, ls_init_value=0.1

@@ -4,15 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "backend", "nn", "ops", "patch"]
+__all__ = ["__version__", "backend", "nn", "ops", "patch", "unpatch"]
 
 # These names need torch, which is slow to import and which `uavkernels.runtime` does without.
 _MODULES = ("models", "nn", "ops")
-_FUNCTIONS = {"backend": "ops.dispatch", "patch": "nn.patching"}
+_FUNCTIONS = {"backend": "ops.dispatch", "patch": "nn.patching", "unpatch": "nn.patching"}
 
 if TYPE_CHECKING:
     from uavkernels import nn, ops
-    from uavkernels.nn.patching import patch
+    from uavkernels.nn.patching import patch, unpatch
     from uavkernels.ops.dispatch import backend
 else:
 

@@ -5,40 +5,13 @@ import pickle
 import pytest
 import timm
 import torch
-import transformers
 from torch import nn
 
 import uavkernels
 
 from ..helpers import randomise
 from ..ops.harness import Recorder
-
-
-def results(model, *inputs, pick=lambda out: out):
-    """The output, every gradient, and how many calls reached our kernels."""
-    model.zero_grad()
-    with Recorder() as recorder:
-        out = pick(model(*inputs))
-    out.square().mean().backward()
-    grads = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
-    return (out.detach(), grads), len(recorder.calls)
-
-
-def assert_patch_keeps_everything(model, x, **options):
-    model = model.eval()
-    patched, before = copy.deepcopy(model), model.state_dict()
-    swaps = uavkernels.patch(patched)
-    assert list(patched.state_dict()) == list(before)
-    (out, grads), calls = results(patched, x, **options)
-    (wanted, wanted_grads), _ = results(model, x, **options)
-    assert calls == len(swaps)
-    torch.testing.assert_close(out, wanted, rtol=1e-4, atol=1e-4)
-    found, expected = (
-        torch.cat([g.flatten() for g in each.values()]) for each in (grads, wanted_grads)
-    )
-    assert (found - expected).norm() <= 1e-3 * expected.norm()
-    assert uavkernels.patch(patched) == {}
-    return swaps
+from .patched import assert_patch_keeps_everything, results
 
 
 @pytest.mark.parametrize(
@@ -48,6 +21,8 @@ def assert_patch_keeps_everything(model, x, **options):
         ({"padding": "same", "bias": False}, True),
         ({"dilation": 2, "padding": 4}, True),
         ({"kernel_size": (3, 11), "padding": (1, 5)}, True),
+        ({"kernel_size": (1, 7), "padding": (0, 3)}, True),
+        ({"kernel_size": (11, 1), "padding": (5, 0)}, False),
         ({"kernel_size": 3, "padding": 1}, False),
         ({"padding": 1}, False),
         ({"padding": "valid"}, False),
@@ -203,26 +178,52 @@ def test_a_timm_model():
     assert str(swaps) == "4 x 13x13 depthwise convolution"
 
 
-def small_detector(family, **options):
-    config = getattr(transformers, f"{family}Config")(
-        num_queries=20, decoder_layers=2, tie_word_embeddings=False, **options
-    )
-    return randomise(getattr(transformers, f"{family}ForObjectDetection")(config))
+def test_inception_nexts_rows_are_swapped_but_not_its_columns():
+    model = randomise(timm.create_model("inception_next_atto", depths=(1, 1, 1, 1)))
+    swaps = assert_patch_keeps_everything(model, torch.rand(1, 3, 64, 64))
+    assert str(swaps) == "4 x 1x9 depthwise convolution, when trained on a CPU"
 
 
-@pytest.mark.parametrize("family", ["RTDetr", "DFine"])
-@pytest.mark.parametrize("batch", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_transformers_detectors(family, batch):
-    model, images = small_detector(family), torch.rand(batch, 3, 96, 96)
-    swaps = assert_patch_keeps_everything(model, images, pick=lambda out: out.last_hidden_state)
-    assert list(swaps.values()).count("deformable attention") == 2
+@pytest.mark.parametrize(
+    ("width", "layout", "calls"),
+    [
+        (11, torch.contiguous_format, 1),
+        (9, torch.contiguous_format, 0),
+        (11, torch.channels_last, 0),
+    ],
+)
+@torch.no_grad()
+def test_prediction_takes_our_kernel_for_long_planar_strips(width, layout, calls):
+    original = nn.Conv2d(12, 12, (1, width), padding="same", groups=12)
+    patched, x = copy.deepcopy(original), torch.randn(2, 24, 20, 20).to(memory_format=layout)
+    assert uavkernels.patch(patched)
+    with Recorder() as recorder:
+        torch.testing.assert_close(patched(x[:, 12:]), original(x[:, 12:]))
+    assert len(recorder.calls) == calls
 
 
-def test_d_fines_nearest_pixel_sampling_is_left_alone():
-    swaps = uavkernels.patch(small_detector("DFine", decoder_method="discrete"))
-    assert "deformable attention" not in swaps.values()
+def test_unpatch_keeps_a_later_parametrisation_and_leaves_copies_patched():
+    conv, x = nn.Conv2d(4, 4, 5, padding=2, groups=4), torch.randn(1, 4, 6, 6)
+    uavkernels.patch(conv)
+    nn.utils.parametrizations.weight_norm(conv)
+    twin = copy.deepcopy(conv)
+    assert uavkernels.unpatch(conv) == [""]
+    assert type(conv).__name__ == "ParametrizedConv2d"
+    assert torch.equal(conv(x), twin(x))
+    assert type(nn.utils.parametrize.remove_parametrizations(conv, "weight")) is nn.Conv2d
+    assert uavkernels.unpatch(twin) == [""]
 
 
-def test_only_a_module_can_be_patched():
+def test_an_unpatched_model_can_be_scripted_and_exports_no_op_of_ours():
+    model, x = nn.Sequential(nn.Conv2d(4, 4, 11, padding=5, groups=4)), torch.randn(1, 4, 6, 6)
+    uavkernels.patch(model)
+    assert "uavkernels" in str(torch.export.export(model, (x,)).graph)
+    assert uavkernels.unpatch(model) == ["0"]
+    assert "uavkernels" not in str(torch.export.export(model, (x,)).graph)
+    assert torch.equal(torch.jit.script(model)(x), model(x))
+
+
+@pytest.mark.parametrize("function", [uavkernels.patch, uavkernels.unpatch])
+def test_only_a_module_can_be_patched(function):
     with pytest.raises(TypeError, match=r"model must be an nn\.Module"):
-        uavkernels.patch("resnet18")
+        function("resnet18")
