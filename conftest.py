@@ -13,10 +13,19 @@ os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # For deterministic
 BENCHMARKS = Path(__file__).parent / "benchmarks"
 
 
+def batch_size(text):
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
 def pytest_addoption(parser):
     parser.addoption("--benchmark", action="store_true", help="run the benchmarks, not the tests")
     parser.addoption("--dry-run", action="store_true", help="run the GPU benchmarks on the CPU")
     parser.addoption("--no-compile", action="store_true", help="leave out the compiled rival")
+    parser.addoption("--batch", type=batch_size, help="the batch size of the ops' benchmarks")
+    types = ["float32", "bfloat16", "float16"]
+    parser.addoption("--dtype", choices=types, help="the type of the ops' benchmarks")
 
 
 def pytest_collection_modifyitems(config, items):

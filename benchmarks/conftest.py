@@ -1,6 +1,6 @@
 import pytest
 
-from .summary import model_tables, op_tables
+from .summary import model_tables, op_tables, sweep_tables
 
 _results = []
 
@@ -13,7 +13,9 @@ def _keep_the_result(benchmark):
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
-    for tables in filter(None, (op_tables(_results), model_tables(_results))):
+    for tables in filter(
+        None, (op_tables(_results), sweep_tables(_results), model_tables(_results))
+    ):
         terminalreporter.write_line(f"\n{tables}\n")
     for result in _results:
         if "note" in result:

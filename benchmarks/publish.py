@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from .summary import TIMES, model_tables, op_tables, short_name
+from .summary import TIMES, model_tables, op_tables, short_name, sweep_tables
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -21,7 +21,7 @@ def replace_block(page, name, text):
 
 
 def draw_chart(results, path):
-    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    figure = Figure(figsize=(11, 6), layout="constrained")
     directions = ("forward", "with_backward")
     for axes, direction in zip(figure.subplots(1, 2, sharey=True), directions, strict=True):
         rows = [r for r in results if (r["area"], r["direction"]) == ("papers", direction)]
@@ -49,6 +49,7 @@ def main():
         for task, place in pages.items():
             of_task = [result for result in ours if result.get("task", "").startswith(task)]
             replace_block(DOCS / place, task, model_tables(of_task))
+    replace_block(DOCS / "benchmarks.md", "sweep", sweep_tables(results))
     if on_cpu := [result for result in results if result.get("backend") == "cpu"]:
         draw_chart(on_cpu, DOCS / "speed.png")
 

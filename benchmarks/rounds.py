@@ -1,12 +1,12 @@
-"""Times rivals in turn, so that a noisy moment slows them all alike."""
+"""Hands what our own timers measure to pytest-benchmark."""
 
+from dataclasses import asdict
 from functools import partial
 
 import pytest
 
-from uavkernels.timing import medians_in_turn, wall_seconds
-
-SECONDS_FOR_A_CASE, MOST_ROUNDS = 2.0, 40
+from uavkernels.timing import wall_seconds
+from uavkernels.workloads.rounds import time_rounds
 
 
 class Clock:
@@ -25,35 +25,31 @@ _clock = Clock()
 on_our_clock = pytest.mark.benchmark(timer=_clock)
 
 
-def fastest(timers):
-    """The key of the fastest timer, by a few trials. One far behind gets no more."""
-    times = {key: timer() for key, timer in timers.items()}
-    least = min(times.values())
-    close = [key for key in times if times[key] < 2 * least]
-    if len(close) > 1 and least < 0.1:
-        for key in close * 4:
-            times[key] = min(times[key], timers[key]())
-    return min(times, key=times.get)
+def as_id(text):
+    """Return a case's name in a form that `-k` can pick."""
+    return text.replace(", ", "-").replace(" ", "_")
+
+
+def _record(benchmark, our_samples):
+    remaining = iter(our_samples)
+
+    def replay_a_sample():
+        _clock.seconds += next(remaining)
+
+    benchmark.pedantic(replay_a_sample, rounds=len(our_samples))
 
 
 def time_in_turn(benchmark, ours, rivals, least_rounds=3):
     """Return each rival's median seconds, and ours as "ours", which pytest-benchmark records."""
-    timers = list(dict.fromkeys(rivals.values()))  # Two rivals may be one and the same call.
-    fitting = SECONDS_FOR_A_CASE / (2 * sum(timer() for timer in timers))
-    rounds = min(max(int(fitting), least_rounds), MOST_ROUNDS)
-    our_samples = []
+    seconds, our_samples = time_rounds(ours, rivals, least_rounds)
+    _record(benchmark, our_samples)
+    return seconds
 
-    def time_ours():
-        our_samples.append(ours())
-        return our_samples[-1]
 
-    def replay_a_sample():
-        _clock.seconds += our_samples.pop(0)
-
-    *medians, our_median = medians_in_turn([*timers, time_ours], rounds)
-    benchmark.pedantic(replay_a_sample, rounds=rounds)
-    by_timer = dict(zip(timers, medians, strict=True))
-    return {"ours": our_median} | {name: by_timer[timer] for name, timer in rivals.items()}
+def record_op(benchmark, result, area):
+    _record(benchmark, result.our_samples)
+    benchmark.group, benchmark.name = f"{result.backend}, {area}, {result.direction}", result.case
+    benchmark.extra_info |= asdict(result) | {"area": area, "is_cpu": result.device == "cpu"}
 
 
 def compare_models(benchmark, name, task, bench, calls):

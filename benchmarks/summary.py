@@ -1,8 +1,22 @@
 """The benchmarks' results as Markdown tables."""
 
+import statistics
 from collections import defaultdict
 
 TIMES = "\N{MULTIPLICATION SIGN}"
+SHORT_NAMES = {
+    "multi_kernel_depthwise_conv2d": "depthwise",
+    "fft_channel_attention": "FFT",
+    "deformable_grid_sample": "sampling",
+    "multi_scale_deformable_attention": "deformable",
+    "multi_head_attention": "attention",
+    "sliced_attention": "sliced",
+    "sliced_linear": "linear",
+    "sliced_layer_norm": "LayerNorm",
+    "fused_conv2d": "convolution",
+}
+# A case of the sweep is a loss if PyTorch takes at least this long, and we fall below this ratio.
+LEAST_SECONDS, LEAST_RATIO = 2e-4, 0.9
 
 
 def table(header, rows):
@@ -40,15 +54,14 @@ def _op_table(title, results):
                     for amount in ("flops", "bytes")
                 ),
                 f"{result['least_seconds'] / seconds['ours']:.0%}",
-                f"{result['peak_bytes'] / 1e6:.1f}",
+                "" if result["peak_bytes"] is None else f"{result['peak_bytes'] / 1e6:.1f}",
             ]
         )
     return table(header, rows)
 
 
 def short_name(result):
-    words = {"depthwise": "depthwise", "fft": "FFT", "grid": "sampling", "sliced": "sliced"}
-    return next((name for word, name in words.items() if word in result["op"]), "deformable")
+    return SHORT_NAMES[result["op"]]
 
 
 def _growth_table(results):
@@ -59,7 +72,7 @@ def _growth_table(results):
     rows = []
     for key in filter(small.__contains__, large):
         time = large[key]["seconds"]["ours"] / small[key]["seconds"]["ours"]
-        memory = large[key]["peak_bytes"] / max(1, small[key]["peak_bytes"])
+        memory = (large[key]["peak_bytes"] or 0) / max(1, small[key]["peak_bytes"] or 0)
         best = large[key]["seconds"]["best"] / large[key]["seconds"]["ours"]
         figures = [f"{ratio:.1f}{TIMES}" for ratio in (time, memory, best)]
         rows.append([f"{short_name(small[key])} {key[0]}", key[1].replace("_", " "), *figures])
@@ -70,10 +83,13 @@ def _growth_table(results):
 def op_tables(results, areas=("papers", "tenfold")):
     by_hardware, parts = defaultdict(list), []
     for result in results:
-        if "op" in result:
+        if "op" in result and result["area"] != "sweep":
             by_hardware[result["is_cpu"]].append(result)
     for measured in by_hardware.values():
-        parts.append(f"Measured on {measured[0]['hardware']}.")
+        first = measured[0]
+        parts.append(
+            f"Measured on {first['hardware']}, in {first['dtype']} at batch {first['batch']}."
+        )
         for area in areas:
             for direction in ("forward", "with_backward"):
                 title = direction.replace("_", " ") + ", tenfold" * (area == "tenfold")
@@ -81,6 +97,35 @@ def op_tables(results, areas=("papers", "tenfold")):
                 parts += [_op_table(title, rows)] if rows else []
         parts.append(_growth_table(measured))
     return "\n\n".join(filter(None, parts))
+
+
+def _over_best(result):
+    return result["seconds"]["best"] / result["seconds"]["ours"]
+
+
+def sweep_tables(results):
+    """Return each op's range of speed-ups over its best rival, and then every loss."""
+    swept = [result for result in results if result.get("area") == "sweep"]
+    if not swept:
+        return ""
+    counted = [result for result in swept if result["seconds"]["best"] >= LEAST_SECONDS]
+    ratios, rows = defaultdict(list), []
+    for result in counted:
+        ratios[short_name(result), result["direction"].replace("_", " ")].append(_over_best(result))
+    for key, values in sorted(ratios.items()):
+        figures = min(values), statistics.median(values), max(values)
+        rows.append([*key, str(len(values)), *(f"{ratio:.2f}{TIMES}" for ratio in figures)])
+    losses = sorted((r for r in counted if _over_best(r) < LEAST_RATIO), key=_over_best)
+    parts = [
+        f"Measured on {swept[0]['hardware']}, in {swept[0]['dtype']}. "
+        f"Of {len(swept)} cases, {len(counted)} take PyTorch {1000 * LEAST_SECONDS} ms or more, "
+        f"and {len(losses)} of those are under {LEAST_RATIO}{TIMES}.",
+        table(["sweep", "pass", "cases", "least", "median", "most"], rows),
+    ]
+    for direction in ("forward", "with_backward"):
+        if lost := [result for result in losses if result["direction"] == direction]:
+            parts.append(_op_table(f"losses, {direction.replace('_', ' ')}", lost))
+    return "\n\n".join(parts)
 
 
 def model_tables(results):

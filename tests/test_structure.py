@@ -1,6 +1,7 @@
 """Imports run one way, and each kind of install needs only its own libraries."""
 
 import ast
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -99,6 +100,13 @@ def test_help_imports_no_heavy_library():
 def test_info_needs_no_extra():
     done = run_without(DETECT_EXTRA, "info")
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_bench_needs_no_extra():
+    arguments = ["bench", "depthwise", "--shape", "2,40,33,57", "--kernels", "3,9", "--json"]
+    done = run_without([*DETECT_EXTRA, "pytest"], *arguments)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads(done.stdout)["shape"] == [2, 40, 33, 57]
 
 
 @pytest.mark.parametrize("command", [["demo"], ["predict", "a.jpg", "--out", "out"]])

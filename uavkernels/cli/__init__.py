@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from uavkernels.allocator import keep_freed_memory
-from uavkernels.cli import data, demo, detect, info, learn, models, predict, profile
+from uavkernels.cli import bench, data, demo, detect, info, learn, models, predict, profile
 from uavkernels.errors import DETECT_ADVICE, BackendError, DivergenceError, DriftError, InputError
 
 app = typer.Typer(
@@ -31,6 +31,7 @@ for command in (
     predict.predict,
     detect.export,
     profile.profile,
+    bench.bench,
 ):
     app.command()(command)
 

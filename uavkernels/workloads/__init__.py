@@ -1,60 +1,24 @@
 """Each op on the shapes that the papers run it on. The benchmarks and the demo time these."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from uavkernels import ops
-from uavkernels.ops.depthwise import reference as depthwise_reference
-from uavkernels.ops.dispatch import backend
-from uavkernels.workloads import by_hand, published
+from uavkernels.workloads import maps, published, tokens
+from uavkernels.workloads.workload import Workload
 
-Function = Callable[..., Tensor]
+__all__ = ["Workload", "headline_workloads", "other_workloads", "workloads"]
 
-
-@dataclass(frozen=True)
-class Workload:
-    op: str
-    case: str
-    draw: Callable[[int], list[Tensor]]  # Takes the batch size.
-    run: Function
-    published: Function
-    by_hand: tuple[Function, ...] = ()  # Other plain PyTorch for the same result.
-    has_layouts: bool = True
-    positions: tuple[int, ...] = ()  # The inputs that stay in float32.
-
-    def inputs(
-        self,
-        channels_last: bool = True,
-        batch: int = 1,
-        dtype: torch.dtype = torch.float32,
-        device: torch.device | str = "cpu",
-    ) -> list[Tensor]:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            drawn = self.draw(batch)
-        tensors = [
-            tensor.to(device, torch.float32 if index in self.positions else dtype)
-            for index, tensor in enumerate(drawn)
-        ]
-        if not (channels_last and self.has_layouts):
-            return tensors
-        return [t.to(memory_format=torch.channels_last) if t.dim() == 4 else t for t in tensors]
-
-    def on(self, name: str) -> Function:
-        return backend(name)(self.run)
-
-    def exact(self, inputs: Sequence[Tensor]) -> Tensor:
-        return self.on("reference")(*(tensor.double() for tensor in inputs))
+FULL_WIDTH = 416  # Of the supernet's weights.
 
 
 def _size(side: int, tenfold: bool) -> tuple[int, int]:
     return (side * 25 // 8, side * 16 // 5) if tenfold else (side, side)
+
+
+def _tokens(tenfold: bool) -> int:
+    return 4000 if tenfold else 400
 
 
 def _depthwise(
@@ -65,47 +29,21 @@ def _depthwise(
     identity: bool,
     tenfold: bool,
 ) -> Workload:
-    count, dilations = len(branches), [dilation for *_, dilation in branches]
-    shape = channels, *_size(side, tenfold)
-
-    def draw(batch: int) -> list[Tensor]:
-        weights = [torch.randn(channels, 1, h, w) / (h * w) ** 0.5 for h, w, _ in branches]
-        biases = [torch.randn(channels) for _ in branches]
-        return [torch.randn(batch, *shape), *weights, *biases]
-
-    def call(op: Any, x: Tensor, *parameters: Tensor) -> Tensor:
-        return op(x, parameters[:count], parameters[count:], dilations=dilations, identity=identity)
-
-    return Workload(
-        "multi_kernel_depthwise_conv2d",
-        f"{case}, {channels}x{side}x{side}",
-        draw,
-        partial(call, ops.multi_kernel_depthwise_conv2d),
-        partial(call, depthwise_reference.multi_kernel_depthwise_conv2d),
-        (partial(call, by_hand.merged_convolution), partial(call, by_hand.merged_by_rfft2)),
-    )
+    kernels, dilations = [(h, w) for h, w, _ in branches], [step for *_, step in branches]
+    workload = maps.depthwise((channels, *_size(side, tenfold)), kernels, dilations, identity)
+    return replace(workload, case=f"{case}, {channels}x{side}x{side}")
 
 
 def _fft_attention(has_mask: bool, tenfold: bool) -> Workload:
-    size = _size(80, tenfold)
-
-    def draw(batch: int) -> list[Tensor]:
-        x, value = torch.randn(2, batch, 96, *size)
-        weight = torch.randn(batch, 96, *(size if has_mask else (1, 1)))
-        return [x, weight, torch.randn(96), torch.randn(96), *[value] * has_mask]
-
-    def run(*inputs: Tensor) -> Tensor:
-        return ops.fft_channel_attention(*inputs[:4], value=inputs[4] if has_mask else None)
-
-    case = f"{'full mask' if has_mask else 'per channel'}, 96x80x80"
-    return Workload("fft_channel_attention", case, draw, run, published.fft_attention)
+    workload = maps.fft_attention((96, *_size(80, tenfold)), per_channel=not has_mask)
+    return replace(workload, case=f"{'full mask' if has_mask else 'per channel'}, 96x80x80")
 
 
 def _dfaf(tenfold: bool) -> Workload:
-    size = _size(80, tenfold)
+    one = maps.grid_sample((256, *_size(80, tenfold)), groups=2)
 
     def draw(batch: int) -> list[Tensor]:
-        return [torch.randn(batch, channels, *size) for channels in (256, 4, 1) * 2]
+        return one.draw(batch) + one.draw(batch)
 
     def run(*inputs: Tensor) -> Tensor:
         first = ops.deformable_grid_sample(*inputs[:3])
@@ -115,53 +53,18 @@ def _dfaf(tenfold: bool) -> Workload:
         return published.gated_sample(*inputs[:3]) + published.gated_sample(*inputs[3:])
 
     case = "two gated, 256x80x80"
-    return Workload("deformable_grid_sample", case, draw, run, plain, positions=(1, 4))
+    return replace(one, case=case, draw=draw, run=run, published=plain, positions=(1, 4))
 
 
 def _deformable_attention(tenfold: bool) -> Workload:
-    shapes = [_size(side, tenfold) for side in (80, 40, 20)]
-
-    def draw(batch: int) -> list[Tensor]:
-        value = torch.randn(batch, sum(map(math.prod, shapes)), 8, 32)
-        weights = torch.randn(batch, 300, 8, 12).softmax(-1)
-        return [value, torch.rand(*weights.shape, 2), weights]
-
-    def call(op: Function, value: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
-        return op(value, shapes, locations, weights, [3, 6, 3])
-
-    return Workload(
-        "multi_scale_deformable_attention",
-        "300 queries, points 3+6+3",
-        draw,
-        partial(call, ops.multi_scale_deformable_attention),
-        partial(call, published.deformable_attention),
-        has_layouts=False,
-        positions=(1,),
-    )
+    levels = [_size(side, tenfold) for side in (80, 40, 20)]
+    workload = tokens.deformable_attention((300, 8, 32), levels, (3, 6, 3))
+    return replace(workload, case="300 queries, points 3+6+3")
 
 
 def _sliced_attention(width: int, heads: int, tenfold: bool) -> Workload:
-    tokens = 4000 if tenfold else 400
-
-    def draw(batch: int) -> list[Tensor]:
-        shapes = [(3, 416, 416), (3, 416), (416, 416), (416,), (tokens, 416)]
-        x = torch.randn(batch, tokens, width)
-        return [x, *(torch.randn(shape) / width**0.5 for shape in shapes)]
-
-    def run(
-        x: Tensor, qkv: Tensor, qkv_bias: Tensor, out: Tensor, out_bias: Tensor, position: Tensor
-    ) -> Tensor:
-        return ops.sliced_attention(x, qkv, qkv_bias, out, out_bias, heads, position=position)
-
-    return Workload(
-        "sliced_attention",
-        f"400 tokens, e={width}, {heads} heads",
-        draw,
-        run,
-        partial(published.sliced_attention, published.attention, heads),
-        (partial(published.sliced_attention, by_hand.fused_attention, heads),),
-        has_layouts=False,
-    )
+    workload = tokens.sliced_attention((_tokens(tenfold), width), heads, FULL_WIDTH)
+    return replace(workload, case=f"400 tokens, e={width}, {heads} heads")
 
 
 _SMALL = (3, 3, 1), (5, 5, 1), (7, 7, 1)
@@ -192,3 +95,15 @@ def workloads(tenfold: bool = False) -> list[Workload]:
         _depthwise("lone 5x5", 32, 160, ((5, 5, 1),), False, tenfold),
         _fft_attention(False, tenfold),
     ]
+
+
+def other_workloads(tenfold: bool = False) -> list[Workload]:
+    """Return a case for each op that `workloads` leaves out."""
+    count = _tokens(tenfold)
+    by_case = {
+        "400 tokens, 32 heads of 9": tokens.attention((count, 32, 9)),
+        "400 tokens, e=288 to 352": tokens.sliced_linear((count, 288), 352, FULL_WIDTH),
+        "400 tokens, e=288": tokens.sliced_layer_norm((count, 288), FULL_WIDTH),
+        "3x3 with SiLU, 128x40x40": maps.convolution((128, *_size(40, tenfold))),
+    }
+    return [replace(workload, case=case) for case, workload in by_case.items()]

@@ -1,5 +1,6 @@
 """The shortcuts that someone might take in plain PyTorch. They are the strongest rivals."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -18,14 +19,18 @@ def merged_convolution(
     return F.conv2d(x, merged, sum(biases[1:], biases[0]), padding="same", groups=len(merged))
 
 
+def _fast_length(least: int) -> int:
+    """Return the first length from `least` on whose only prime factors are 2, 3 and 5."""
+    # Just those lengths divide a high power of 30.
+    return next(length for length in itertools.count(least) if pow(30, 64, length) == 0)
+
+
 def merged_by_rfft2(
     x: Tensor, weights: Sequence[Tensor], biases: list[Tensor], dilations: list[int], identity: bool
 ) -> Tensor:
-    from scipy.fft import next_fast_len  # The base install has no SciPy.
-
     merged = merge_weights(weights, dilations, identity)[:, 0].flip(1, 2)
     (height, width), top, left = x.shape[2:], merged.shape[1] // 2, merged.shape[2] // 2
-    size = next_fast_len(height + top, real=True), next_fast_len(width + left, real=True)
+    size = _fast_length(height + top), _fast_length(width + left)
     product = torch.fft.rfft2(widened(x), size) * torch.fft.rfft2(widened(merged), size)
     out = torch.fft.irfft2(product, size)[..., top : top + height, left : left + width]
     return (out + sum(biases[1:], biases[0])[:, None, None]).to(x.dtype)

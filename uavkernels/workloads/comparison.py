@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from uavkernels.timing import medians_in_turn, warm_seconds
-from uavkernels.workloads import Workload
+from uavkernels.workloads.workload import Workload
 
 
 class Measurement(NamedTuple):
@@ -26,4 +26,4 @@ def compare_with_pytorch(workload: Workload, rounds: int = 5) -> tuple[Measureme
 
 
 def relative_error(found: Tensor, exact: Tensor) -> float:
-    return float((found.detach() - exact).abs().max() / exact.abs().max())
+    return float((found.detach() - exact).abs().max() / exact.abs().max().clamp(min=1e-30))
