@@ -1,4 +1,7 @@
-"""Builds the extensions. They need pybind11 and a compiler with OpenMP, and no torch."""
+"""Builds the extensions. They need pybind11 and a compiler with OpenMP, and no torch.
+
+Without such a compiler it builds a package of pure Python, which runs on the reference back end.
+"""
 
 import os
 import platform
@@ -13,6 +16,7 @@ import pybind11
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
+compiler = SimpleNamespace(**runpy.run_path("csrc/cpu/compiler.py"))
 cuda = SimpleNamespace(**runpy.run_path("csrc/cuda/toolchain.py"))
 
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fopenmp", "-fvisibility=hidden", "-ffp-contract=fast"]
@@ -85,9 +89,22 @@ class BuildKernels(build_ext):
         cuda.run_nvcc(architectures, ["--shared", "--no-device-link", *objects, "-o", library])
 
 
-try:
+def choose_extensions() -> tuple[list[Extension], list[str]]:
+    """Return the extensions that this machine can build, and the GPU architectures among them."""
+    if "sdist" in sys.argv:  # Sources are the same for every machine, and so is their version.
+        return [CPU], []
+    if reason := compiler.why_unusable():
+        cuda.leave_out("CPU", reason)
+        return [], []
     architectures = cuda.wanted_architectures()
+    return [CUDA, CPU] if architectures else [CPU], architectures
+
+
+try:
+    extensions, architectures = choose_extensions()
+    version = runpy.run_path("uavkernels/__init__.py")["__version__"]
     setup(
+        version=version + cuda.local_version(architectures),
         packages=[
             *find_packages(include=["uavkernels", "uavkernels.*"]),
             "uavkernels.search",
@@ -100,7 +117,7 @@ try:
             "uavkernels.search": "search",
         },
         package_data={"uavkernels": ["py.typed"], "uavkernels.models": ["*.safetensors"]},
-        ext_modules=[CUDA, CPU] if architectures else [CPU],
+        ext_modules=extensions,
         cmdclass={"build_ext": BuildKernels},
     )
 except cuda.BuildError as error:
