@@ -120,6 +120,8 @@ def workplace(page, template, tmp_path, monkeypatch):
         for file in Path("DRONES").rglob("*.xml"):
             file.write_text(re.sub("car|bus", "UAV", file.read_text()))
     monkeypatch.setattr(timm.models._builder, "load_pretrained", lambda *_, **__: None)
+    # `bench` would stop this process from ever returning memory.
+    monkeypatch.setattr("uavkernels.workloads.devices.keep_freed_memory", lambda **_: None)
 
 
 def run(arguments, monkeypatch):
