@@ -122,3 +122,32 @@ def test_a_fused_convolution_obeys_later_changes(changes):
     for layer in (conv, fused):
         vars(layer).update(changes)
     torch.testing.assert_close(fused(x), conv(x).relu())
+
+
+LAYERS = {
+    nn.DeformableGridSample: (),
+    nn.FFTChannelAttention: (3,),
+    nn.MultiKernelDepthwiseConv2d: (3, [3, (1, 5)]),
+    nn.MultiScaleDeformableAttention: (8, 2),
+    nn.SlicedAttention: (6,),
+    nn.SlicedLayerNorm: (6,),
+    nn.SlicedLinear: (6, 4),
+}
+
+
+@pytest.mark.parametrize("name", nn.__all__)
+def test_a_layer_can_be_built_without_memory_and_initialised_later(name):
+    kind = getattr(nn, name)
+    late = kind(*LAYERS[kind], device="meta", dtype=torch.float64)
+    assert all(p.is_meta and p.dtype == torch.float64 for p in late.parameters())
+    for parameter in late.to_empty(device="cpu").parameters():
+        torch.nn.init.constant_(parameter, torch.nan)
+    torch.manual_seed(1)
+    late.reset_parameters()
+
+    torch.manual_seed(1)
+    usual = kind(*LAYERS[kind], dtype=torch.float64)
+    if kind is nn.MultiScaleDeformableAttention:  # Its linear maps draw numbers as they are built.
+        torch.manual_seed(1)
+        usual.reset_parameters()
+    torch.testing.assert_close(late.state_dict(), usual.state_dict(), rtol=0, atol=0)

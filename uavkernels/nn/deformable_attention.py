@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.types import Device
 
 from uavkernels import ops
 from uavkernels.ops import checks
@@ -24,19 +26,29 @@ class MultiScaleDeformableAttention(nn.Module):
         points: How many places each head samples on each level of the pyramid.
         project: Whether linear maps project the tokens and the result. RT-DETR and Deformable
             DETR have them, and D-FINE does not.
+        device: Where to put the parameters.
+        dtype: The parameters' type.
     """
 
     def __init__(
-        self, width: int, heads: int = 8, points: Sequence[int] = (4, 4, 4), *, project: bool = True
+        self,
+        width: int,
+        heads: int = 8,
+        points: Sequence[int] = (4, 4, 4),
+        *,
+        project: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         if width % heads:
             raise ValueError(f"heads ({heads}) must divide width ({width})")
         self.heads, self.points = heads, list(points)
-        self.sampling_offsets = nn.Linear(width, heads * sum(points) * 2)
-        self.attention_weights = nn.Linear(width, heads * sum(points))
-        self.value_proj = nn.Linear(width, width) if project else nn.Identity()
-        self.output_proj = nn.Linear(width, width) if project else nn.Identity()
+        linear = partial(nn.Linear, width, device=device, dtype=dtype)
+        self.sampling_offsets = linear(heads * sum(points) * 2)
+        self.attention_weights = linear(heads * sum(points))
+        self.value_proj = linear(width) if project else nn.Identity()
+        self.output_proj = linear(width) if project else nn.Identity()
         self.reset_parameters()
 
     @torch.no_grad()

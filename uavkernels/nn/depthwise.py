@@ -1,10 +1,12 @@
 """Parallel depthwise convolutions as one layer."""
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.types import Device
 
 from uavkernels import ops
 
@@ -34,6 +36,8 @@ class MultiKernelDepthwiseConv2d(nn.Module):
         dilations: Each branch's dilation. By default all are 1.
         bias: Whether each branch has a bias.
         identity: Whether to add the input itself to the sum.
+        device: Where to put the parameters.
+        dtype: The parameters' type.
     """
 
     def __init__(
@@ -44,15 +48,28 @@ class MultiKernelDepthwiseConv2d(nn.Module):
         dilations: Sequence[int] | None = None,
         bias: bool = True,
         identity: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         branches = [
-            nn.Conv2d(channels, channels, size, groups=channels, bias=bias) for size in kernel_sizes
+            nn.Conv2d(
+                channels, channels, size, groups=channels, bias=bias, device=device, dtype=dtype
+            )
+            for size in kernel_sizes
         ]
         self.weights = nn.ParameterList(branch.weight for branch in branches)
         self.biases = nn.ParameterList(branch.bias for branch in branches) if bias else None
         self.dilations = [1] * len(branches) if dilations is None else list(dilations)
         self.identity = identity
+
+    def reset_parameters(self) -> None:
+        """Draw each branch's weight and bias anew, as an `nn.Conv2d` does."""
+        for i, weight in enumerate(self.weights):
+            nn.init.kaiming_uniform_(weight, a=math.sqrt(5))
+            if self.biases is not None:
+                bound = 1 / math.sqrt(math.prod(weight.shape[1:]))
+                nn.init.uniform_(self.biases[i], -bound, bound)
 
     def forward(self, x: Tensor) -> Tensor:
         """Convolve a map.

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.types import Device
 
 from uavkernels import ops
 
@@ -13,12 +14,22 @@ class FFTChannelAttention(nn.Module):
 
     Args:
         channels: The number of channels, C.
+        device: Where to put the parameters.
+        dtype: The parameters' type.
     """
 
-    def __init__(self, channels: int) -> None:
+    def __init__(
+        self, channels: int, *, device: Device = None, dtype: torch.dtype | None = None
+    ) -> None:
         super().__init__()
-        self.alpha = nn.Parameter(torch.zeros(channels))
-        self.beta = nn.Parameter(torch.ones(channels))
+        self.alpha = nn.Parameter(torch.empty(channels, device=device, dtype=dtype))
+        self.beta = nn.Parameter(torch.empty(channels, device=device, dtype=dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Make the layer the identity again."""
+        nn.init.zeros_(self.alpha)
+        nn.init.ones_(self.beta)
 
     def forward(self, x: Tensor, weight: Tensor, value: Tensor | None = None) -> Tensor:
         """Filter a map.

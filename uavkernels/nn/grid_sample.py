@@ -1,12 +1,25 @@
 """Deformable resampling as a layer."""
 
+import torch
 from torch import Tensor, nn
+from torch.types import Device
 
 from uavkernels import ops
 
 
 class DeformableGridSample(nn.Module):
-    """Resamples a map at shifted pixels. It takes no arguments and has no parameters."""
+    """Resamples a map at shifted pixels. It has no parameters.
+
+    Args:
+        device: It has no effect, and lets code build all layers alike.
+        dtype: It has no effect either.
+    """
+
+    def __init__(self, *, device: Device = None, dtype: torch.dtype | None = None) -> None:
+        super().__init__()
+
+    def reset_parameters(self) -> None:
+        """Do nothing, as the layer has no parameters."""
 
     def forward(
         self, x: Tensor, offsets: Tensor, gate: Tensor | None = None, add_to: Tensor | None = None

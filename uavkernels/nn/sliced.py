@@ -1,7 +1,10 @@
 """Layers that run at any width up to the one they were built with."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
+from torch.types import Device
 
 from uavkernels import ops
 
@@ -53,15 +56,27 @@ class SlicedAttention(nn.Module):
 
     Args:
         width: The largest width, E.
+        device: Where to put the parameters.
+        dtype: The parameters' type.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(
+        self, width: int, *, device: Device = None, dtype: torch.dtype | None = None
+    ) -> None:
         super().__init__()
-        bound = width**-0.5  # As for nn.Linear.
-        self.qkv_weight = nn.Parameter(torch.empty(3, width, width).uniform_(-bound, bound))
-        self.qkv_bias = nn.Parameter(torch.zeros(3, width))
-        self.out_weight = nn.Parameter(torch.empty(width, width).uniform_(-bound, bound))
-        self.out_bias = nn.Parameter(torch.zeros(width))
+        empty = partial(torch.empty, device=device, dtype=dtype)
+        self.qkv_weight = nn.Parameter(empty(3, width, width))
+        self.qkv_bias = nn.Parameter(empty(3, width))
+        self.out_weight = nn.Parameter(empty(width, width))
+        self.out_bias = nn.Parameter(empty(width))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the weights anew, as an `nn.Linear` does, and set the biases to zero."""
+        bound = len(self.out_weight) ** -0.5
+        for weight, bias in ((self.qkv_weight, self.qkv_bias), (self.out_weight, self.out_bias)):
+            nn.init.uniform_(weight, -bound, bound)
+            nn.init.zeros_(bias)
 
     def forward(self, x: Tensor, num_heads: int, position: Tensor | None = None) -> Tensor:
         """Let every token attend to all tokens.
