@@ -148,3 +148,16 @@ def test_bad_sizes_are_named():
         ops.sliced_linear(torch.ones(2), torch.ones(3, 3), None, 4)
     with pytest.raises(ValueError, match="weight has room for 3, but x's width is 4"):
         ops.sliced_layer_norm(torch.ones(4), torch.ones(3), torch.ones(3))
+
+
+def test_torchs_layout_is_named_in_errors_and_in_a_warning(recwarn):
+    query, key = torch.randn(1, 4, 70, 8), torch.randn(1, 4, 9, 8)
+    with pytest.raises(ValueError, match=r"key must have shape .*\.transpose\(1, 2\)"):
+        ops.multi_head_attention(query, key, key)
+    found = ops.multi_head_attention(*(t.transpose(1, 2) for t in (query, key, key)))
+    expected = torch.nn.functional.scaled_dot_product_attention(query, key, key)
+    torch.testing.assert_close(found.transpose(1, 2), expected)
+    ops.multi_head_attention(key, key, key)  # More heads than tokens, but not unusually many.
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"70 heads and 4 tokens.*\.transpose\(1, 2\)"):
+        ops.multi_head_attention(query, query, query)

@@ -4,6 +4,7 @@ Each op has a folder that holds its argument checks, its formula in plain PyTorc
 (`reference.py`), and the calls of its CPU kernel (`native.py`) and GPU kernels (`gpu.py`).
 """
 
+from uavkernels.ops import flops as flops  # It registers the ops' FLOP counts.
 from uavkernels.ops.attention import multi_head_attention
 from uavkernels.ops.convolution import fused_conv2d
 from uavkernels.ops.deformable_attention import multi_scale_deformable_attention

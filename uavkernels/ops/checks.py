@@ -12,6 +12,10 @@ _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 Shape = Sequence[int | str]
 
 
+class ShapeError(ValueError):
+    """Says that a tensor does not have the shape that its argument needs."""
+
+
 def autocast_enabled(device_type: str) -> bool:
     return device_type != "meta" and torch.is_autocast_enabled(device_type)
 
@@ -33,7 +37,7 @@ def check_tensor(name: str, tensor: Any, shape: Shape | None = None) -> None:
         raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {tensor.dtype}")
     if shape is not None and not _fits(tensor, shape):
         expected = ", ".join(map(str, shape))
-        raise ValueError(f"{name} must have shape ({expected}), not {tuple(tensor.shape)}")
+        raise ShapeError(f"{name} must have shape ({expected}), not {tuple(tensor.shape)}")
 
 
 def _fits(tensor: Tensor, shape: Shape) -> bool:

@@ -1,6 +1,7 @@
 """How many floating-point operations each op counts for, as `FlopCounterMode` takes it.
 
 A multiply-add is two. The counts are of the plain algorithm, with depthwise branches merged.
+Importing this module registers them with torch.
 """
 
 import math
@@ -8,11 +9,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import register_flop_formula
 
+# Importing these defines the ops.
+from uavkernels.ops import attention, convolution, deformable_attention, fft_attention, grid_sample  # noqa: F401
 from uavkernels.ops.depthwise.taps import Branches
 from uavkernels.ops.torch_internals import CPU_FLASH_ATTENTION
 
 Shape = Sequence[int]
+Formula = Callable[..., int]
 
 
 def _depthwise(
@@ -56,13 +61,33 @@ def _convolution(x: Shape, weight: Shape, *_: Any, out_shape: Shape, **__: Any) 
     return 2 * math.prod(out_shape) * math.prod(weight[1:])
 
 
-FORMULAS: dict[Any, Callable[..., int]] = {
-    torch.ops.uavkernels.multi_kernel_depthwise_conv2d: _depthwise,
-    torch.ops.uavkernels.fft_channel_attention: _fft_attention,
-    torch.ops.uavkernels.deformable_grid_sample: _grid_sample,
-    torch.ops.uavkernels.multi_scale_deformable_attention: _deformable_attention,
-    torch.ops.uavkernels.multi_head_attention: _attention,
-    torch.ops.uavkernels.fused_conv2d: _convolution,
-    # torch counts this one on a GPU only.
-    CPU_FLASH_ATTENTION: _torch_attention,
+def _depthwise_backward(backend: str, grad: Shape, *arguments: Any, **_: Any) -> int:
+    *inputs, for_input, for_parameters = arguments
+    return (for_input + for_parameters) * _depthwise(backend, *inputs)
+
+
+def _twice(forward: Formula) -> Formula:
+    """Count a backward pass that redoes each product once for either of its factors."""
+    return lambda backend, grad, *inputs, **_: 2 * forward(backend, *inputs)
+
+
+_ours = torch.ops.uavkernels
+_OUR_FORMULAS: dict[Any, Formula] = {
+    _ours.multi_kernel_depthwise_conv2d: _depthwise,
+    _ours.multi_kernel_depthwise_conv2d_backward: _depthwise_backward,
+    _ours.fft_channel_attention: _fft_attention,
+    _ours.fft_channel_attention_backward: _twice(_fft_attention),
+    _ours.deformable_grid_sample: _grid_sample,
+    _ours.deformable_grid_sample_backward: _twice(_grid_sample),
+    _ours.multi_scale_deformable_attention: _deformable_attention,
+    _ours.multi_scale_deformable_attention_backward: _twice(_deformable_attention),
+    _ours.multi_head_attention: _attention,
+    _ours.multi_head_attention_backward: _twice(_attention),
+    _ours.fused_conv2d: _convolution,
 }
+for _op, _formula in _OUR_FORMULAS.items():
+    register_flop_formula(_op)(_formula)
+
+# A `custom_mapping` for counts of whole models. Torch counts its attention on a GPU only, and we
+# register no formula for an op that is not ours.
+FORMULAS: dict[Any, Formula] = {CPU_FLASH_ATTENTION: _torch_attention}

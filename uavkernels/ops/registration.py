@@ -10,9 +10,15 @@ import torch
 from torch import Tensor
 
 from uavkernels.ops import dispatch
+from uavkernels.ops.batching import run_for_each_item
 from uavkernels.ops.gpu import choice
 from uavkernels.ops.gpu.operation import Operation
-from uavkernels.ops.torch_internals import any_requires_grad, below_autograd, is_forward_mode
+from uavkernels.ops.torch_internals import (
+    any_requires_grad,
+    below_autograd,
+    is_forward_mode,
+    is_in_torch_func,
+)
 
 _library = torch.library.Library("uavkernels", "DEF")
 
@@ -34,7 +40,9 @@ def _define(
     for device in ("CPU", "CUDA"):
         _library.impl(name, kernel, device)
     torch.library.register_fake(f"uavkernels::{name}", lambda _, *rest: fake(*rest), lib=_library)
-    return getattr(torch.ops.uavkernels, name).default
+    op = getattr(torch.ops.uavkernels, name).default
+    torch.library.register_vmap(op, partial(run_for_each_item, op), lib=_library)
+    return op
 
 
 def register(
@@ -95,6 +103,11 @@ def register(
         # Forward-mode autograd is sent to the Function too, which refuses it. `run` would drop
         # the tangents silently.
         if is_forward_mode() or (torch.is_grad_enabled() and any_requires_grad(*inputs)):
+            if is_in_torch_func():  # `vmap` alone has already unwrapped its tensors.
+                raise RuntimeError(
+                    f"{name}'s kernels work under vmap, but torch.func's grad, vjp and jvp cannot "
+                    'differentiate them; run those under uavkernels.backend("reference")'
+                )
             flat_inputs = (*inputs[:-1], *inputs[-1]) if ends_in_tensor_list else inputs
             return function.apply(backend, inputs, *flat_inputs)
         return run(backend, inputs)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 __all__ = [
     "CPU_FLASH_ATTENTION",
@@ -21,11 +21,13 @@ __all__ = [
     "has_forward_hooks",
     "has_global_forward_hooks",
     "is_forward_mode",
+    "is_in_torch_func",
     "is_transformed",
     "keep_gpu_busy",
     "lerp_each",
     "shallow_copy",
     "tree_leaves",
+    "tree_map",
     "tree_map_only",
     "viewed_tensor",
 ]
@@ -48,9 +50,14 @@ def is_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def is_in_torch_func() -> bool:
+    """Return whether a transform of `torch.func`, such as `vmap` or `grad`, is running."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def is_transformed() -> bool:
     """Return whether `torch.func` or forward mode runs, where a tracked tensor looks untracked."""
-    return torch._C._are_functorch_transforms_active() or is_forward_mode()
+    return is_in_torch_func() or is_forward_mode()
 
 
 def any_requires_grad(*arguments: Any) -> bool:

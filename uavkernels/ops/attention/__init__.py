@@ -1,5 +1,6 @@
 """Unmasked attention with heads of any width: the core of `sliced_attention`."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -12,11 +13,20 @@ from uavkernels.ops.formula import empty_result, run_reference
 from uavkernels.ops.gradient_layout import guard_tokens
 from uavkernels.ops.registration import register
 
+_LAYOUT = (
+    "multi_head_attention takes (B, tokens, heads, width), so tensors in the layout of torch's "
+    "scaled_dot_product_attention, (B, heads, tokens, width), need .transpose(1, 2)"
+)
+_MOST_LIKELY_HEADS = 64
+
 
 def multi_head_attention(
     query: Tensor, key: Tensor, value: Tensor, *, scale: float | None = None
 ) -> Tensor:
     """Compute `softmax(scale * query @ key.T) @ value` for each head, with no mask.
+
+    Tokens come before heads, unlike in torch's `scaled_dot_product_attention`. Give tensors in
+    torch's layout, (B, heads, N, D), as `tensor.transpose(1, 2)`, which copies nothing.
 
     The kernels never store the matrix of scores, and take heads of any width.
 
@@ -29,15 +39,25 @@ def multi_head_attention(
     Returns:
         The result, of shape (B, N, heads, V).
     """
-    checks.check_tensor("query", query, ("B", "N", "heads", "D"))
-    batch, _, heads, width = query.shape
-    checks.check_companion("key", key, (batch, "M", heads, width), "query", query)
-    checks.check_companion("value", value, (batch, key.shape[1], heads, "V"), "query", query)
-    if width == 0:
+    _check_tensors(query, key, value)
+    if query.shape[3] == 0:
         raise ValueError("query must have heads at least 1 wide")
     if scale is not None and not isinstance(scale, (int, float)):
         raise TypeError(f"scale must be a number, not {type(scale).__name__}")
     return attend(guard_tokens(query), guard_tokens(key), guard_tokens(value), scale)
+
+
+def _check_tensors(query: Tensor, key: Tensor, value: Tensor) -> None:
+    try:
+        checks.check_tensor("query", query, ("B", "N", "heads", "D"))
+        batch, tokens, heads, width = query.shape
+        checks.check_companion("key", key, (batch, "M", heads, width), "query", query)
+        checks.check_companion("value", value, (batch, key.shape[1], heads, "V"), "query", query)
+    except checks.ShapeError as error:
+        raise checks.ShapeError(f"{error}; {_LAYOUT}") from None
+    # Self-attention in torch's layout is a valid call too, and only its sizes give it away.
+    if not torch.compiler.is_compiling() and heads > max(tokens, _MOST_LIKELY_HEADS):
+        warnings.warn(f"query has {heads} heads and {tokens} tokens; {_LAYOUT}", stacklevel=3)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
