@@ -42,11 +42,12 @@ nav:
       - aerial-thermal.md
       - hsf-detr.md
       - autouavformer.md
-  - Kernels: [ops.md, patch.md, gpu.md, building.md, benchmarks.md]
+  - Kernels: [ops.md, compat.md, patch.md, gpu.md, building.md, benchmarks.md]
   - API reference:
       - uavkernels: api/package.md
       - uavkernels.ops: api/ops.md
       - uavkernels.nn: api/nn.md
+      - uavkernels.compat: api/compat.md
       - uavkernels.models: api/models.md
       - uavkernels.runtime: api/runtime.md
       - uavkernels.search: api/search.md

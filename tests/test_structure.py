@@ -21,6 +21,7 @@ BELOW = {
     "models.weights": ["models.networks", "runtime"],
     "models.networks": ["nn"],
     "workloads": ["nn"],
+    "compat": ["ops"],
     "nn": ["ops"],
     "ops": ["shared"],
     "runtime": ["metrics"],

@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 __all__ = ["__version__", "backend", "nn", "ops", "patch", "unpatch"]
 
 # These names need torch, which is slow to import and which `uavkernels.runtime` does without.
-_MODULES = ("models", "nn", "ops")
+_MODULES = ("compat", "models", "nn", "ops")
 _FUNCTIONS = {"backend": "ops.dispatch", "patch": "nn.patching", "unpatch": "nn.patching"}
 
 if TYPE_CHECKING:
