@@ -61,4 +61,5 @@ def test_only_one_module_uses_private_torch_apis():
 
 
 def test_only_patch_changes_a_modules_class():
-    assert [file.name for file in SOURCES if ".__class__ = " in file.read_text()] == ["patching.py"]
+    folders = {file.parent.name for file in SOURCES if ".__class__ = " in file.read_text()}
+    assert folders == {"patching"}
