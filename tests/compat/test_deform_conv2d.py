@@ -80,6 +80,12 @@ def test_drawn_calls_equal_torchvisions(at_any_size, offsets, data):
     torch.testing.assert_close(*(f(**tensors) for f in functions), rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize("sides", [(7, 211), (41, 56), (1000, 3)], ids=str)
+def test_zero_offsets_read_each_pixel_exactly(at_any_size, sides):
+    x = torch.randn(1, 2, *sides)
+    assert torch.equal(deform_conv2d(x, torch.zeros_like(x), torch.eye(2)[..., None, None]), x)
+
+
 @pytest.mark.parametrize("name", ["offset", "mask"])
 @pytest.mark.parametrize("number", [torch.nan, torch.inf, -1e30])
 def test_wild_numbers_give_what_torchvision_gives(at_any_size, name, number):

@@ -6,11 +6,12 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from uavkernels import ops
-from uavkernels.compat.places import as_location, is_within, suits_cpu_kernel
+from uavkernels.compat.places import as_location, exact_side, is_within, suits_cpu_kernel
 from uavkernels.ops import checks, dispatch
 from uavkernels.ops.buffers import as_type
 from uavkernels.ops.torch_internals import any_requires_grad, is_transformed
@@ -109,9 +110,12 @@ def _convolve(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, window: _
     (batch, channels, _, _), (height, width) = x.shape, offset.shape[2:]
     outputs, group_width, rows, columns = weight.shape
     groups, offset_groups = channels // group_width, mask.shape[1] // (rows * columns)
-    pixels = x.permute(0, 2, 3, 1).contiguous().unflatten(3, (offset_groups, -1))
+    # With these zeros beyond the map, whole offsets read their pixels exactly, as torchvision's do.
+    below, beside = (exact_side(side) - side for side in x.shape[2:])
+    padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 0, beside, 0, below))
+    pixels = padded.contiguous().unflatten(3, (offset_groups, -1))
     taps = offset_groups, rows, columns
-    locations = _locations(offset.unflatten(1, (*taps, 2)), x.shape[2:], window)
+    locations = _locations(offset.unflatten(1, (*taps, 2)), pixels.shape[1:3], window)
     factors = mask.unflatten(1, taps).permute(2, 0, 4, 5, 3, 1)
     kernels = weight.unflatten(0, (groups, -1)).movedim(3, 0)
 

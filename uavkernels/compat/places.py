@@ -33,6 +33,17 @@ def is_within(tensor: Tensor, limit: float) -> bool:
     return -limit < least.item() and most.item() < limit
 
 
+def exact_side(least: int) -> int:
+    """Return the smallest side from `least` on where `as_location` keeps whole pixels exact.
+
+    Dividing a half-integer by a sum of two powers of two, and multiplying back, loses nothing.
+    """
+    side = int(least)
+    while side.bit_count() > 2:
+        side += 1
+    return side
+
+
 def as_location(pixels: Tensor, size: int) -> Tensor:
     """Convert positions along one axis from pixels to shares of the map's side.
 

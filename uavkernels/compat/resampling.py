@@ -130,6 +130,7 @@ class _GridSample(torch.autograd.Function):
                 grad_grid[images].view(by_location.shape).add_(by_location)
                 as_maps = by_value.view(len(by_value), *x.shape[2:], -1).permute(0, 3, 1, 2)
                 relayout(as_maps, grad_x[images, channels])
+                del by_value, as_maps  # Before the next copies are made.
             for axis, slope in enumerate(slopes):
                 grad_grid[images, :, :, axis].mul_(slope)
         return grad_x, grad_grid, None, None
