@@ -86,7 +86,8 @@ class Augmentation(Settings):
         default=0.0,
         ge=0,
         le=1,
-        description="The chance of each of blur, noise and JPEG compression on an input.",
+        description="The chance of each of haze, fading of small things, blur, noise and JPEG "
+        "compression.",
     )
     shift: float = Field(
         default=0.1,

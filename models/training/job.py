@@ -213,7 +213,7 @@ def _warn_of_crowds(split: Split, inference: InferenceSettings, queries: int) ->
     if count > queries:
         warnings.warn(
             f"{split.paths[index]} puts {count} objects in one input, but the model has "
-            f"{queries} queries and finds no more than that; raise the option num_queries",
+            f"{queries} queries there and learns from no more; raise the option num_queries",
             DataWarning,
             stacklevel=4,
         )

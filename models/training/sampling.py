@@ -17,9 +17,10 @@ from uavkernels.models.training.augmentation import (
 from uavkernels.models.training.degradation import degrade
 from uavkernels.models.training.ordering import BYTES_PER_PIXEL, CACHE_BYTES, ImageOrder, TileOrder
 from uavkernels.models.training.pasting import Stamp, paste_objects
+from uavkernels.runtime.passes import STEP
 
 MOST_ALARM_SHARE = 0.75  # Of an image's crops.
-COARSER = 4  # From one pass of prediction to the next.
+EVEN_WEIGHT = 0.1  # With false alarms of this total weight, an image gets half of that share.
 
 
 def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
@@ -114,7 +115,7 @@ class TrainingSamples(Dataset[Sample]):
         if box is not None:
             # One that is too large for a crop came from a coarser pass, and is shown as there.
             while scale * (box[2:] - box[:2]).max() > min(settings.size) * 0.6:
-                scale /= COARSER
+                scale /= STEP
         elif len(boxes) and random.random() >= settings.background_share:
             chances = self._rarity[labels]
             box = boxes[random.choice(len(boxes), p=chances / chances.sum())]
@@ -136,10 +137,11 @@ class TrainingSamples(Dataset[Sample]):
         if self.false_alarms is None:
             return None
         _, boxes, scores = self.false_alarms.in_image(image)
-        total = scores.sum()
-        if total == 0 or random.random() >= MOST_ALARM_SHARE * total / (total + 0.4):
+        weights = scores**3  # Every image has weak ones, which must not crowd out its objects.
+        total = weights.sum()
+        if total == 0 or random.random() >= MOST_ALARM_SHARE * total / (total + EVEN_WEIGHT):
             return None
-        return boxes[random.choice(len(boxes), p=scores / total)]
+        return boxes[random.choice(len(boxes), p=weights / total)]
 
     def _image(self, index: int) -> Image.Image:
         image = self._cache.pop(index, None)

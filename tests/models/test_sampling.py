@@ -173,12 +173,13 @@ def test_stitched_boxes_follow_their_pixels(split):
     assert whole.labels.tolist() == [label for part in parts for label in part.labels]
 
 
-def test_degrading_changes_pixels_a_little_and_moves_nothing(split):
+def test_degrading_changes_pixels_but_moves_nothing(split):
     pixels = np.array(split.read_image(0))
     assert degrade(pixels, 0, np.random.default_rng(0)) is pixels
     worse = degrade(pixels, 1, np.random.default_rng(0))
     assert (worse.dtype, worse.shape) == (np.uint8, pixels.shape)
-    assert 0.5 < np.abs(worse.astype(int) - pixels).mean() < 8
+    assert np.abs(worse.astype(int) - pixels).mean() > 5
+    assert np.corrcoef(worse.ravel(), pixels.ravel())[0, 1] > 0.9
 
 
 def mine(split, boxes, scores, earlier=NO_ALARMS):
