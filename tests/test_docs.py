@@ -29,6 +29,7 @@ SHRUNK = {
     "train": {"size": 64, "batch_size": 4},
     "search": {"population": 2, "generations": 0},
 }
+SHRUNK["hsf-detr"] |= {"local": False}  # An export with free sides takes a minute.
 SHRUNK["autouavformer"] |= {"sr_width": 8, "sr_blocks": 1, "decoder_layers": 1}
 SHRUNK["search"] |= {"size": 64, "depths": 1, "encoder_widths": 32, "min_parameters": 0}
 SHRUNK["search"] |= {"fitness_share": 0.3, "calibration_inputs": 0, "max_parameters": 10**8}

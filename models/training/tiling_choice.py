@@ -28,7 +28,7 @@ def may_choose_tiles(options: Mapping[str, Any], saved: Mapping[str, Any] | None
     """
     if options.get("tiled") is not None or options.get("scene_tile") is not None:
         return False
-    return saved is None or saved["tiled"]
+    return saved is None
 
 
 def choose_tiles(recipe: Recipe, training: Split) -> Recipe:

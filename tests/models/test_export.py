@@ -69,8 +69,9 @@ def test_an_export_is_standard_and_predicts_as_pytorch_does(dataset, tmp_path, n
             refused()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize(
+    "name", ["autouavformer-nano", pytest.param("hsf-detr-nano", marks=pytest.mark.slow)]
+)
 def test_a_local_model_is_exported_for_any_size(tmp_path, name):
     model = randomise(create_model(name, num_classes=3, local=True, **TINY[name]))
     detector = Detector(model, CLASSES, InferenceSettings(threshold=0))

@@ -43,7 +43,7 @@ def test_the_ranks_inputs_are_those_of_one_large_batch(dataset):
     def job(**options):
         return Job.prepare(dataset, *configure(preset("hsf-detr-nano"), options), "cpu", 0, 0)
 
-    whole, part = job(size=64, batch_size=4), job(size=64, batch_size=1, accumulate=2)
+    whole, part = job(size=64, batch_size=4, stitch=0), job(size=64, batch_size=1, accumulate=2)
     shares = [dataclasses.replace(part, ranks=Ranks(rank, 2)) for rank in (0, 1)]
     inputs = torch.cat([next(share.batches(3))[0] for share in shares])
     assert torch.equal(inputs, next(whole.batches(3))[0])

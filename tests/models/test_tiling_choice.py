@@ -126,9 +126,9 @@ def test_runs_resume_as_they_began_and_fine_tuning_chooses_anew(survey, monkeypa
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "stretching")
         assert not is_tiled("old", resume=True)
-    for resume in (False, True):
-        with pytest.warns(DataWarning, match="tiled=false"):
-            assert is_tiled("new", weights=survey.parent / "old", resume=resume)
+    with pytest.warns(DataWarning, match="tiled=false"):
+        assert is_tiled("new", weights=survey.parent / "old")
+    assert is_tiled("new", weights=survey.parent / "old", resume=True)
 
 
 @pytest.mark.parametrize(

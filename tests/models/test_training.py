@@ -124,7 +124,8 @@ def test_category_ids_come_back_as_given(dataset, ids):
                 annotation["category_id"] = own[annotation["category_id"] - 1]
     result = train_tiny(dataset)
     assert tuple(row.id for row in result.scores.classes) == ids
-    detections = Detector.load(result.weights).predict(dataset / "val", 0)[0].detections
+    # In a larger tile, so untrained a model might spend all its queries on the padding.
+    detections = Detector.load(result.weights, tile=64).predict(dataset / "val", 0)[0].detections
     given = dict(zip(("car", "truck", "person"), ids, strict=True))
     assert detections
     assert all(detection.category_id == given[detection.label] for detection in detections)

@@ -30,7 +30,7 @@ ABLATIONS = {
         {"mkcd_centre": 3},
         {"mkcd_centre": 5},
         {"mkcd_kernels": (3, 11)},
-        {"zero_pad_stem": True},
+        {"backbone": "hgnetv2_nano", "zero_pad_stem": True},
         {"sr_weight": 0, "mask_border_anchors": True},
         {"architecture": "{1; 3; 8; 72; 3}"},
     ],

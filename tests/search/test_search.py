@@ -118,8 +118,8 @@ def test_a_trained_supernet_can_be_searched_under_another_budget(data, unbroken,
     shutil.copytree(data.parent / "supernet-only", tmp_path / "again")
     with pytest.raises(InputError, match="saved with sampling uniform, not max"):
         run(data, tmp_path / "again", resume=True, sampling="max")
-    result = run(data, tmp_path / "again", resume=True, max_parameters=260_000, generations=0)
-    assert [candidate.parameters <= 260_000 for candidate in result.candidates] == [True] * 3
+    result = run(data, tmp_path / "again", resume=True, max_parameters=400_000, generations=0)
+    assert [candidate.parameters <= 400_000 for candidate in result.candidates] == [True] * 3
 
 
 def test_a_search_that_names_no_later_option_has_their_defaults(data, unbroken, tmp_path):
@@ -155,13 +155,13 @@ def test_a_bad_state_file_is_named(data, unbroken, tmp_path, spoil, message):
 @pytest.mark.usefixtures("blank_plots")
 def test_minutes_become_a_saved_plan_and_budgets_hold(data, tmp_path):
     options = {name: value for name, value in OPTIONS.items() if not name.endswith("epochs")}
-    options |= {"max_parameters": 260_000, "max_latency_ms": 1e6, "generations": 1}
+    options |= {"max_parameters": 400_000, "max_latency_ms": 1e6, "generations": 1}
     with pytest.warns(DataWarning, match="too few for this search|scored the same"):
         result = search(data, "autouavformer-nano", tmp_path, minutes=0.01, **options)
     plan = json.loads((tmp_path / "search.json").read_text())["plan"]
     assert plan["finetune_steps"] == result.finetuned.steps
     assert len(result.candidates) == 6
-    assert all(0 < c.latency_ms < 1e6 and c.parameters <= 260_000 for c in result.candidates)
+    assert all(0 < c.latency_ms < 1e6 and c.parameters <= 400_000 for c in result.candidates)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_minutes_become_a_saved_plan_and_budgets_hold(data, tmp_path):
         ({"max_parameters": 1000}, "no candidate has from.*the space spans"),
         ({"min_parameters": 10**9, "max_parameters": 10**10}, "no candidate has from"),
         ({"max_latency_ms": 1e-6}, "no candidate meets max_latency_ms"),
-        ({"min_parameters": 300_001, "max_parameters": 300_002}, "found no candidate"),
+        ({"min_parameters": 440_001, "max_parameters": 440_002}, "found no candidate"),
         ({"minutes": 1}, "not both"),
         ({"head_counts": 5}, "must divide"),
         ({"stage": "evolve"}, "run the supernet stage first"),

@@ -23,6 +23,11 @@ def _load() -> tuple[list[Any], str | None]:
                 f"Python imported the unbuilt source folder {_PACKAGE}; "
                 "start it in another folder, or run `pip install -e .`"
             )
+        if isinstance(error, ModuleNotFoundError):
+            return [], (
+                "it was installed without its kernels; install a C++17 compiler with OpenMP, and "
+                "run `pip install --force-reinstall --no-deps .` in the source folder"
+            )
         return [], (
             f"the C++ extension failed to load ({error}); "
             "rebuild it with `pip install --force-reinstall --no-deps .` in the source folder"
