@@ -11,6 +11,7 @@ import torch
 
 from uavkernels.errors import InputError
 from uavkernels.files import locked
+from uavkernels.interruption import cleaning_up_on_signals
 from uavkernels.models.catalog import preset
 from uavkernels.models.networks.building import build_model
 from uavkernels.models.training.arguments import as_saved, check_length, configure
@@ -110,7 +111,10 @@ def train(
         recipe.epochs * job.steps_per_epoch, min(recipe.validations, recipe.epochs)
     )
     folder = ranks.from_leader(lambda: run_folder(out, name, resume))
-    with locked(folder) if ranks.leads else nullcontext():
+    with (
+        locked(folder) if ranks.leads else nullcontext(),
+        cleaning_up_on_signals(job.frames.cleanup) if job.frames else nullcontext(),
+    ):
         loop = TrainingLoop(network, job, folder, settings, tensorboard)
         if compile:
             loop.stepper.compile()

@@ -23,7 +23,15 @@ from uavkernels.models.training.checkpoint import Checkpoint
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.stepper import Stepper
 
-from ..helpers import LATER_OPTIONS, LEAN_RUN, ONE_THREAD, WHOLE, as_assignments, train_tiny
+from ..helpers import (
+    LATER_OPTIONS,
+    LEAN_RUN,
+    ONE_THREAD,
+    WHOLE,
+    as_assignments,
+    train_tiny,
+    write_clip,
+)
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -199,16 +207,20 @@ def test_a_timed_run_stopped_before_it_has_a_step_count_is_saved_and_timed_anew(
     assert train_tiny(dataset, resume=True, **options).steps >= 4
 
 
-def test_a_job_holds_its_folder_saves_on_sigterm_to_all_and_leaves_no_worker(dataset):
+def test_a_job_holds_its_folder_saves_on_sigterm_to_all_and_leaves_no_worker_or_frame(dataset):
     out = dataset.parent / "run"
-    arguments = [*command(dataset, out, 10**5, validations=1), "--workers=2"]
+    (temporary := dataset.parent / "temporary").mkdir()
+    backgrounds = f"--backgrounds={write_clip(dataset.parent / 'clip.mp4', 1)}"
+    arguments = [*command(dataset, out, 10**5, validations=1), "--workers=2", backgrounds]
+    environment = ONE_THREAD | {"TMPDIR": str(temporary)}
     with subprocess.Popen(
-        arguments, env=ONE_THREAD, process_group=0, stderr=subprocess.PIPE
+        arguments, env=environment, process_group=0, stderr=subprocess.PIPE
     ) as job:
         try:
             wait_for(out / "metrics.jsonl", job)
             while job.poll() is None and not (out / "metrics.jsonl").stat().st_size:
                 time.sleep(0.01)
+            assert list(temporary.glob("uavkernels-*/*.png"))
             with pytest.raises(InputError, match="another run is writing"):
                 train_tiny(dataset, resume=True)
         finally:
@@ -216,6 +228,7 @@ def test_a_job_holds_its_folder_saves_on_sigterm_to_all_and_leaves_no_worker(dat
         # The pipe stays open for as long as any worker lives.
         assert b"saved at step" in job.communicate(timeout=120)[1]
     assert job.returncode == -signal.SIGTERM
+    assert not list(temporary.glob("uavkernels-*"))
     assert read_tensors(out / "checkpoint.safetensors", Checkpoint)[1].done >= 20
 
 
