@@ -70,7 +70,7 @@ def read_sets(
         frames = TemporaryDirectory(prefix="uavkernels-")
         trainings.append(read_as_backgrounds(sets.backgrounds, trainings[0], Path(frames.name)))
         _refuse_labelled_backgrounds(trainings[-1], [*trainings[:-1], *validations], share)
-    if len(sets.data) > 1:
+    if len(trainings) > 1:
         _warn_of_leaks(trainings, validations, share)
     classes = join_classes(trainings)
     return Joined(
@@ -148,7 +148,7 @@ def _warn_of_leaks(trainings: Sequence[Split], validations: Sequence[Split], sha
         if count := sum(content in others for content in digests(validation, share)):
             warnings.warn(
                 f"{count} images of {validation.source} that are scored are training images of "
-                "another set, which lifts the scores",
+                "another set, or backgrounds, which lifts the scores",
                 DataWarning,
                 stacklevel=2,
             )

@@ -79,6 +79,14 @@ def test_one_sets_val_images_in_anothers_train_split_are_reported(first, tmp_pat
         read(first, second)
 
 
+def test_a_val_image_that_is_given_as_a_background_is_reported(first):
+    file = first / "annotations" / "instances_val.json"
+    content = json.loads(file.read_text())
+    file.write_text(json.dumps(content | {"annotations": content["annotations"][1:]}))
+    with pytest.warns(DataWarning, match="1 images of .*first.* or backgrounds"):
+        read(first, backgrounds=[first / "val" / "0.png"])
+
+
 def test_only_the_loose_sets_boxes_are_tightened(tmp_path):
     tight, loose = (write_set(tmp_path / str(n), ["drone"], n, slack=7) for n in range(2))
     joined = read(tight, loose, loose=[loose])
