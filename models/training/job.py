@@ -36,7 +36,6 @@ from uavkernels.models.weights import inference_for
 from uavkernels.runtime.card import InferenceSettings
 
 DOTA_TILE = 1024
-OBJECT_SHARE = 2 / 3  # Of a crop's side: crops seldom show a longer object whole.
 LEAST_OVERLAP = 0.05  # Boxes are joined by what two tiles both see.
 
 Batch = tuple[Tensor, list[Target]]
@@ -194,10 +193,8 @@ def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> Inferenc
         scale, overlap = (n / recipe.scene_tile for n in (max(recipe.size), recipe.scene_overlap))
         return whole.replace(tiled=True, scale=scale, tile_overlap=max(overlap, LEAST_OVERLAP))
     if recipe.tiled:
-        tiled = whole.replace(tiled=True, scale=scale_for_tiles(training, recipe.size))
-        if not config.local:
-            return tiled
-        return tiled.replace(any_size=True, object_side=round(OBJECT_SHARE * min(recipe.size)))
+        scale = scale_for_tiles(training, recipe.size)
+        return inference_for(config, InferenceSettings(size=recipe.size, tiled=True, scale=scale))
     return whole
 
 

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -68,13 +66,6 @@ def test_a_border_of_the_largest_float_is_no_part_of_the_range(kind, sign):
 def test_a_video_of_one_frame_is_not_called_an_image(tmp_path, onnx_file, capsys):
     predict(write_clip(tmp_path / "a.mp4", 1), tmp_path / "out", str(onnx_file), "jsonl")
     assert "in 1 frame of 1 of 1 files" in capsys.readouterr().out
-
-
-def test_a_card_states_other_training_images_only_if_it_has_any():
-    card = detector().runner.card
-    for digests in [(), ("a",)]:
-        metadata = card.model_copy(update={"also_trained_on": digests}).to_metadata()
-        assert ("also_trained_on" in json.loads(metadata[card.KEY])) == bool(digests)
 
 
 def test_weights_under_an_onnx_name_and_classes_in_a_dict_are_refused(tmp_path):

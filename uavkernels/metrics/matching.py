@@ -7,7 +7,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from uavkernels.data.boxes import iou
+from uavkernels.data.boxes import centre, iou, long_side
+from uavkernels.data.duplicates import pairs_within
 
 LOWEST_OVERLAP = 0.5
 
@@ -46,11 +47,8 @@ def pairs_by_centre(found: np.ndarray, true: np.ndarray) -> Pairs:
 
     Their `overlaps` fall from 1 toward 0 with the distance between the two centres.
     """
-    centres, true_centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 for boxes in (found, true))
-    reach = 0.501 * (true[:, 2:] - true[:, :2]).max(1)
-    near = KDTree(centres).query_ball_point(true_centres, reach, p=np.inf, return_sorted=False)
-    rows = np.array([index for indices in near for index in indices], dtype=int)
-    columns = np.arange(len(true)).repeat(list(map(len, near)))
+    centres, true_centres = centre(found), centre(true)
+    columns, rows = pairs_within(true, found, 0.501 * long_side(true))
 
     is_inside = (true[columns, :2] <= centres[rows]) & (centres[rows] <= true[columns, 2:])
     distances = np.linalg.norm(centres[rows] - true_centres[columns], axis=1)

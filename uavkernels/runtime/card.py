@@ -96,16 +96,3 @@ class ModelCard(Header):
     inference: InferenceSettings
     trained_on: tuple[str, ...] = ()
     also_trained_on: tuple[str, ...] = ()
-
-    def to_metadata(self, exclude: set[str] | None = None) -> dict[str, str]:
-        """Return the entries that a safetensors or ONNX file stores.
-
-        Args:
-            exclude: The fields to leave out.
-
-        Returns:
-            The format version, and the card as JSON.
-        """
-        if not self.also_trained_on:  # The first release refuses a card that has this field.
-            exclude = {"also_trained_on", *(exclude or ())}
-        return super().to_metadata(exclude)
