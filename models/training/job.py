@@ -87,6 +87,8 @@ class Job:
                 recipe = recipe.replace(scene_tile=max(DOTA_TILE, *recipe.size) * is_scenes)
             if may_tile:
                 recipe = choose_tiles(recipe, training)
+            if recipe.mining_rounds and not recipe.tiled:
+                raise InputError("mining_rounds places crops, so it needs tiled=true")
             inference = _inference(training, recipe, config)
             _warn_of_crowds(training, inference, config.num_queries)
         config = config.replace(num_classes=len(training.classes))

@@ -12,7 +12,7 @@ from uavkernels.data.cutouts import tighten
 from uavkernels.data.dataset import Category, Split, pair_classes
 from uavkernels.data.division import Division, digests
 from uavkernels.data.footage import read_as_backgrounds
-from uavkernels.data.joining import join_classes, join_splits
+from uavkernels.data.joining import all_classes, join_splits
 from uavkernels.data.sharing import Share
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
@@ -72,7 +72,7 @@ def read_sets(
         _refuse_labelled_backgrounds(trainings[-1], [*trainings[:-1], *validations], share)
     if len(trainings) > 1:
         _warn_of_leaks(trainings, validations, share)
-    classes = join_classes(trainings)
+    classes = all_classes(trainings)
     return Joined(
         join_splits(trainings, classes),
         join_splits(validations, classes),
@@ -119,7 +119,7 @@ def _has_class(split: Split, name: str) -> bool:
 def _check_class_map(class_map: Mapping[str, str], splits: Sequence[Split]) -> None:
     for name in class_map:
         if not any(_has_class(split, name) for split in splits):
-            known = ", ".join(repr(category.name) for category in join_classes(splits))
+            known = ", ".join(repr(category.name) for category in all_classes(splits))
             raise InputError(f"no data set has a class {name!r} to map, only {known}")
 
 

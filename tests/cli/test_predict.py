@@ -44,23 +44,6 @@ def test_a_folder_gets_a_plan_and_one_photo_does_not(run, dataset, weights, tmp_
         assert len(attempts) == count
 
 
-@pytest.mark.parametrize(("sizes", "is_planned"), [(1, True), (6, False)])
-def test_photos_that_each_have_another_size_get_no_plans(
-    run, tmp_path, monkeypatch, sizes, is_planned
-):
-    attempts, photos = [], tmp_path / "photos"
-    monkeypatch.setattr(runner, "try_to_plan", lambda _, size, sibling: attempts.append(size))
-    model = create_model("hsf-detr-nano", num_classes=1, local=True, **TINY_MODEL)
-    Detector(model, ["car"]).save(tmp_path / "w")
-    photos.mkdir()
-    for index in range(6):
-        Image.new("RGB", (64 + index % sizes, 64)).save(photos / f"{index}.png")
-    (photos / "broken.png").write_bytes(b"no picture")
-    assert run("predict", photos, "--weights", tmp_path / "w", "--out", tmp_path / "out")[0] == 1
-    assert bool(attempts) == is_planned
-    assert len(read_lines(tmp_path / "out")) == 6
-
-
 def test_the_scale_and_the_tile_reach_the_network(run, tmp_path, monkeypatch):
     model = create_model("hsf-detr-nano", num_classes=1, local=True, **TINY_MODEL)
     Detector(model, ["car"], InferenceSettings(object_side=None)).save(tmp_path / "w")

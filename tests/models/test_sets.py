@@ -151,3 +151,8 @@ def test_a_run_takes_them_all(first, tmp_path):
     assert (detector.class_names, detector.inference.threshold) == (["drone", "bird"], 0.25)
     assert detector.inference.any_size
     assert (result.steps, result.scores.images) == (2, 6)
+
+
+def test_mining_is_refused_where_no_crop_would_use_it(first, tmp_path):
+    with pytest.raises(InputError, match="needs tiled=true"):
+        train(first, "hsf-detr-nano", tmp_path / "run", tiled=False, mining_rounds=1)

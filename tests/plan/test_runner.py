@@ -54,6 +54,7 @@ def test_one_plan_serves_every_batch_and_repeats_its_results(model):
 def test_plans_for_many_sizes_are_kept_up_to_a_limit(monkeypatch):
     monkeypatch.setattr(runner, "MOST_BYTES", 0)
     monkeypatch.setattr(runner, "FEWEST_PLANS", 2)
+    monkeypatch.setattr(runner, "CALLS_FOR_A_PLAN", 0)
     model = randomise(create_model("hsf-detr-nano", num_classes=2, local=True, **TINY_MODEL))
     detector = Detector(model, ["a", "b"])
     calls, first = count_calls(detector), {}
@@ -69,6 +70,16 @@ def test_plans_for_many_sizes_are_kept_up_to_a_limit(monkeypatch):
         boxes = detector.runner(noise(1, 64, width)).boxes
         assert bool(calls) == is_new
         np.testing.assert_array_equal(boxes, first.setdefault(width, boxes))
+
+
+def test_beyond_the_first_sizes_only_those_that_recur_get_a_plan(monkeypatch):
+    planned = []
+    monkeypatch.setattr(runner, "try_to_plan", lambda _, size, sibling: planned.append(size[1]))
+    model = create_model("hsf-detr-nano", num_classes=1, **TINY_MODEL)
+    detector = Detector(model, ["car"])
+    for width in [*range(64, 76), 70, 70, 71, 71, 71, 71]:
+        detector.runner(noise(1, 64, width))
+    assert planned == [*range(64, 70), 71]
 
 
 def test_a_copy_makes_its_own_plan(model):

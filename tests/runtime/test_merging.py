@@ -23,7 +23,7 @@ def merged(fine, coarse):
 def test_a_large_object_takes_the_place_of_its_rotors_and_halves():
     parts = [((0, 0, 40, 20), 0.8, 0), ((265, -4, 305, 20), 0.5, 0), ((0, 0, 140, 140), 0.6, 0)]
     beside = ((310, 0, 330, 20), 0.4, 0)
-    assert merged([*parts, beside], [(LARGE, 0.7, 0)]) == {(LARGE, 0.7, 0), beside}
+    assert merged([*parts, beside], [(LARGE, 0.7, 0)]) == {(LARGE, 0.8, 0), beside}
 
 
 def test_a_coarse_pass_adds_no_small_objects():

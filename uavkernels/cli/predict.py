@@ -73,22 +73,17 @@ def predict(
         )
     else:
         from uavkernels import models
-        from uavkernels.models.deploy.plan.worth import has_too_many_sizes
 
-        load = partial(
-            models.Detector.load,
+        with_model = models.Detector.load(
             weights,
             device,
+            runner="torch" if is_single_image(source) else None,  # It would not repay a plan.
             precision=precision,
             cuda_graph=cuda_graph,
             batch_size=batch_size,
             scale=scale,
             tile=tile,
         )
-        # One photo does not repay a plan, and nor do photos that would each need their own.
-        with_model = load(runner="torch" if is_single_image(source) else None)
-        if with_model.inference.any_size and has_too_many_sizes(sources.paths):
-            with_model = load(runner="torch")
         detector = with_model
         if heatmap:
             formats.append(partial(PictureWriter, kind="heatmap", backdrop=with_model.heatmap_of))

@@ -5,23 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from uavkernels.data.dataset import Category, Marks, Split, pair_classes
+from uavkernels.data.dataset import Category, Marks, Split
+from uavkernels.data.formats.labels import join_classes
 
 _PER_IMAGE = ("paths", "ids", "numeric_ids", "sizes")
 _PER_OBJECT = ("boxes", "labels", "areas", "crowd", "difficult")
 
 
-def join_classes(splits: Sequence[Split]) -> tuple[Category, ...]:
-    """Return every class once, in the order met. A class keeps its id unless that is taken."""
-    classes = list(splits[0].classes)
-    for split in splits[1:]:
-        places = pair_classes(split.classes, classes)
-        for category, place in zip(split.classes, places, strict=True):
-            if place < 0:
-                taken = {own.id for own in classes}
-                is_free = category.id not in taken
-                classes.append(category if is_free else Category(max(taken) + 1, category.name))
-    return tuple(classes)
+def all_classes(splits: Sequence[Split]) -> tuple[Category, ...]:
+    """Return every class once, in the order met."""
+    return join_classes([split.classes for split in splits])[0]
 
 
 def join_splits(splits: Sequence[Split], classes: Sequence[Category]) -> Split:

@@ -66,7 +66,8 @@ def add_coarse_pass(
     np.maximum.at(best_rival, outer, piece.scores * (is_same | is_part))
     inherits = is_same & is_better & (piece.scores >= best_rival[outer])
     np.maximum.at(fine_scores, inner[inherits], whole.scores[inherits])
-    np.maximum.at(coarse_scores, outer[absorbs & is_same], piece.scores[absorbs & is_same])
+    # So does a whole, or a threshold that a part would pass could leave nothing of the object.
+    np.maximum.at(coarse_scores, outer[absorbs], piece.scores[absorbs])
     kept = (
         fine._replace(scores=fine_scores).take(~is_absorbed),
         coarse._replace(scores=coarse_scores).take(~is_needless),

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
 # The plans that were used longest ago are dropped while there are more than this many, or while
 # their constants are larger than this. A few always stay, for the passes over one frame.
 MOST_PLANS, MOST_BYTES, FEWEST_PLANS = 48, 2**28, 6
+# Making a plan costs about what it saves in this many calls.
+CALLS_FOR_A_PLAN = 3
 
 
 def why_no_plan(fused: DetectionModel, precision: str | None = None) -> str | None:
@@ -53,9 +56,10 @@ def try_to_plan(fused: DetectionModel, size: Pair, sibling: Plan | None = None) 
 
 
 class PlanRunner(Runner):
-    """Makes a plan on its first call with each input size, and replays it for any batch.
+    """Makes a plan for each input size, and replays it for any batch.
 
-    It does not wait for a second call, so the same pixels always give the very same results.
+    The first few sizes get theirs at once, so that the same pixels give the very same results.
+    Further sizes must recur first, as photos that each have another size would not repay a plan.
     """
 
     def __init__(self, fused: DetectionModel, card: ModelCard, options: RunnerOptions) -> None:
@@ -66,6 +70,7 @@ class PlanRunner(Runner):
         self._eager = TorchRunner(fused, card, options)
         self._lock = threading.Lock()
         self._plans: dict[Pair, Plan | None] = {}  # The one that was used last comes last.
+        self._calls_without_plan: Counter[Pair] = Counter()
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return PlanRunner, (self._fused, self.card, self._options)  # A copy makes its own plan.
@@ -83,6 +88,11 @@ class PlanRunner(Runner):
         if size in self._plans:
             self._plans[size] = self._plans.pop(size)
             return self._plans[size]
+        if len(self._plans) >= FEWEST_PLANS:
+            self._calls_without_plan[size] += 1
+            if self._calls_without_plan[size] <= CALLS_FOR_A_PLAN:
+                return None
+            del self._calls_without_plan[size]
         sibling = next(filter(None, self._plans.values()), None)
         self._plans[size] = try_to_plan(self._fused, size, sibling)
         while len(self._plans) > FEWEST_PLANS and self._holds_too_much():
