@@ -92,11 +92,14 @@ def template(tmp_path_factory):
     write_synthetic_set(root / "DATA", train=4, val=2, size=(96, 64))
     for name, layout in DATA_SETS.items():
         write_set(root / name, layout)
-    write_plain_set(root / "SKY", ["drone"], 0, slack=6)
+    plain_sets = {"SKY": "drone", "DUT-FRAMES": "drone", "DUT-TILES": "uav", "HALMSTAD": "bird"}
+    for shade, (name, label) in enumerate(plain_sets.items()):
+        write_plain_set(root / name, [label], shade, count=2, slack=6)
+    (root / "AIRCRAFT").mkdir()
     for name in ("photos", "SOURCE"):
         shutil.copytree(root / "DATA" / "val", root / name)
     (root / "flights" / "monday").mkdir(parents=True)
-    for name in ("clip.mp4", "flight.mp4", "flights/monday/a.mp4"):
+    for name in ("clip.mp4", "flight.mp4", "flights/monday/a.mp4", "AIRCRAFT/a.mp4"):
         write_clip(root / name, 2)
     (root / "results.json").write_text("[]")
     (root / "run").mkdir()
