@@ -82,6 +82,19 @@ class Augmentation(Settings):
         description="About how many objects are pasted into each input. They are cut from "
         "training images in which they lie on a plain background, such as sky.",
     )
+    paste_turn: float = Field(
+        default=0.0,
+        ge=0,
+        le=180,
+        description="The most degrees by which some of the pasted objects are turned.",
+    )
+    paste_specks: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The share of pasted objects that are reduced to 3 to 8 pixels. They are put "
+        "on plain backgrounds only.",
+    )
     degrade: float = Field(
         default=0.0,
         ge=0,

@@ -29,6 +29,8 @@ _IMPLIED = {
     "by_area": False,
     "zoom_range": 1.0,
     "paste": 0.0,
+    "paste_turn": 0.0,
+    "paste_specks": 0.0,
     "degrade": 0.0,
     "stitch": 0.0,
     "mining_rounds": 0,

@@ -159,6 +159,31 @@ def test_an_object_is_pasted_only_where_it_shows_and_covers_no_other(split):
     assert (pixels[:40] == (255, 0, 0)).all()
 
 
+@pytest.mark.parametrize("option", [{"paste_turn": 90}, {"paste_specks": 1}])
+def test_a_turned_object_or_a_speck_has_a_close_box(split, option):
+    settings, stamps = Augmentation(size=192, paste=1, **option), collect_stamps(split)
+    shapes = set()
+    for seed in range(30):
+        empty = Sample(np.zeros((192, 192, 3), np.uint8), np.zeros((0, 4)), np.zeros(0, int))
+        pixels, boxes, _ = paste_objects(empty, stamps, 1, settings, np.random.default_rng(seed))
+        if len(boxes) == 1:
+            shown = Image.fromarray(pixels.max(2) > 40).getbbox()
+            np.testing.assert_allclose(boxes[0], shown, atol=2.6)
+            shapes.add(tuple(boxes[0, 2:] - boxes[0, :2]))
+    if "paste_turn" in option:
+        assert any(height > width for width, height in shapes)
+    else:
+        assert 5.99 < np.min(list(shapes)) <= np.max(list(shapes)) < 10
+
+
+def test_no_speck_is_pasted_into_clutter(split):
+    random = np.random.default_rng(0)
+    clutter = random.integers(256, size=(64, 64, 3), dtype=np.uint8)
+    settings = Augmentation(size=64, paste=20, paste_specks=1)
+    empty = Sample(clutter, np.zeros((0, 4)), np.zeros(0, int))
+    assert len(paste_objects(empty, collect_stamps(split), 1, settings, random).labels) == 0
+
+
 def test_stitched_boxes_follow_their_pixels(split):
     samples = TrainingSamples(split, Augmentation(size=(64, 96), tiled=True), 1.0, 0)
     parts = [samples[index] for index in range(4)]

@@ -14,7 +14,7 @@ from uavkernels.files import digest
 from uavkernels.models import Detector, train
 from uavkernels.models.training.sets import Sets, read_sets
 
-from ..helpers import LEAN_RUN, write_clip
+from ..helpers import LEAN_RUN, editing, write_clip
 
 OBJECT = [30, 20, 12, 8]
 
@@ -102,6 +102,15 @@ def test_an_object_whose_edges_are_not_found_is_not_taught(tmp_path):
     Image.new("RGB", (96, 64), "white").save(data / "train" / "2.png")
     with pytest.raises(InputError, match="2 of its 3 objects don't stand out"):
         read(data, loose=[data])
+
+
+def test_a_large_object_whose_edges_are_not_found_loses_the_usual_slack(tmp_path):
+    data = write_set(tmp_path / "set", ["drone"], 0, slack=7)
+    Image.new("RGB", (96, 64), "grey").save(data / "train" / "1.png")
+    with editing(data, "train") as content:
+        content["annotations"][1]["bbox"] = [10, 10, 50, 40]
+    training = read(data, loose=[data]).training
+    assert (training.boxes[1].tolist(), training.crowd.any()) == ([17, 17, 53, 43], False)
 
 
 def test_backgrounds_give_each_picture_and_a_videos_frame_for_each_second(first, tmp_path):

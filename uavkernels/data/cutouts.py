@@ -18,6 +18,7 @@ EDGE_SHARE = 0.12  # Of an object's highest contrast: fainter pixels are not par
 OPAQUE_SHARE = 0.45  # From this share of that contrast on, nothing shines through a pixel.
 LONGEST_SIDE = 512  # Larger objects are measured on a reduced copy.
 LEAST_SIDE = 6  # Of a tightened box. Blur makes the edges of a smaller one a matter of chance.
+LEAST_ESTIMATED = 20  # The long side of an object whose edges may be estimated.
 
 
 class Cutout(NamedTuple):
@@ -95,7 +96,8 @@ def cut_out_objects(split: Split, index: int) -> list[Cutout | None]:
 def tighten(split: Split, share: Share = alone) -> Split:
     """Return a split whose loose boxes are shrunk onto their objects.
 
-    Where an object's edges can't be found, its box becomes a crowd region, which teaches nothing.
+    Where a large object's edges can't be found, its box loses the usual slack. Such a small one
+    becomes a crowd region, which teaches nothing.
     """
 
     def tight_boxes(images: Sequence[int]) -> list[list[np.ndarray | None]]:
@@ -110,5 +112,12 @@ def tighten(split: Split, share: Share = alone) -> Split:
         centre, sides = (tight[:2] + tight[2:]) / 2, np.maximum(tight[2:] - tight[:2], LEAST_SIDE)
         corners = np.array([centre - sides / 2, centre + sides / 2])
         boxes[row] = corners.clip(boxes[row, :2], boxes[row, 2:]).ravel()
+    is_tight, is_lost = ~crowd, crowd & ~split.crowd
+    if is_tight.any():
+        # The usual slack gives a fair box for a large object, though not for a speck.
+        estimates = split.boxes + np.median((boxes - split.boxes)[is_tight], axis=0)
+        sides = estimates[:, 2:] - estimates[:, :2]
+        is_estimated = is_lost & (sides.min(1) >= LEAST_SIDE) & (sides.max(1) >= LEAST_ESTIMATED)
+        boxes[is_estimated], crowd[is_estimated] = estimates[is_estimated], False
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
     return replace(split, boxes=boxes, crowd=crowd, areas=areas)
