@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from uavkernels.data.boxes import iou
+from uavkernels.data.boxes import iou, long_side, widened
 from uavkernels.data.cutouts import LEAST_SIDE as LEAST_BOX_SIDE
 from uavkernels.data.cutouts import Cutout, cut_out_objects
 from uavkernels.data.dataset import Split
@@ -35,7 +35,7 @@ def collect_stamps(split: Split) -> list[Stamp]:
         for cutout, label in zip(
             cut_out_objects(split, index), split.objects(index)[1], strict=True
         ):
-            if cutout is not None and (cutout.box[2:] - cutout.box[:2]).max() >= LEAST_SIDE:
+            if cutout is not None and long_side(cutout.box) >= LEAST_SIDE:
                 stamps.append(Stamp(cutout, label))
                 stored += 4 * math.prod(cutout.picture.size)
         if stored > MOST_BYTES:
@@ -90,7 +90,7 @@ def _varied(
     """Return a cutout's picture at a random size and maybe mirrored, and its box in that."""
     if settings.paste_turn and random.random() < TURNED_SHARE:
         cutout = _turned(cutout, settings.paste_turn * random.uniform(-1, 1))
-    side = scale * (cutout.box[2:] - cutout.box[:2]).max()
+    side = scale * long_side(cutout.box)
     zoom = max(draw_zoom(settings, random, side, min(settings.size) / 2), LEAST_SIDE / side)
     if is_speck:
         zoom = random.uniform(*SPECK_SIDES) / side
@@ -101,8 +101,7 @@ def _varied(
         picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         box[[0, 2]] = sides[0] - box[[2, 0]]
     if is_speck:
-        centre, widened = (box[:2] + box[2:]) / 2, np.maximum(box[2:] - box[:2], LEAST_BOX_SIDE)
-        box = np.concatenate([centre - widened / 2, centre + widened / 2])
+        box = widened(box, LEAST_BOX_SIDE)
     return picture, box
 
 

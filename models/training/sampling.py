@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import Dataset
 
+from uavkernels.data.boxes import centre, long_side
 from uavkernels.data.dataset import Marks, Split, hide_unlabelled
 from uavkernels.models.training.augmentation import (
     Augmentation,
@@ -26,8 +27,7 @@ EVEN_WEIGHT = 0.1  # With false alarms of this total weight, an image gets half 
 def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
     """Full resolution, unless 1 object in 10 would then be over half a tile long."""
     boxes = split.boxes[~split.crowd]
-    long_side = np.quantile((boxes[:, 2:] - boxes[:, :2]).max(1), 0.9)
-    return float(min(1.0, min(size) / 2 / long_side))
+    return float(min(1.0, min(size) / 2 / np.quantile(long_side(boxes), 0.9)))
 
 
 def order_of(split: Split, settings: Augmentation, seed: int) -> ImageOrder | TileOrder:
@@ -114,12 +114,12 @@ class TrainingSamples(Dataset[Sample]):
         box = self._draw_false_alarm(image, random)
         if box is not None:
             # One that is too large for a crop came from a coarser pass, and is shown as there.
-            while scale * (box[2:] - box[:2]).max() > min(settings.size) * 0.6:
+            while scale * long_side(box) > min(settings.size) * 0.6:
                 scale /= STEP
         elif len(boxes) and random.random() >= settings.background_share:
             chances = self._rarity[labels]
             box = boxes[random.choice(len(boxes), p=chances / chances.sum())]
-            side = scale * (box[2:] - box[:2]).max()
+            side = scale * long_side(box)
             scale *= draw_zoom(settings, random, side, 0.8 * room.min())
         else:
             scale *= draw_zoom(settings, random)
@@ -128,8 +128,7 @@ class TrainingSamples(Dataset[Sample]):
         if box is None:
             corner = extent * random.random(2) - room / 2
         else:
-            box = box * scale
-            corner = (box[:2] + box[2:]) / 2 - room * random.uniform(0.15, 0.85, 2)
+            corner = centre(box * scale) - room * random.uniform(0.15, 0.85, 2)
         return np.full(2, scale), region[:2] - corner.clip(0, np.maximum(0, extent - room))
 
     def _draw_false_alarm(self, image: int, random: np.random.Generator) -> np.ndarray | None:

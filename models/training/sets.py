@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +18,7 @@ from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
 
 Paths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Digests: TypeAlias = Callable[[Split], list[str]]  # One for each image.
 
 
 def as_paths(paths: Paths) -> list[Path]:
@@ -49,6 +50,15 @@ def read_sets(
     """Read and check every set. `trained_on` are the images that the starting weights saw."""
     _check_paths(sets)
     loose = {path.resolve() for path in sets.loose}
+    known: dict[bytes, list[str]] = {}
+
+    def digests_of(split: Split) -> list[str]:
+        """Read a split's files only once, though several checks need their digests."""
+        key = split.paths.tobytes()
+        if key not in known:
+            known[key] = digests(split, share)
+        return known[key]
+
     trainings, validations, divisions = [], [], []
     undivided: set[str] = set()
     for path in sets.data:
@@ -58,7 +68,7 @@ def read_sets(
         trainings.append(training)
         validations.append(validation)
         if division is None:
-            undivided.update(digests(training, share))
+            undivided.update(digests_of(training))
         else:
             divisions.append(division)
     _check_class_map(sets.class_map, trainings)
@@ -69,9 +79,9 @@ def read_sets(
     if sets.backgrounds:
         frames = TemporaryDirectory(prefix="uavkernels-")
         trainings.append(read_as_backgrounds(sets.backgrounds, trainings[0], Path(frames.name)))
-        _refuse_labelled_backgrounds(trainings[-1], [*trainings[:-1], *validations], share)
+        _refuse_labelled_backgrounds(trainings[-1], [*trainings[:-1], *validations], digests_of)
     if len(trainings) > 1:
-        _warn_of_leaks(trainings, validations, share)
+        _warn_of_leaks(trainings, validations, digests_of)
     classes = all_classes(trainings)
     return Joined(
         join_splits(trainings, classes),
@@ -128,11 +138,13 @@ def _renamed(split: Split, class_map: Mapping[str, str]) -> Split:
     return split.renamed(own)[0] if own else split
 
 
-def _refuse_labelled_backgrounds(backgrounds: Split, splits: Sequence[Split], share: Share) -> None:
+def _refuse_labelled_backgrounds(
+    backgrounds: Split, splits: Sequence[Split], digests_of: Digests
+) -> None:
     """A pattern that takes in a set's own images would teach their objects as background."""
-    path_of = dict(zip(digests(backgrounds, share), backgrounds.paths, strict=True))
+    path_of = dict(zip(digests_of(backgrounds), backgrounds.paths, strict=True))
     for split in splits:
-        for index, content in enumerate(digests(split, share)):
+        for index, content in enumerate(digests_of(split)):
             if content in path_of and len(split.objects(index)[0]):
                 raise InputError(
                     f"{path_of[content]} is given as a background, but {split.source} labels "
@@ -140,12 +152,14 @@ def _refuse_labelled_backgrounds(backgrounds: Split, splits: Sequence[Split], sh
                 )
 
 
-def _warn_of_leaks(trainings: Sequence[Split], validations: Sequence[Split], share: Share) -> None:
+def _warn_of_leaks(
+    trainings: Sequence[Split], validations: Sequence[Split], digests_of: Digests
+) -> None:
     """Each set has been checked by itself, but one's val images may be another's training ones."""
-    trained = [set(digests(split, share)) for split in trainings]
+    trained = [set(digests_of(split)) for split in trainings]
     for index, validation in enumerate(validations):
         others = set().union(*trained[:index], *trained[index + 1 :])
-        if count := sum(content in others for content in digests(validation, share)):
+        if count := sum(content in others for content in digests_of(validation)):
             warnings.warn(
                 f"{count} images of {validation.source} that are scored are training images of "
                 "another set, or backgrounds, which lifts the scores",

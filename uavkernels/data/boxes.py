@@ -29,6 +29,12 @@ def long_side(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2:] - boxes[..., :2]).max(-1)
 
 
+def widened(boxes: np.ndarray, least_side: float) -> np.ndarray:
+    """Return the boxes with each side that is too short stretched about its centre."""
+    halves = np.maximum(boxes[..., 2:] - boxes[..., :2], least_side) / 2
+    return np.concatenate([centre(boxes) - halves, centre(boxes) + halves], axis=-1)
+
+
 def area(boxes: np.ndarray) -> np.ndarray:
     """Return each box's area, which is 0 if a side is negative."""
     return _area_between(boxes[..., :2], boxes[..., 2:])

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from uavkernels.data.boxes import area, long_side, widened
 from uavkernels.data.dataset import Split
 from uavkernels.data.sharing import Share, alone
 
@@ -34,7 +35,7 @@ def cut_out(image: Image.Image, box: np.ndarray) -> Cutout | None:
 
     The background is taken to be a smooth gradient, which is fitted to a margin around the box.
     """
-    margin = max(4, 0.15 * (box[2:] - box[:2]).max())
+    margin = max(4, 0.15 * long_side(box))
     low = np.floor(box[:2] - margin).clip(0, image.size).astype(int)
     high = np.ceil(box[2:] + margin).clip(0, image.size).astype(int)
     if (high <= low).any():
@@ -109,8 +110,7 @@ def tighten(split: Split, share: Share = alone) -> Split:
         if tight is None:
             crowd[row] = True
             continue
-        centre, sides = (tight[:2] + tight[2:]) / 2, np.maximum(tight[2:] - tight[:2], LEAST_SIDE)
-        corners = np.array([centre - sides / 2, centre + sides / 2])
+        corners = widened(tight, LEAST_SIDE).reshape(2, 2)
         boxes[row] = corners.clip(boxes[row, :2], boxes[row, 2:]).ravel()
     is_tight, is_lost = ~crowd, crowd & ~split.crowd
     if is_tight.any():
@@ -119,5 +119,4 @@ def tighten(split: Split, share: Share = alone) -> Split:
         sides = estimates[:, 2:] - estimates[:, :2]
         is_estimated = is_lost & (sides.min(1) >= LEAST_SIDE) & (sides.max(1) >= LEAST_ESTIMATED)
         boxes[is_estimated], crowd[is_estimated] = estimates[is_estimated], False
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    return replace(split, boxes=boxes, crowd=crowd, areas=areas)
+    return replace(split, boxes=boxes, crowd=crowd, areas=area(boxes))
