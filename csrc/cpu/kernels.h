@@ -59,6 +59,24 @@ using FusedConvolution = void(View x, View weight, View bias, Index stride, Inde
 // Without `to`, it only counts them.
 using PackConvolution = Index(View weight, View bias, bool winograd, View to, int threads);
 
+// The gradients of a convolution with a square kernel. Maps have a channel stride of 1, and the
+// results are dense and channels-last. For the input's, a stride of 1 needs a padding below the
+// kernel's side, and the only other stride is 2, of a 3x3 kernel with a padding of 1.
+using ConvolutionInputGradient = void(View grad, View weight, Index stride, Index padding,
+                                      View grad_x, int threads);
+using ConvolutionWeightGradient = void(View grad, View x, Index stride, Index padding,
+                                       View grad_weight, View grad_bias, int threads);
+
+// out = activation(BatchNorm(x)) * scale + shift, where the last two are single numbers or absent.
+// Maps have a channel stride of 1, and the rest are (1, n, 1, 1). `moments` keeps each channel's
+// mean and inverse deviation, side by side, for the backward pass.
+using BatchNormForward = void(View x, View weight, View bias, View running_mean,
+                              View running_variance, double momentum, double eps, int activation,
+                              View scale, View shift, View out, View moments, int threads);
+using BatchNormBackward = void(View grad, View x, View weight, View bias, View moments,
+                               int activation, View scale, View grad_x, View grad_weight,
+                               View grad_bias, View grad_scale, View grad_shift, int threads);
+
 // One step of a plan. kernels/steps.h says what each kernel's arguments mean.
 struct Call {
   const Views& operands;
@@ -87,6 +105,10 @@ using Relayout = void(View from, View to, int threads);
   X(AttentionBackward, attention_backward)                      \
   X(FusedConvolution, fused_convolution)                        \
   X(PackConvolution, pack_convolution)                          \
+  X(ConvolutionInputGradient, convolution_input_gradient)       \
+  X(ConvolutionWeightGradient, convolution_weight_gradient)     \
+  X(BatchNormForward, batch_norm_forward)                       \
+  X(BatchNormBackward, batch_norm_backward)                     \
   X(Relayout, relayout)
 
 struct Kernels {
