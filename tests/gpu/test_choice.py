@@ -1,6 +1,8 @@
 """A GPU back end runs only once it has passed its self-check."""
 
+import threading
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -10,8 +12,8 @@ from typer.testing import CliRunner
 import uavkernels
 from uavkernels.cli import app, info
 from uavkernels.errors import BackendError, FallbackWarning
-from uavkernels.ops import attention, grid_sample, sampling
-from uavkernels.ops.gpu import availability, choice, self_check, trial
+from uavkernels.ops import grid_sample, sampling
+from uavkernels.ops.gpu import availability, choice, script, self_check, trial
 from uavkernels.ops.registration import OPERATIONS
 
 from ..ops import harness
@@ -29,6 +31,7 @@ def _nothing_checked_yet(monkeypatch):
         if reason := availability.why_absent(name, DEVICE):
             pytest.skip(reason)
     monkeypatch.setattr(choice, "_faults", {})
+    monkeypatch.setattr(choice, "_scripts", {})
     monkeypatch.setattr(choice, "_warned", set())
     if not HAS_GPU:
         emulate_cuda(monkeypatch)
@@ -37,15 +40,16 @@ def _nothing_checked_yet(monkeypatch):
 
 @pytest.fixture
 def ran(monkeypatch):
-    """The back end of each sampling that is not a self-check's."""
-    backends, forward = [], sampling.forward
+    """For each direction, the back end of each sampling that is not a self-check's."""
+    backends = {"forward": [], "backward": []}
 
-    def noted(backend, *arguments):
-        result = forward(backend, *arguments)
-        backends.extend([backend] * (trial.current.trial is None))
-        return result
+    def noted(direction, function, backend, *arguments):
+        if trial.current.trial is None:
+            script.submit(backends[direction].append, [backend])
+        return function(backend, *arguments)
 
-    monkeypatch.setattr(sampling, "forward", noted)
+    for name in backends:
+        monkeypatch.setattr(sampling, name, partial(noted, name, getattr(sampling, name)))
     return backends
 
 
@@ -79,11 +83,26 @@ def run_and_compare(call=None, wrap=lambda function: function):
 
 def test_kernels_are_checked_once_for_each_type(monkeypatch, ran):
     checked, check = [], self_check.check
-    monkeypatch.setattr(self_check, "check", lambda *a: checked.append(a[3][0].dtype) or check(*a))
-    assert run_and_compare() == []
-    assert ran == [FIRST] * 2
+    monkeypatch.setattr(self_check, "check", lambda *a: checked.append(a[0]) or check(*a))
+    assert run_and_compare() + run_and_compare(harness.grid_sample((2, 8, 2, 3))) == []
+    assert ran == {"forward": [FIRST] * 4, "backward": [FIRST] * 4}
     harness.grid_sample((1, 8, 3, 4)).map(lambda _, tensor: tensor.to(DEVICE).half())()
-    assert checked == [torch.float32, torch.float16]
+    found = [(subject.types[0], subject.with_backward) for subject in checked]
+    assert found == [(torch.float32, False), (torch.float32, True), (torch.float16, False)]
+
+
+def test_only_a_slow_check_says_what_it_is_compiling(monkeypatch, capsys):
+    monkeypatch.setattr(self_check, "QUIET_SECONDS", 600)
+    harness.grid_sample((1, 8, 3, 4)).map(lambda _, tensor: tensor.to(DEVICE))()
+    assert capsys.readouterr().err == ""
+
+    timers, start = [], threading.Timer.start
+    monkeypatch.setattr(threading.Timer, "start", lambda t: timers.append(t) or start(t))
+    monkeypatch.setattr(self_check, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(self_check, "run_on_new_thread", lambda _: timers[-1].join())
+    run_and_compare()
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "compiling and checking the backward pass of deformable_grid_sample (atomic" in line
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])
@@ -95,7 +114,9 @@ def test_a_mismatch_warns_once_and_takes_the_next_back_end(monkeypatch, ran, dir
     assert (
         "deformable_grid_sample (atomic, 4 channels from 1 points, torch.float32) failed" in warning
     )
-    assert ran == [SECOND] * 2
+    # A forward pass that is right is kept, whatever is wrong with the backward.
+    forward = SECOND if direction == "forward" else FIRST
+    assert ran == {"forward": [forward] * 2, "backward": [SECOND] * 2}
     with uavkernels.backend(FIRST), pytest.raises(BackendError, match="failed its self-check"):
         run_and_compare()
 
@@ -121,7 +142,7 @@ def test_with_no_back_end_installed_one_warning_says_how_to_mend_it(monkeypatch)
 def test_a_gpu_with_only_the_cuda_back_end_needs_no_warning(monkeypatch, ran):
     monkeypatch.setattr(choice, "why_absent", lambda name, _: None if name == "cuda" else "too old")
     assert run_and_compare() + run_and_compare(harness.attention()) == []
-    assert ran == ["cuda"] * 2
+    assert ran["forward"] == ran["backward"] == ["cuda"] * 2
     with uavkernels.backend("triton"), pytest.raises(BackendError, match="too old"):
         run_and_compare()
 
@@ -144,6 +165,7 @@ def test_a_tile_that_does_not_fit_gives_way_to_another(monkeypatch):
     started = limit_shared_memory(monkeypatch, lambda _: True)
     run_and_compare(call)
     usual = started[-1]["PIXELS"]
+    choice._scripts.clear()
     started = limit_shared_memory(monkeypatch, lambda constants: constants["PIXELS"] != usual)
     assert run_and_compare(call) == []
     assert started
@@ -166,6 +188,7 @@ def test_a_call_that_will_be_tuned_has_every_tile_checked(monkeypatch):
     with uavkernels.backend("triton"):
         assert run_and_compare() == []
         monkeypatch.setattr(choice, "LEAST_TUNED_ELEMENTS", 1)
+        choice._scripts.clear()
         with pytest.raises(BackendError, match="on tile 2"):
             run_and_compare()
 
@@ -179,8 +202,11 @@ def test_the_formula_inside_an_op_works_under_hooks_and_modes(monkeypatch):
 def test_the_kernels_backward_can_follow_the_formulas_forward(monkeypatch):
     """As when a forward was captured before its kernels had been checked."""
     run_and_compare(harness.attention(heads=1, queries=5))
-    monkeypatch.setattr(attention.gpu, "forward", lambda *_: None)
-    assert run_and_compare(harness.attention(heads=2, queries=5)) == []
+    monkeypatch.setattr(choice, "is_capturing", lambda _: True)
+    for subject in [subject for subject in choice._faults if not subject.with_backward]:
+        del choice._faults[subject]
+    (warning,) = run_and_compare(harness.attention(heads=2, queries=5))
+    assert "must run once before" in warning
 
 
 def test_running_out_of_memory_in_a_check_condemns_no_kernel(monkeypatch):
@@ -211,6 +237,7 @@ def test_a_first_use_in_a_checkpoints_backward_does_not_hang():
     def checkpointed(function):
         def forget_checks(**tensors):
             choice._faults.clear()
+            choice._scripts.clear()
             return function(**tensors)
 
         return lambda **tensors: torch.utils.checkpoint.checkpoint(
@@ -233,7 +260,7 @@ def test_compiled_code_is_checked_when_it_runs_and_not_when_traced(monkeypatch, 
         wrap=lambda function: torch.compile(function, backend=after_tracing, fullgraph=True)
     )
     assert len(messages) == len(broken)
-    assert set(ran) == set([FIRST, SECOND][len(broken) :][:1])
+    assert set(ran["backward"]) == set([FIRST, SECOND][len(broken) :][:1])
 
 
 def test_info_check_finds_a_fault_in_any_one_tile(monkeypatch):

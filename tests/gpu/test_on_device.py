@@ -159,6 +159,7 @@ def test_a_capture_neither_checks_kernels_nor_trusts_unchecked_ones(monkeypatch)
     with uavkernels.backend("reference"):
         call.results(grad)
     monkeypatch.setattr(choice, "_faults", {})
+    monkeypatch.setattr(choice, "_scripts", {})
     monkeypatch.setattr(self_check, "check", lambda *_: pytest.fail("checked during a capture"))
     monkeypatch.setattr(ops.depthwise.gpu, "forward", lambda *_: pytest.fail("trusted"))
     with pytest.warns(FallbackWarning, match="must run once before"):

@@ -44,8 +44,13 @@ def _tensor(values: tuple[Any, ...], dtype: torch.dtype) -> Tensor:
     return torch.tensor(values, dtype=dtype)
 
 
+def cached_constant(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return `torch.tensor(values)` as a table, which is made only once."""
+    return cached_table(device, _tensor, values, dtype)
+
+
 def constant(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Return `torch.tensor(values)`. Callers may share it, so they must not change it."""
     if device.type == "cpu" or torch.compiler.is_compiling():
         return torch.tensor(values, dtype=dtype, device=device)
-    return cached_table(device, _tensor, values, dtype)
+    return cached_constant(values, dtype, device)

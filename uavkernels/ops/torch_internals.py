@@ -18,6 +18,9 @@ __all__ = [
     "autograd_inside_op",
     "below_autograd",
     "copy_each",
+    "current_stream_handle",
+    "flatten_together",
+    "function_modes_enabled",
     "has_forward_hooks",
     "has_global_forward_hooks",
     "is_forward_mode",
@@ -80,9 +83,24 @@ def autograd_inside_op() -> AbstractContextManager[Any]:
     return torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False)
 
 
+def function_modes_enabled() -> AbstractContextManager[Any]:
+    """Return a context in which a `TorchFunctionMode` works, even inside a dispatch mode's call."""
+    return torch._C._EnableTorchFunction()
+
+
+def current_stream_handle(device: int) -> int:
+    """Return a GPU's current `cudaStream_t`, without making a `Stream` object for it."""
+    return torch._C._cuda_getCurrentRawStream(device)
+
+
 def keep_gpu_busy(cycles: int) -> None:
     """Queue a wait on the current CUDA stream, so that Python gets ahead of the GPU."""
     torch.cuda._sleep(cycles)
+
+
+def flatten_together(tensors: list[Tensor]) -> Tensor:
+    """Return `cat` of the flattened tensors, in one call."""
+    return torch._C._nn.flatten_dense_tensors(tensors)
 
 
 def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:

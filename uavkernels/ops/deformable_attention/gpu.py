@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from uavkernels.ops import sampling
-from uavkernels.ops.constants import constant
+from uavkernels.ops.constants import cached_constant
 from uavkernels.ops.deformable_attention.levels import triples
 from uavkernels.ops.gpu.matrices import token_matrix
 from uavkernels.ops.gpu.operation import Allocate
@@ -45,7 +45,7 @@ def _samples(
         token_matrix(value),
         token_matrix(locations, torch.float32),
         token_matrix(weights),
-        constant(tuple(by_point), torch.int32, value.device),
+        cached_constant(tuple(by_point), torch.int32, value.device),
         batch=len(value),
         heads=value.shape[2],
         relative=False,

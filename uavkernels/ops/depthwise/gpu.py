@@ -37,8 +37,9 @@ def route(
 ) -> str:
     branches = Branches.of(dilations, identity, parameters)
     if not direct_sums and _is_banded(backend, branches, x.dtype):
-        layout = "channels-last" if x.stride(1) == 1 else "contiguous"
-        return f"banded to {reach(branches)[1]} columns away, {layout}, {alignment(x.shape[1])}"
+        layout, run = ("channels-last", 1) if x.stride(1) == 1 else ("contiguous", 3)
+        banded = f"banded to {reach(branches)[1]} columns away{', plus x' if identity else ''}"
+        return f"{banded}, {layout}, {alignment(x.shape[run])}"
     return f"{as_segments(branches).length}-tap stencil, {alignment(x.shape[1])}"
 
 

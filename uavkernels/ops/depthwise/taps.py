@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from uavkernels.ops.constants import cached_table
+from uavkernels.ops.constants import cached_constant, cached_table
+from uavkernels.ops.torch_internals import flatten_together
 
 Tap = tuple[int, int]  # Rows down and columns across, from the output pixel.
 
@@ -51,12 +52,9 @@ class Table:
         If `mirrored`, they have no bias and turn the output's gradient into the input's.
         """
         first = parameters[0]
-        channels = first.shape[0]
-        extras = cached_table(first.device, _zero_and_one, channels, first.dtype)
-        packed = torch.cat([*(p.reshape(channels, -1) for p in parameters), extras], dim=1)
-        sources = cached_table(first.device, _sources, self, mirrored)
-        terms = (packed if dim else packed.T).index_select(dim, sources)
-        return terms.unflatten(dim, (-1, len(self.slots) + 1)).sum(dim, dtype=torch.float32)
+        packed = flatten_together([*parameters, cached_constant((0, 1), first.dtype, first.device)])
+        terms = packed.take(cached_table(first.device, _places, self, len(first), dim, mirrored))
+        return terms[0].float() if len(terms) == 1 else terms.sum(0, dtype=torch.float32)
 
     def split(self, gradient: Tensor, parameters: list[Tensor]) -> list[Tensor]:
         """Return each parameter's gradient, from the table's of shape (channels, slots + 1)."""
@@ -72,12 +70,17 @@ class Table:
         return {tap: slot for slot, tap in reversed(list(enumerate(self.slots)))}
 
 
-def _zero_and_one(channels: int, dtype: torch.dtype) -> Tensor:
-    return torch.tensor([0, 1], dtype=dtype).repeat(channels, 1)
+def _places(table: Table, channels: int, dim: int, mirrored: bool) -> Tensor:
+    """Return where each term of each merged weight lies, in the parameters followed by 0 and 1."""
+    sizes = [h * w for h, w, _ in table.branches.shapes] + [1] * table.branches.biases
+    parts = torch.arange(channels * sum(sizes)).split([channels * size for size in sizes])
+    zero_and_one = channels * sum(sizes) + torch.arange(2).expand(channels, 2)
+    by_column = torch.cat([*(part.view(channels, -1) for part in parts), zero_and_one], dim=1).T
+    return by_column[_sources(table, mirrored)].movedim(1, 1 + dim).contiguous()
 
 
 def _sources(table: Table, mirrored: bool) -> Tensor:
-    """Return the columns of the packed parameters that add up to each slot, term by term."""
+    """Return which of a channel's numbers add up to each slot, as (terms, slots + 1)."""
     taps, slot_of, sign = table.branches.taps(), table.first_slots(), -1 if mirrored else 1
     zero = len(taps) + table.branches.biases
     columns: list[list[int]] = [[] for _ in table.slots]
@@ -87,7 +90,7 @@ def _sources(table: Table, mirrored: bool) -> Tensor:
         columns[slot_of[0, 0]].append(zero + 1)
     columns.append([] if mirrored else list(range(len(taps), zero)))
     depth = max(map(len, columns))
-    return torch.tensor([terms + [zero] * (depth - len(terms)) for terms in columns]).T.flatten()
+    return torch.tensor([terms + [zero] * (depth - len(terms)) for terms in columns]).T
 
 
 def _targets(table: Table) -> Tensor:

@@ -321,6 +321,8 @@ def backward(
     for_parameters: bool,
 ) -> list[Tensor]:
     rectangle = as_rectangle(branches)
+    if (grad.stride(1) == 1) != (x.stride(1) == 1):  # Only the kernels for x's layout were checked.
+        grad = empty_map(x).copy_(grad)
     upstream = _to_planes(grad, rectangle)
     grads = [x.new_empty(0)]
     if for_input:

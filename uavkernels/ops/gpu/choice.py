@@ -1,7 +1,8 @@
 """Runs a call on the first GPU back end whose kernels have passed their self-check."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,14 +13,19 @@ from uavkernels.ops.constants import is_capturing
 from uavkernels.ops.gpu import self_check
 from uavkernels.ops.gpu.availability import ANY_GPU, GPU_BACKENDS, why_absent
 from uavkernels.ops.gpu.operation import Operation
+from uavkernels.ops.gpu.precision import allows_tf32
+from uavkernels.ops.gpu.script import Script, describe
 from uavkernels.ops.gpu.trial import NoTileFitsError, current
 
 # A call with a smaller first tensor takes a few microseconds on any tile.
 LEAST_TUNED_ELEMENTS = 2**18
+MOST_SCRIPTS = 8192  # Each takes a few kilobytes. At this many, all are dropped and made anew.
 _UNCHECKED = "a call must run once before a CUDA graph captures it"
 
-# For each op, back end, route, device, type, and tuned or not: its fault, or None if it has none.
-_faults: dict[tuple[Any, ...], str | None] = {}
+# For each check that has been made: the fault that it found, or None.
+_faults: dict[self_check.Subject, str | None] = {}
+# For each kind of call that has run: its steps, on the back end that was chosen for it.
+_scripts: dict[tuple[Any, ...], Script] = {}
 _warned: set[str] = set()
 
 
@@ -39,57 +45,82 @@ def installed(request: str, backends: Sequence[str], device: torch.device) -> li
 
 
 def forward(operation: Operation, request: str, *inputs: Any) -> Any:
-    result = _run(operation, request, operation.gpu.forward, inputs, inputs)
+    result = _run(operation, request, False, inputs)
     return operation.formula_forward(*inputs) if result is None else result
 
 
 def backward(operation: Operation, request: str, *arguments: Any) -> list[Tensor]:
-    inputs = arguments[1 : 1 + operation.input_count]
-    result = _run(operation, request, operation.gpu.backward, inputs, arguments)
+    result = _run(operation, request, True, arguments)
     return operation.formula_backward(*arguments) if result is None else result
 
 
-def _run(
+def _run(operation: Operation, request: str, is_backward: bool, arguments: Sequence[Any]) -> Any:
+    """Run the call on the first back end that works. Return None to leave it to the formula."""
+    device = arguments[0].get_device()
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
+    kind = [operation, request, is_backward, device, is_deterministic, allows_tf32()]
+    tensors: list[Tensor] = []
+    describe(arguments, kind, tensors)
+    with torch.cuda.device(device):
+        if current.trial is None and (script := _scripts.get(tuple(kind))) is not None:
+            return script.run(tensors)
+        script, result = _run_first_time(operation, request, is_backward, arguments, tensors)
+        # What runs in a check or a capture is not what a later call should run.
+        if script is not None and current.trial is None and not is_capturing(tensors[0].device):
+            if len(_scripts) >= MOST_SCRIPTS:
+                _scripts.clear()
+            _scripts[tuple(kind)] = script
+        return result
+
+
+def _run_first_time(
     operation: Operation,
     request: str,
-    function: Callable[..., Any],
-    inputs: Sequence[Any],
+    is_backward: bool,
     arguments: Sequence[Any],
-) -> Any:
-    """Run the call on the first back end that works. Return None to leave it to the formula."""
+    tensors: list[Tensor],
+) -> tuple[Script | None, Any]:
+    """Choose a back end, and return its script and the call's result. With none, both are None."""
+    inputs = arguments[1 : 1 + operation.input_count] if is_backward else arguments
+    function = operation.gpu.backward if is_backward else operation.gpu.forward
     main = inputs[0]
-    device = main.device
     # Tiles decide the order of sums, and timings differ from one process to the next.
     is_large = main.is_cuda and main.numel() >= LEAST_TUNED_ELEMENTS
     current.is_tuned = is_large and not torch.are_deterministic_algorithms_enabled()
-    with torch.cuda.device(main.get_device()):
-        for backend in installed(request, operation.gpu.BACKENDS, device):
-            if current.trial is not None:
-                return function(backend, *arguments)
-            route = operation.gpu.route(backend, *inputs)
-            key = operation, backend, route, device, main.dtype, current.is_tuned
-            if key not in _faults and not is_capturing(device):
-                _faults[key] = _find_fault(operation, backend, route, inputs)
-            reason = _faults.get(key, _UNCHECKED)
-            if reason is None:
-                try:
-                    return function(backend, *arguments)
-                except NoTileFitsError as error:
-                    reason = _faults[key] = str(error)
-            if request == backend:
-                raise BackendError(f"the {backend} back end was asked for, but {reason}")
-            _warn_once(f"uavkernels passes over its {backend} back end on {device}: {reason}")
-    return None
+    for backend in installed(request, operation.gpu.BACKENDS, main.device):
+        subject = self_check.Subject.of(
+            operation, backend, main.device, inputs, is_backward, current.is_tuned
+        )
+        reason = None if current.trial is not None else _fault_of(subject, inputs)
+        if reason is None:
+            script = Script(partial(function, backend), arguments)
+            try:
+                return script, script.run(tensors)
+            except NoTileFitsError as error:
+                if current.trial is not None:
+                    raise
+                reason = _faults[subject] = str(error)
+        if request == backend:
+            raise BackendError(f"the {backend} back end was asked for, but {reason}")
+        _warn_once(f"uavkernels passes over its {backend} back end on {main.device}: {reason}")
+    return None, None
 
 
-def _find_fault(
-    operation: Operation, backend: str, route: str, inputs: Sequence[Any]
-) -> str | None:
+def _fault_of(subject: self_check.Subject, inputs: Sequence[Any]) -> str | None:
+    """Return why these kernels must not run, or None. They are checked the first time."""
+    if subject not in _faults and not is_capturing(subject.device):
+        # The check of a backward pass runs the forward too, and would only find its fault again.
+        of_forward = _faults.get(subject._replace(with_backward=False))
+        _faults[subject] = of_forward or _find_fault(subject, inputs)
+    return _faults.get(subject, _UNCHECKED)
+
+
+def _find_fault(subject: self_check.Subject, inputs: Sequence[Any]) -> str | None:
     try:
-        self_check.check(operation, backend, inputs[0].device, inputs, current.is_tuned)
+        self_check.check(subject, inputs)
     except self_check.MismatchError as error:
         return (
-            f"{operation.name} ({route}, {inputs[0].dtype}) failed its self-check: {error}; "
+            f"{subject} failed its self-check: {error}; "
             "please report this, with the output of `uavkernels info --check`"
         )
     except torch.OutOfMemoryError:

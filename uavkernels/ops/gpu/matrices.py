@@ -1,7 +1,8 @@
 """The one form in which the GPU kernels take a tensor: a matrix with contiguous rows.
 
 Channels-last maps, slices of their channels and slices of tokens' features are such matrices
-already. Anything else is copied, which keeps the number of compiled kernels small.
+already. Anything else is copied, and so are rows that are less aligned than their width allows.
+The sizes alone then decide which kernel is compiled, and a self-check can run that very one.
 """
 
 import math
@@ -39,7 +40,11 @@ def check_rows(count: int) -> None:
 def _matrix(tensor: Tensor, rows: int, dtype: torch.dtype | None) -> Tensor:
     check_rows(rows)
     matrix = as_type(tensor, dtype or tensor.dtype).reshape(rows, -1)
-    return matrix if matrix.stride(1) == 1 else matrix.contiguous()
+    width = matrix.shape[1]
+    is_aligned = vector_width(width, matrix) == vector_width(width)
+    if is_aligned and (matrix.stride(1) == 1 or width == 1):
+        return matrix
+    return matrix.clone(memory_format=torch.contiguous_format)
 
 
 def pixel_matrix(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -35,11 +35,14 @@ def survey(
         for deterministic in (False, True):
             torch.use_deterministic_algorithms(deterministic)
             for call in example_calls(operation, dtype):
-                if (route := operation.gpu.route(backend, *call)) in seen:
+                subject = self_check.Subject.of(
+                    operation, backend, device, call, with_backward=True, every_tile=True
+                )
+                if (route := subject.route) in seen:
                     continue
                 seen.add(route)
                 try:
-                    count = self_check.check(operation, backend, device, call, every_tile=True)
+                    count = self_check.check(subject, call)
                 except Exception as error:  # A compiler or driver can fail in any way.
                     yield RouteResult(route, 0, self_check.describe(error))
                 else:

@@ -5,7 +5,8 @@ Triton's own autotuner would time kernels during a graph capture, and in determi
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -13,6 +14,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.runtime.errors import OutOfResources
 
+from uavkernels.ops.gpu import script
 from uavkernels.ops.gpu.trial import NoTileFitsError, current
 from uavkernels.ops.torch_internals import keep_gpu_busy
 
@@ -21,7 +23,7 @@ Tiles = dict[str, int]  # Values of a kernel's tile parameters, with num_warps a
 _TIMED_LAUNCHES = 5
 _HEAD_START_CYCLES = 2_000_000
 
-_fastest: dict[tuple[Any, ...], Tiles] = {}
+_fastest: dict[tuple[Any, ...], int] = {}  # A place in the kernel's list of tiles.
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -53,31 +55,61 @@ def launch(
     Tuning runs a kernel many times, so it must not change its inputs. The exception is `adds_to`,
     which starts as zeros.
     """
-
-    def run(tiles: Tiles) -> None:
-        start(function, programs(tiles), arguments, constants | tiles)
-
-    main, trial = arguments[0], current.trial
+    options = [_Option(programs(tiles), constants | tiles) for tiles in configurations]
+    main, trial, tuning_key = arguments[0], current.trial, None
     if trial is not None:
-        trial.configurations = max(trial.configurations, len(configurations))
-        first = min(trial.configuration, len(configurations) - 1)
-        configurations = [*configurations[first:], *configurations[:first]]
-    elif len(configurations) > 1 and current.is_tuned:
+        trial.configurations = max(trial.configurations, len(options))
+        first = min(trial.configuration, len(options) - 1)
+        options = [*options[first:], *options[:first]]
+    elif len(options) > 1 and current.is_tuned:
         size = main.numel().bit_length() // 2
-        key = (function, main.device, main.dtype, size, *constants.values())
-        if key not in _fastest and not torch.cuda.is_current_stream_capturing():
-            _fastest[key] = min(configurations, key=lambda tiles: _milliseconds(run, tiles))
+        tiles = tuple(tuple(each.items()) for each in configurations)
+        tuning_key = (function, tiles, main.device, main.dtype, size, *constants.values())
+    script.submit(_Launch(function, options, tuning_key), (adds_to, *arguments))
+
+
+class _Option(NamedTuple):
+    programs: int
+    constants: dict[str, Any]
+
+
+class _Launch:
+    """Chooses among the options when it first runs, and keeps to that choice."""
+
+    def __init__(
+        self, function: Any, options: list[_Option], tuning_key: tuple[Any, ...] | None
+    ) -> None:
+        self._function, self._options, self._tuning_key = function, options, tuning_key
+        self._chosen: _Option | None = None
+
+    def __call__(self, adds_to: Tensor | None, *arguments: Any) -> None:
+        if self._chosen is not None:
+            return self._start(self._chosen, arguments)
+        for option in self._best_first(adds_to, arguments):
+            try:
+                self._start(option, arguments)
+            except OutOfResources as error:
+                shortage = f"{error.required} of {error.name}, and this GPU has {error.limit}"
+            else:
+                self._chosen = option
+                return None
+        raise NoTileFitsError(f"the smallest tile of {self._function.fn.__name__} needs {shortage}")
+
+    def _start(self, option: _Option, arguments: Sequence[Any]) -> None:
+        start(self._function, option.programs, arguments, option.constants)
+
+    def _best_first(self, adds_to: Tensor | None, arguments: Sequence[Any]) -> list[_Option]:
+        key, options = self._tuning_key, self._options
+        if key is None:
+            return options
+        if key not in _fastest:
+            if torch.cuda.is_current_stream_capturing():
+                return options
+            times = [_milliseconds(partial(self._start, option, arguments)) for option in options]
+            _fastest[key] = times.index(min(times))
             if adds_to is not None:
                 adds_to.zero_()
-        if key in _fastest:
-            configurations = [_fastest[key], *configurations]
-
-    for tiles in configurations:
-        try:
-            return run(tiles)
-        except OutOfResources as error:
-            shortage = f"{error.required} of {error.name}, and this GPU has {error.limit}"
-    raise NoTileFitsError(f"the smallest tile of {function.fn.__name__} needs {shortage}")
+        return [options[_fastest[key]], *options]
 
 
 def start(
@@ -86,16 +118,16 @@ def start(
     function[(programs,)](*arguments, **constants)
 
 
-def _milliseconds(run: Callable[[Tiles], None], tiles: Tiles) -> float:
+def _milliseconds(run: Callable[[], None]) -> float:
     try:
-        run(tiles)
+        run()
     except OutOfResources:
         return torch.inf
     before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     keep_gpu_busy(_HEAD_START_CYCLES)  # Else this would time Python, not the GPU.
     before.record()
     for _ in range(_TIMED_LAUNCHES):
-        run(tiles)
+        run()
     after.record()
     after.synchronize()
     return before.elapsed_time(after)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from uavkernels.ops import sampling
-from uavkernels.ops.constants import constant
+from uavkernels.ops.constants import cached_constant
 from uavkernels.ops.gpu.matrices import as_map, pixel_matrix
 from uavkernels.ops.gpu.operation import Allocate
 from uavkernels.ops.gpu.self_check import Draw
@@ -39,7 +39,7 @@ def _samples(x: Tensor, offsets: Tensor, gate: Tensor | None) -> sampling.Sample
         pixel_matrix(x),
         pixel_matrix(offsets, torch.float32),
         None if gate is None else pixel_matrix(gate),
-        constant(((0, *x.shape[2:]),), torch.int32, x.device),
+        cached_constant(((0, *x.shape[2:]),), torch.int32, x.device),
         batch=len(x),
         heads=offsets.shape[1] // 2,
         relative=True,
