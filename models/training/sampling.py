@@ -22,6 +22,9 @@ from uavkernels.runtime.passes import STEP
 
 MOST_ALARM_SHARE = 0.75  # Of an image's crops.
 EVEN_WEIGHT = 0.1  # With false alarms of this total weight, an image gets half of that share.
+# Enlarged objects are blurred. Unless enlarged clutter is as common, a model learns that blur means
+# an object.
+ENLARGED_ALARM_SHARE = 0.5
 
 
 def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
@@ -116,13 +119,16 @@ class TrainingSamples(Dataset[Sample]):
             # One that is too large for a crop came from a coarser pass, and is shown as there.
             while scale * long_side(box) > min(settings.size) * 0.6:
                 scale /= STEP
+            if settings.zoom_range > 1 and random.random() < ENLARGED_ALARM_SHARE:
+                fitting = max(1, 0.8 * room.min() / (scale * long_side(box)))
+                scale *= min(settings.zoom_range ** random.random(), fitting)
         elif len(boxes) and random.random() >= settings.background_share:
             chances = self._rarity[labels]
             box = boxes[random.choice(len(boxes), p=chances / chances.sum())]
             side = scale * long_side(box)
             scale *= draw_zoom(settings, random, side, 0.8 * room.min())
-        else:
-            scale *= draw_zoom(settings, random)
+        elif settings.zoom_range > 1:
+            scale *= settings.zoom_range ** random.uniform(-0.5, 1)
 
         extent = scale * self.split.sizes[image]
         if box is None:
