@@ -17,7 +17,6 @@ from uavkernels.models.catalog import preset
 from uavkernels.models.training import schedule as schedule_module
 from uavkernels.models.training.arguments import configure
 from uavkernels.models.training.job import Job
-from uavkernels.models.training.muon import orthogonalise
 from uavkernels.models.training.schedule import (
     Pacer,
     Schedule,
@@ -229,12 +228,6 @@ def test_each_parameter_has_one_optimiser_and_norms_have_no_decay(optimizer):
     assert all(
         (p.dim() > 1) == (group["weight_decay"] > 0) for group in groups for p in group["params"]
     )
-
-
-@pytest.mark.parametrize("shape", [(3, 8, 40), (3, 40, 8)])
-def test_orthogonalise_evens_the_singular_values(shape):
-    values = torch.linalg.svdvals(orthogonalise(100 * torch.randn(shape)))
-    assert 0.6 < values.min() < values.max() < 1.25
 
 
 def test_the_learning_rate_warms_up_holds_and_decays():

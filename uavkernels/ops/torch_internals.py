@@ -28,7 +28,9 @@ __all__ = [
     "is_transformed",
     "keep_gpu_busy",
     "lerp_each",
+    "scale_each",
     "shallow_copy",
+    "subtract_each",
     "tree_leaves",
     "tree_map",
     "tree_map_only",
@@ -111,6 +113,16 @@ def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
 def lerp_each(targets: list[Tensor], ends: list[Tensor], share: float) -> None:
     """Move each target by `share` of the way to its end, in one call."""
     torch._foreach_lerp_(targets, ends, share)
+
+
+def scale_each(targets: list[Tensor], factors: list[float]) -> None:
+    """Multiply each target by its factor, in one call."""
+    torch._foreach_mul_(targets, factors)
+
+
+def subtract_each(targets: list[Tensor], amounts: list[Tensor]) -> None:
+    """Subtract from each target its amount, in one call."""
+    torch._foreach_sub_(targets, amounts)
 
 
 def has_forward_hooks(module: nn.Module) -> bool:
