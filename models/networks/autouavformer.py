@@ -19,7 +19,7 @@ from uavkernels.models.networks.losses.super_resolution import SuperResolutionLo
 from uavkernels.models.networks.necks.mkcd import MKCDFPN
 from uavkernels.models.networks.necks.pyramid import Pyramid
 from uavkernels.models.networks.necks.searchable_encoder import SearchableEncoder
-from uavkernels.models.networks.structures import Target
+from uavkernels.models.networks.structures import Objects
 from uavkernels.ops.torch_internals import shallow_copy
 
 
@@ -81,14 +81,15 @@ class AutoUAVFormer(DetectionModel, Foldable):
     def architectures_to_train(self) -> list[Architecture]:
         return [self.config.architecture]
 
-    def losses(self, padded: PaddedImages, targets: Sequence[Target]) -> Losses:
+    def losses(self, padded: PaddedImages, objects: Objects) -> Losses:
         maps = self.backbone(padded.images)
         levels, architectures = self.project(maps), self.architectures_to_train()
-        total = add_up(
-            self.decoder_losses(self.mix(levels, architecture), padded.extent, targets)
+        losses = add_up(
+            self.decoder_losses(self.mix(levels, architecture), padded.extent, objects)
             for architecture in architectures
         )
-        losses = {name: loss / len(architectures) for name, loss in total.items()}
+        if len(architectures) > 1:
+            losses = {name: loss / len(architectures) for name, loss in losses.items()}
         if self.sr is not None:
             losses["sr"] = self.config.sr_weight * self.sr(maps[0], maps[2], padded.images)
         return losses

@@ -11,8 +11,9 @@ from uavkernels.models.networks.config import WINDOW, ModelConfig
 from uavkernels.models.networks.decoders.denoising import make_denoising
 from uavkernels.models.networks.decoders.queries import QueryDecoder
 from uavkernels.models.networks.layers.conv import fold_all
+from uavkernels.models.networks.layers.trained import Linear
 from uavkernels.models.networks.losses.criterion import Losses, detection_losses
-from uavkernels.models.networks.structures import Predictions, Target
+from uavkernels.models.networks.structures import Objects, Predictions, Target, join_targets
 from uavkernels.nn import SlicedLinear
 from uavkernels.nn.convolution import FusedLinear
 from uavkernels.ops.constants import constant
@@ -86,29 +87,26 @@ class DetectionModel(nn.Module):
             raise RuntimeError("a fused model has lost its training parts; train an unfused one")
         if len(targets) != len(images):
             raise ValueError(f"there are {len(targets)} targets for {len(images)} images")
-        return self.losses(
-            padded, [Target(k, boxes.to(padded.extent.dtype)) for k, boxes in targets]
-        )
+        objects = join_targets(targets)
+        return self.losses(padded, objects._replace(boxes=objects.boxes.to(padded.extent.dtype)))
 
     def decode(self, maps: Sequence[Tensor], extent: Tensor) -> Predictions:
         logits, boxes = self.decoder(maps).heads
         return Predictions(logits[-1], boxes[-1] * extent.repeat(2))
 
-    def losses(self, padded: PaddedImages, targets: Sequence[Target]) -> Losses:
-        return self.decoder_losses(self.encode(padded.images), padded.extent, targets)
+    def losses(self, padded: PaddedImages, objects: Objects) -> Losses:
+        return self.decoder_losses(self.encode(padded.images), padded.extent, objects)
 
-    def decoder_losses(
-        self, maps: Sequence[Tensor], extent: Tensor, targets: Sequence[Target]
-    ) -> Losses:
-        on_padded = [Target(labels, boxes / extent.repeat(2)) for labels, boxes in targets]
+    def decoder_losses(self, maps: Sequence[Tensor], extent: Tensor, objects: Objects) -> Losses:
+        on_padded = objects._replace(boxes=objects.boxes / extent.repeat(2))
         denoising = make_denoising(on_padded, self.config)
         output = self.decoder(maps, denoising, supervised=True)
         if self.config.local:
             # Distances count in windows, so that a pixel's error weighs the same on any input.
             sides = tuple(n * STRIDE / WINDOW for n in (maps[-1].shape[3], maps[-1].shape[2]))
             extent = constant(sides, extent.dtype, extent.device)
-            targets = [Target(labels, boxes * extent.repeat(2)) for labels, boxes in on_padded]
-        return detection_losses(output, denoising, targets, extent, self.config)
+            objects = objects._replace(boxes=on_padded.boxes * extent.repeat(2))
+        return detection_losses(output, denoising, objects, extent, self.config)
 
     def deployable(self) -> Self:
         """Return the model without its training-only branches. The two share their tensors."""
@@ -130,7 +128,7 @@ class DetectionModel(nn.Module):
         if not self.fused:
             fold_all(self)
             for name, layer in list(self.named_modules(remove_duplicate=False)):
-                if type(layer) in (nn.Linear, SlicedLinear):
+                if type(layer) in (nn.Linear, Linear, SlicedLinear):
                     self.set_submodule(name, FusedLinear(layer))
             self.fused = True
         return self.eval()

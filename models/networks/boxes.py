@@ -8,7 +8,7 @@ _TINY = 1e-12  # Far below the area of one pixel of any input, in normalised uni
 
 def to_corners(boxes: Tensor) -> Tensor:
     centres, sides = boxes.chunk(2, dim=-1)
-    return torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
+    return torch.cat([centres.sub(sides, alpha=0.5), centres.add(sides, alpha=0.5)], dim=-1)
 
 
 def to_centres(corners: Tensor) -> Tensor:
@@ -20,13 +20,15 @@ def to_logits(boxes: Tensor) -> Tensor:
     return torch.logit(boxes, eps=1e-5)
 
 
+def _area(sides: Tensor) -> Tensor:
+    width, height = sides.unbind(-1)
+    return width * height
+
+
 def _overlap_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    ax0, ay0, ax1, ay1 = a.unbind(-1)
-    bx0, by0, bx1, by1 = b.unbind(-1)
-    width = (ax1.minimum(bx1) - ax0.maximum(bx0)).clamp(min=0)
-    height = (ay1.minimum(by1) - ay0.maximum(by0)).clamp(min=0)
-    overlap = width * height
-    return overlap, (ax1 - ax0) * (ay1 - ay0) + (bx1 - bx0) * (by1 - by0) - overlap + _TINY
+    (a_low, a_high), (b_low, b_high) = a.chunk(2, dim=-1), b.chunk(2, dim=-1)
+    overlap = _area((a_high.minimum(b_high) - a_low.maximum(b_low)).relu())
+    return overlap, _area(a_high - a_low) + _area(b_high - b_low) - overlap + _TINY
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
@@ -36,6 +38,6 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
 
 def generalised_iou(a: Tensor, b: Tensor) -> Tensor:
     overlap, union = _overlap_and_union(a, b)
-    width, height = (a[..., 2:].maximum(b[..., 2:]) - a[..., :2].minimum(b[..., :2])).unbind(-1)
-    hull = width * height + _TINY
-    return overlap / union - (hull - union) / hull
+    (a_low, a_high), (b_low, b_high) = a.chunk(2, dim=-1), b.chunk(2, dim=-1)
+    hull = _area(a_high.maximum(b_high) - a_low.minimum(b_low)) + _TINY
+    return overlap / union + union / hull - 1

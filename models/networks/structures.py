@@ -1,8 +1,13 @@
 """What a detector takes and gives. Boxes are (cx, cy, w, h), normalised to the input."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
+
+from uavkernels.models.networks.transfers import upload
 
 
 class Target(NamedTuple):
@@ -15,6 +20,22 @@ class Target(NamedTuple):
 
     labels: Tensor
     boxes: Tensor
+
+
+class Objects(NamedTuple):
+    """The true objects of a whole batch, image after image."""
+
+    labels: Tensor
+    boxes: Tensor
+    image: Tensor  # Of each object.
+    counts: list[int]  # For each image.
+
+
+def join_targets(targets: Sequence[Target]) -> Objects:
+    labels, boxes = map(torch.cat, zip(*targets, strict=True))
+    counts = [len(own) for own, _ in targets]
+    (image,) = upload([np.arange(len(counts)).repeat(counts)], labels.device)
+    return Objects(labels, boxes, image, counts)
 
 
 class Predictions(NamedTuple):
@@ -31,9 +52,9 @@ class Predictions(NamedTuple):
 
 
 class Matches(NamedTuple):
-    """Pairs of a query and an object, as equally long index tensors."""
+    """Pairs of a query and an object, as equally long arrays of indices."""
 
-    head: Tensor
-    image: Tensor
-    query: Tensor
-    target: Tensor  # Among the objects of the whole batch.
+    head: np.ndarray
+    image: np.ndarray
+    query: np.ndarray
+    target: np.ndarray  # Among the objects of the whole batch.

@@ -97,9 +97,10 @@ class Stepper:
         norm = nn.utils.clip_grad_norm_(
             self._parameters, self.recipe.max_gradient_norm, foreach=True
         )
-        values = self.ranks.mean(torch.stack([*losses.values(), norm]))
         statistics = self.ranks.mean(torch.cat(self._statistics))
-        if not (values.sum() + statistics.sum()).isfinite():
+        # Besides the matching, this is all that the host waits for.
+        values = self.ranks.mean(torch.stack([*losses.values(), norm, statistics.sum()])).tolist()
+        if not math.isfinite(sum(values)):
             self._undo_forward()
             return None
 
@@ -113,7 +114,7 @@ class Stepper:
         self._updates += 1
         ramp = 1 - math.exp(-self._updates / self.recipe.ema_ramp_steps)
         lerp_each(self._average_state, self._state, 1 - self.recipe.ema_decay * ramp)
-        return dict(zip(losses, values[:-1].tolist(), strict=True))
+        return dict(zip(losses, values[:-2], strict=True))
 
     def compile(self) -> None:
         """Not the decoder or the loss, whose shapes change with the number of objects."""
@@ -135,9 +136,11 @@ class Stepper:
             defers = self.ranks.count > 1 and start + size < len(images)
             with self.ranks.accelerator.no_sync(self._parallel) if defers else nullcontext():
                 with torch.autocast(self._device_type, self._dtype, self._dtype != torch.float32):
+                    losses = self._parallel(batch, own)
+                if (by_objects, by_images) != (1, 1):
                     losses = {
                         name: loss * (by_objects if name in PER_OBJECT else by_images)
-                        for name, loss in self._parallel(batch, own).items()
+                        for name, loss in losses.items()
                     }
                 self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
             parts.append({name: loss.detach() for name, loss in losses.items()})

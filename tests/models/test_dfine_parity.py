@@ -1,5 +1,6 @@
 """AutoUAVFormer's decoder and its distribution losses against transformers' D-FINE."""
 
+import numpy as np
 import pytest
 import torch
 from transformers import DFineConfig, DFineForObjectDetection, HGNetV2Config
@@ -10,7 +11,12 @@ from uavkernels.models import AutoUAVFormerConfig
 from uavkernels.models.networks.boxes import iou, to_corners
 from uavkernels.models.networks.decoders.denoising import make_denoising
 from uavkernels.models.networks.decoders.dfine import DFINEDecoder, edge_shifts
-from uavkernels.models.networks.losses.distributions import distillation_loss, fine_grained_loss
+from uavkernels.models.networks.losses.distributions import (
+    distillation_loss,
+    distillation_shares,
+    fine_grained_loss,
+)
+from uavkernels.models.networks.structures import join_targets
 from uavkernels.models.tensor_file import under
 from uavkernels.models.training.finetuning.transformers_names import DFINE_DECODER, convert
 
@@ -70,7 +76,7 @@ def test_every_training_head_and_gradient_is_the_same(pair):
     ours, theirs, maps = pair
     targets = some_targets(7, 0, 3)
     torch.manual_seed(1)
-    denoising = make_denoising(targets, CONFIG)
+    denoising = make_denoising(join_targets(targets), CONFIG)
     found = ours.train()(maps, denoising._replace(boxes=denoising.boxes.double()), True)
     torch.manual_seed(1)
     expected = run_theirs(
@@ -115,7 +121,7 @@ def test_both_distribution_losses_are_the_same():
     torch.testing.assert_close(
         fine_grained_loss(logits[0, 0, queries], shifts, quality), expected["loss_fgl"]
     )
-    matched = (0 * queries, 0 * queries, queries)
-    torch.testing.assert_close(
-        distillation_loss(logits, scores.amax(-1).sigmoid(), matched, quality), expected["loss_ddf"]
-    )
+    shares = torch.tensor(distillation_shares(np.isin(np.arange(18), queries).reshape(1, 2, 9)))
+    confidence = scores.amax(-1).sigmoid().flatten()
+    found = distillation_loss(logits.flatten(1, 2), confidence, queries, quality, shares.flatten(1))
+    torch.testing.assert_close(found.float(), expected["loss_ddf"])

@@ -8,6 +8,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from uavkernels.models import Target, create_model
 from uavkernels.models.networks.decoders.denoising import make_denoising
 from uavkernels.models.networks.losses.criterion import detection_losses
+from uavkernels.models.networks.structures import join_targets
 from uavkernels.models.tensor_file import under
 from uavkernels.models.training.finetuning.transformers_names import RTDETR_DECODER, convert
 
@@ -80,10 +81,10 @@ def test_losses_and_gradients_are_the_same(pair):
         for n in (7, 0, 3)
     ]
     torch.manual_seed(1)
-    denoising = make_denoising(targets, config)
+    denoising = make_denoising(join_targets(targets), config)
     targets = [Target(labels, boxes.double()) for labels, boxes in targets]
     output = ours.train()(maps, denoising._replace(boxes=denoising.boxes.double()), True)
-    losses = detection_losses(output, denoising, targets, torch.ones(2), config)
+    losses = detection_losses(output, denoising, join_targets(targets), torch.ones(2), config)
 
     torch.manual_seed(1)
     expected = run_theirs(

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from uavkernels.errors import InputError
 from uavkernels.models.networks.layers.conv import Foldable, fold_norm
+from uavkernels.models.networks.layers.trained import convolve, normalise
 from uavkernels.nn.convolution import fuse_activation
 from uavkernels.nn.patching import patch
 
@@ -74,13 +75,37 @@ class _AffineInPlace(nn.Module):
         return scaled.add_(self.bias)
 
 
+class _HGNetBlock(Foldable):
+    """Takes over the layers of timm's convolution, BatchNorm, activation, and scale and shift."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.conv, self.bn, self.act, self.lab = block.conv, block.bn, block.act, block.lab
+
+    def forward(self, x: Tensor) -> Tensor:
+        return normalise(self.bn, convolve(self.conv, x), self.act, self.lab)
+
+    def fold(self) -> None:
+        self.conv.weight, self.conv.bias = fold_norm(self.bn, self.conv.weight)
+        self.bn = nn.Identity()
+        self.conv, self.act = fuse_activation(self.conv, self.act)
+        if type(self.lab) is not nn.Identity:
+            self.lab = _AffineInPlace(self.lab)
+
+
 class TimmBackbone(Foldable):
     mean: Tensor
     std: Tensor
 
     def __init__(self, name: str, pretrained: bool, zero_pad_stem: bool = False) -> None:
+        from timm.models.hgnet import ConvBNAct
+
         super().__init__()
         self.network = _create(name, pretrained)
+        # Only in HGNet's blocks do we know that nothing else uses a BatchNorm's input.
+        for path, block in list(self.network.named_modules()):
+            if type(block) is ConvBNAct:
+                self.network.set_submodule(path, _HGNetBlock(block))
         if zero_pad_stem:
             if not name.startswith("hgnetv2"):
                 raise InputError(f"zero_pad_stem is for HGNetv2 backbones, not {name}")
@@ -102,16 +127,8 @@ class TimmBackbone(Foldable):
         return [level.permute(0, 3, 1, 2) for level in maps] if self._channels_come_last else maps
 
     def fold(self) -> None:
-        """Fold HGNet's blocks. In other networks, a BatchNorm's input may be used elsewhere too."""
-        from timm.models.hgnet import ConvBNAct, LearnableAffineBlock, StemV2
+        from timm.models.hgnet import StemV2
 
-        blocks: list[Any] = [m for m in self.network.modules() if type(m) is ConvBNAct]
-        for block in blocks:
-            block.conv.weight, block.conv.bias = fold_norm(block.bn, block.conv.weight)
-            block.bn = nn.Identity()
-            block.conv, block.act = fuse_activation(block.conv, block.act)
-            if type(block.lab) is LearnableAffineBlock:
-                block.lab = _AffineInPlace(block.lab)
         for stem in self.network.children():
             if type(stem) is not StemV2:
                 continue

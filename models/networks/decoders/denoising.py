@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from uavkernels.models.networks.boxes import to_centres, to_corners
 from uavkernels.models.networks.config import DetectorConfig
-from uavkernels.models.networks.structures import Matches, Target
+from uavkernels.models.networks.structures import Matches, Objects
+from uavkernels.models.networks.transfers import upload
 
 RELABEL_PROBABILITY = 0.25
 
@@ -30,46 +31,41 @@ class Denoising(NamedTuple):
         return (group[:, None] == group) | (group == -1)
 
 
-def make_denoising(targets: Sequence[Target], config: DetectorConfig) -> Denoising | None:
-    if config.denoising_queries == 0 or not any(len(target.labels) for target in targets):
+def make_denoising(objects: Objects, config: DetectorConfig) -> Denoising | None:
+    if config.denoising_queries == 0 or len(objects.labels) == 0:
         return None
-    all_labels = torch.cat([target.labels for target in targets])
-    all_boxes = torch.cat([target.boxes for target in targets])
-    objects = _choose_objects(targets, config.num_queries).to(all_labels.device)
-    slots = objects.shape[1]
+    chosen = _choose_objects(objects.counts, config.num_queries)
+    slots = chosen.shape[1]
     groups = max(1, config.denoising_queries // slots)
-    objects = objects.repeat(1, 2 * groups)
-    present = objects >= 0
-    negative = torch.arange(objects.shape[1], device=objects.device) // slots % 2 == 1
+    chosen = np.tile(chosen, 2 * groups)
+    is_negative = np.arange(chosen.shape[1]) // slots % 2 == 1
+    image, query = np.nonzero((chosen >= 0) & ~is_negative)
+    index, present, negative = upload([chosen, chosen >= 0, is_negative], objects.labels.device)
 
-    relabel = torch.rand(objects.shape, device=objects.device) < RELABEL_PROBABILITY
-    labels = torch.randint_like(objects, config.num_classes).where(relabel, all_labels[objects])
+    relabel = torch.rand(index.shape, device=index.device) < RELABEL_PROBABILITY
+    labels = torch.randint_like(index, config.num_classes).where(relabel, objects.labels[index])
 
     # Corners move by 0 to 1 half-sides for positives, and by 1 to 2 for negatives.
-    boxes = all_boxes[objects] * present[..., None]
-    direction = 2 * torch.randint_like(boxes, 2) - 1
+    boxes = objects.boxes[index] * present[..., None]
+    half_direction = torch.randint_like(boxes, 2) - 0.5
     distance = torch.rand_like(boxes) + negative[:, None]
-    corners = to_corners(boxes) + direction * distance * boxes[..., 2:].repeat(1, 1, 2) / 2
-
-    image, query = (present & ~negative).nonzero(as_tuple=True)
+    corners = to_corners(boxes) + half_direction * distance * boxes[..., 2:].repeat(1, 1, 2)
     return Denoising(
         labels.where(present, config.num_classes),
         to_centres(corners.clamp(0, 1)),
         groups,
-        Matches(torch.zeros_like(image), image, query, objects[image, query]),
+        Matches(np.zeros_like(image), image, query, chosen[image, query]),
     )
 
 
-def _choose_objects(targets: Sequence[Target], limit: int) -> Tensor:
+def _choose_objects(counts: Sequence[int], limit: int) -> np.ndarray:
     """Return each image's objects as indices (B, slots) into the batch's, padded with -1.
 
     A crowded image gives a random `limit` of its objects, which bounds attention's memory.
     """
-    rows, first = [], 0
-    for target in targets:
-        count = len(target.labels)
-        rows.append(
-            first + (torch.randperm(count)[:limit] if count > limit else torch.arange(count))
-        )
+    chosen, first = np.full((len(counts), min(max(counts), limit)), -1), 0
+    for row, count in zip(chosen, counts, strict=True):
+        own = torch.randperm(count)[:limit].numpy() if count > limit else np.arange(count)
+        row[: len(own)] = first + own
         first += count
-    return pad_sequence(rows, batch_first=True, padding_value=-1)
+    return chosen

@@ -19,6 +19,7 @@ from uavkernels.models.networks.decoders.box_codes import (
 from uavkernels.models.networks.decoders.denoising import Denoising
 from uavkernels.models.networks.layers.conv import Foldable
 from uavkernels.models.networks.layers.reshaping import to_tokens
+from uavkernels.models.networks.layers.trained import Linear
 from uavkernels.models.networks.layers.transformer import mlp
 from uavkernels.models.networks.structures import Predictions
 
@@ -46,7 +47,7 @@ class Context(NamedTuple):
 
 
 def class_head(config: DetectorConfig) -> nn.Linear:
-    head = nn.Linear(config.width, config.num_classes)
+    head = Linear(config.width, config.num_classes)
     nn.init.constant_(head.bias, math.log(PRIOR_PROBABILITY / (1 - PRIOR_PROBABILITY)))
     return head
 
@@ -78,9 +79,7 @@ class QuerySelection(nn.Module):
     def __init__(self, config: DetectorConfig) -> None:
         super().__init__()
         self.config = config
-        self.embed = nn.Sequential(
-            nn.Linear(config.width, config.width), nn.LayerNorm(config.width)
-        )
+        self.embed = nn.Sequential(Linear(config.width, config.width), nn.LayerNorm(config.width))
         self.class_head = class_head(config)
         self.box_head = box_head(config)
 

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from uavkernels.models.networks.layers.trained import convolve, normalise
 from uavkernels.nn import MultiKernelDepthwiseConv2d
 from uavkernels.nn.convolution import fuse_activation
 
@@ -62,7 +63,7 @@ class ConvNorm(Foldable):
         self.activation = activation()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.activation(self.norm(self.conv(x)))
+        return normalise(self.norm, convolve(self.conv, x), self.activation)
 
     def fold(self) -> None:
         self.conv.weight, self.conv.bias = fold_norm(self.norm, self.conv.weight, self.conv.bias)
@@ -82,7 +83,7 @@ class DepthwiseNorm(Foldable):
         self.activation = activation()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.activation(self.norm(self.conv(x)))
+        return normalise(self.norm, self.conv(x), self.activation)
 
     def fold(self) -> None:
         self.conv.weights[0], bias = fold_norm(self.norm, self.conv.weights[0])

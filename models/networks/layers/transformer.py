@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from uavkernels.models.networks.layers.conv import Activation
 from uavkernels.models.networks.layers.reshaping import to_map, to_tokens
+from uavkernels.models.networks.layers.trained import Linear
 from uavkernels.models.networks.layers.windows import in_windows
 
 
 def mlp(*widths: int, activation: Activation = nn.ReLU) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        layers += [nn.Linear(inputs, outputs), activation()]
+        layers += [Linear(inputs, outputs), activation()]
     return nn.Sequential(*layers[:-1])
 
 
@@ -24,7 +25,7 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
+        self.query, self.key, self.value, self.output = (Linear(width, width) for _ in range(4))
         for layer in (self.query, self.key, self.value, self.output):
             nn.init.zeros_(layer.bias)
 

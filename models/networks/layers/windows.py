@@ -22,6 +22,8 @@ def in_windows(layer: Callable[[Tensor], Tensor], x: Tensor, side: int | None) -
     if side is None:
         return layer(x)
     batch, channels, height, width = x.shape
+    if x.requires_grad and not torch.compiler.is_compiling() and height % side == width % side == 0:
+        return _in_whole_windows(layer, x, side)
     rows, row_places = _cover(height, side, x.device)
     columns, column_places = _cover(width, side, x.device)
     (down, high), (across, wide) = rows.shape, columns.shape
@@ -34,6 +36,16 @@ def in_windows(layer: Callable[[Tensor], Tensor], x: Tensor, side: int | None) -
     places = (window * high + row_places[:, None] % high) * wide + column_places % wide
     pixels = _pick(results.reshape(batch, down * across * high * wide, -1), places)
     return pixels.unflatten(1, (height, width)).movedim(3, 1)
+
+
+def _in_whole_windows(layer: Callable[[Tensor], Tensor], x: Tensor, side: int) -> Tensor:
+    """Do the same by reshaping, which spares training the indices and their slow gradient."""
+    batch, channels, height, width = x.shape
+    grid = x.movedim(1, 3).reshape(batch, height // side, side, width // side, side, channels)
+    windows = grid.transpose(2, 3).reshape(-1, side, side, channels)
+    results = layer(windows.movedim(3, 1)).movedim(1, 3)
+    grid = results.reshape(batch, height // side, width // side, side, side, -1)
+    return grid.transpose(2, 3).reshape(batch, height, width, -1).movedim(3, 1)
 
 
 def _cover(length: int, side: int, device: torch.device) -> tuple[Tensor, Tensor]:

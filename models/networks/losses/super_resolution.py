@@ -5,10 +5,11 @@ from torch import Tensor, nn
 
 from uavkernels.models.networks.layers.conv import ConvNorm, concatenate
 from uavkernels.models.networks.layers.reshaping import resize
+from uavkernels.models.networks.layers.trained import Conv2d
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+    return Conv2d(inputs, outputs, kernel, padding=kernel // 2)
 
 
 class SuperResolutionLoss(nn.Module):

@@ -23,9 +23,13 @@ def overlap_loss(predicted: Tensor, true: Tensor, config: DetectorConfig) -> Ten
 
 
 def class_loss(
-    logits: Tensor, positives: tuple[Tensor, ...], quality: Tensor, config: DetectorConfig
+    logits: Tensor,
+    positives: tuple[Tensor, ...],
+    quality: Tensor,
+    config: DetectorConfig,
+    shares: Tensor | float = 1.0,
 ) -> Tensor:
-    """Return the loss summed over all logits. Those at `positives` should predict their IoU."""
+    """Return the sum of each logit's loss times its share. `positives` should give their IoU."""
     scores = logits.detach().sigmoid()
     wanted = torch.zeros_like(scores)
     if config.class_loss == "vfl":
@@ -33,5 +37,5 @@ def class_loss(
         wanted[positives] = weight[positives] = quality
     else:
         weight = scores * scores.sqrt()  # The power MAL_GAMMA, several times faster.
-        wanted[positives], weight[positives] = quality**MAL_GAMMA, 1.0
-    return F.binary_cross_entropy_with_logits(logits, wanted, weight, reduction="sum")
+        wanted[positives], weight[positives] = quality**MAL_GAMMA, torch.ones_like(quality)
+    return F.binary_cross_entropy_with_logits(logits, wanted, weight * shares, reduction="sum")

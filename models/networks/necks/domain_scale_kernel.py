@@ -7,12 +7,13 @@ from torch import Tensor, nn
 from uavkernels import ops
 from uavkernels.models.networks.layers.conv import ConvNorm, Foldable, concatenate
 from uavkernels.models.networks.layers.reshaping import resize, space_to_depth
+from uavkernels.models.networks.layers.trained import Conv2d
 from uavkernels.models.networks.layers.windows import in_windows
 from uavkernels.nn import FFTChannelAttention, MultiKernelDepthwiseConv2d
 
 
 def _pointwise(inputs: int, outputs: int, bias: bool = True) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 1, bias=bias)
+    return Conv2d(inputs, outputs, 1, bias=bias)
 
 
 class FSCA(nn.Module):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from uavkernels.models.networks.config import AutoUAVFormerConfig
 from uavkernels.models.networks.layers.conv import C2f, ConvNorm, Foldable, concatenate, fold_norm
+from uavkernels.models.networks.layers.trained import linear, normalise
 from uavkernels.nn import MultiKernelDepthwiseConv2d, SlicedLinear
 
 LEVELS = (3, 4, 5)
@@ -92,9 +93,15 @@ class SlicedConvNorm(Foldable):
         super().__init__()
         self.linear = SlicedLinear(inputs, outputs, bias=False)
         self.norms = nn.ModuleDict({str(count): nn.BatchNorm2d(outputs) for count in stage_counts})
+        self.activation = nn.SiLU()
 
     def forward(self, x: Tensor, stages: int) -> Tensor:
-        return F.silu(self.norms[str(stages)](self.linear(x.movedim(1, 3)).movedim(3, 1)))
+        pixels = x.movedim(1, 3)
+        if self.training and x.shape[1] == self.linear.in_features:
+            mapped = linear(pixels, self.linear.weight, self.linear.bias)
+        else:
+            mapped = self.linear(pixels)
+        return normalise(self.norms[str(stages)], mapped.movedim(3, 1), self.activation)
 
     def fold(self) -> None:
         (key,) = self.norms

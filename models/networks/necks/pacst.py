@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from uavkernels import ops
 from uavkernels.models.networks.layers.conv import ConvNorm, DepthwiseNorm, Foldable, concatenate
 from uavkernels.models.networks.layers.reshaping import resize, to_map, to_tokens
+from uavkernels.models.networks.layers.trained import Conv2d
 from uavkernels.models.networks.layers.windows import in_windows
 from uavkernels.nn import DeformableGridSample, MultiKernelDepthwiseConv2d
 from uavkernels.ops.constants import constant
@@ -16,7 +17,7 @@ from uavkernels.ops.constants import constant
 
 def _zero_output_head(inputs: int, hidden: int, outputs: int, kernel: int) -> nn.Sequential:
     """Build a small convolutional head whose output starts at zero."""
-    last = nn.Conv2d(hidden, outputs, kernel, padding=kernel // 2, bias=False)
+    last = Conv2d(hidden, outputs, kernel, padding=kernel // 2, bias=False)
     nn.init.zeros_(last.weight)
     return nn.Sequential(ConvNorm(inputs, hidden, 3), last)
 

@@ -56,7 +56,8 @@ def sliced_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5
     checks.check_companion("weight", weight, ("E",), "x", x)
     checks.check_companion("bias", bias, weight.shape, "x", x)
     _check_fits("weight", weight.shape[0], "x's width", width)
-    return run_reference(F.layer_norm, _guarded(x), (width,), weight[:width], bias[:width], eps)
+    weight, bias = _leading(weight, width), _leading(bias, width)
+    return run_reference(F.layer_norm, _guarded(x), (width,), weight, bias, eps)
 
 
 def sliced_attention(
@@ -118,8 +119,13 @@ def _guarded(x: Tensor) -> Tensor:
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
-    weight = as_type(weight[:outputs, : x.shape[-1]], x.dtype)
-    return F.linear(x, weight, None if bias is None else as_type(bias[:outputs], x.dtype))
+    weight = as_type(_leading(weight, outputs, x.shape[-1]), x.dtype)
+    return F.linear(x, weight, None if bias is None else as_type(_leading(bias, outputs), x.dtype))
+
+
+def _leading(weight: Tensor, *sides: int) -> Tensor:
+    """Return the leading part. Even a slice of the whole would cost a copy of its gradient."""
+    return weight if weight.shape == sides else weight[tuple(map(slice, sides))]
 
 
 def _checked_width(x: Tensor) -> int:

@@ -1,0 +1,30 @@
+"""CPU kernels, with gradients, for the plain layers on which a detector's training spends most.
+
+They are not public ops: `is_suited` says whether they can take a call, and callers use PyTorch's
+own layers for every other. Like our other kernels, they have no second derivative.
+"""
+
+import torch
+from torch import Tensor
+
+from uavkernels.ops import checks, dispatch
+from uavkernels.ops.torch_internals import is_transformed
+from uavkernels.ops.training.batch_norm import batch_norm
+from uavkernels.ops.training.dense import conv2d, has_input_gradient, linear
+
+__all__ = ["batch_norm", "conv2d", "has_input_gradient", "is_suited", "linear"]
+
+
+def is_suited(x: Tensor, weight: Tensor) -> bool:
+    """Return whether a call is eager, in float32 on a CPU, and computes the weight's gradient."""
+    if torch.compiler.is_compiling() or not (x.is_cpu and torch.is_grad_enabled()):
+        return False
+    return (
+        type(x) is Tensor
+        and weight.is_cpu
+        and weight.requires_grad
+        and x.dtype == weight.dtype == torch.float32
+        and x.numel() > 0
+        and not (checks.autocast_enabled("cpu") or is_transformed() or torch.jit.is_tracing())
+        and dispatch.select(x, ()) == "cpu"
+    )
