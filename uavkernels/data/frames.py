@@ -77,6 +77,17 @@ class Frame(ABC):
         width, height = (math.ceil(side / factor) for side in self.size)
         return self.resized((width, height))
 
+    def brightness(self, factor: int) -> np.ndarray:
+        """Read the whole picture in grey, shrunk by a whole factor.
+
+        Args:
+            factor: The side of the square of pixels that becomes one.
+
+        Returns:
+            uint8 (H, W), with the sides of `reduced`.
+        """
+        return np.asarray(self.reduced(factor).read().convert("L"))
+
 
 @dataclass(frozen=True)
 class ImageFrame(Frame):

@@ -1,8 +1,6 @@
 """Reads and writes video, a frame at a time."""
 
-import math
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
@@ -12,19 +10,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from uavkernels.data.stretch import stretch
 from uavkernels.errors import InputError
 
 # Imported where it is used, so that models run where it is not installed.
 if TYPE_CHECKING:
     import av
 
+    from uavkernels.data.video_frames import DecodedFrame
+
 SUFFIXES = {".3g2", ".3gp", ".asf", ".avi", ".f4v", ".flv", ".m2t", ".m2ts", ".m4v", ".mkv", ".mov"}
 SUFFIXES |= {".mp4", ".mpeg", ".mpg", ".mts", ".qt", ".ts", ".vob", ".webm", ".wmv"}
 # FFmpeg also knows playlists, which would open the files and addresses that they name.
-_OPTIONS = {"format_whitelist": "asf,avi,flv,matroska,mov,mpeg,mpegts"}
+FORMATS = "asf,avi,flv,matroska,mov,mpeg,mpegts"
+_OPTIONS = {"format_whitelist": FORMATS}
+_FRAGMENTS = {"movflags": "empty_moov+default_base_moof+skip_trailer", "frag_duration": "1000000"}
 _TICK = Fraction(1, 90_000)
-_LONGEST_PIXEL = 8  # A pixel that is stated to be longer than this is taken as square.
 _BT709 = _LIMITED_RANGE = 1  # FFmpeg's numbers for them.
 
 
@@ -56,9 +56,16 @@ def read_frames(path: Path) -> Iterator[VideoFrame]:
         InputError: The file is no video. If it is damaged or cut off, this is raised after all
             the frames that it still has.
     """
+    for frame in decode_frames(path):
+        yield VideoFrame(frame.read(), frame.seconds, frame.number)
+
+
+def decode_frames(path: Path) -> Iterator["DecodedFrame"]:
+    """Yield the frames of `read_frames`, but convert none of their pixels until they are read."""
     import av
 
     from uavkernels.data.video_decoder import Decoder
+    from uavkernels.data.video_frames import DecodedFrame, Screen
 
     count = 0
     try:
@@ -70,10 +77,11 @@ def read_frames(path: Path) -> Iterator[VideoFrame]:
             streams = [s for s in container.streams.video if not s.disposition & cover]
             if not streams:
                 raise InputError(f"{path} holds no video")
-            decoder, screen = Decoder(streams[0], file), _Screen(streams[0])
+            decoder, screen = Decoder(streams[0], file), Screen(streams[0])
             for frame, seconds, number in decoder:
                 count += 1
-                yield VideoFrame(screen.show(frame), seconds, number)
+                placement = screen.place(frame)
+                yield DecodedFrame(frame, placement, path=path, number=number, seconds=seconds)
             is_cut = decoder.ends_early()
     except (av.FFmpegError, OSError) as error:
         if count == 0:
@@ -85,62 +93,6 @@ def read_frames(path: Path) -> Iterator[VideoFrame]:
         raise InputError(f"{path} is damaged or cut off in places; {count} frames were read")
 
 
-class _Screen:
-    """Shows a stream's frames upright, and with square pixels."""
-
-    def __init__(self, stream: "av.VideoStream") -> None:
-        self._codec = stream.codec_context
-        # The container's word goes before the codec's, which alone can change on the way.
-        self._stated_aspect = None
-        if stream.sample_aspect_ratio != self._codec.sample_aspect_ratio:
-            self._stated_aspect = stream.sample_aspect_ratio
-        self._kind: tuple[int, int, int] | None = None
-        self._size, self._is_mirrored, self._degrees = (0, 0), False, 0
-
-    def show(self, frame: "av.VideoFrame") -> Image.Image:
-        # Not for every frame, as PyAV keeps one whose side data was read until a collection.
-        if self._kind != (kind := (frame.width, frame.height, frame.rotation)):
-            aspect = self._stated_aspect or self._codec.sample_aspect_ratio or 1
-            self._kind, self._size = kind, _shown_size(frame, aspect)
-            self._is_mirrored, self._degrees = _placement(frame)
-        image = _to_image(frame)
-        if image.size != self._size:
-            image = image.resize(self._size, Image.Resampling.BICUBIC)
-        if self._is_mirrored:
-            image = ImageOps.mirror(image)
-        return image.rotate(self._degrees, expand=True) if self._degrees else image
-
-
-def _shown_size(frame: "av.VideoFrame", aspect: Fraction | int) -> tuple[int, int]:
-    """Make pixels square by lengthening one side, as shortening would blur small objects."""
-    if 1 < aspect <= _LONGEST_PIXEL:
-        return round(frame.width * aspect), frame.height
-    if 1 / _LONGEST_PIXEL <= aspect < 1:
-        return frame.width, round(frame.height / aspect)
-    return frame.width, frame.height
-
-
-def _placement(frame: "av.VideoFrame") -> tuple[bool, int]:
-    """Return whether to mirror a frame, and by how many degrees then to turn it to the left."""
-    try:
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-    except ValueError:  # PyAV lists no side data if any is of a kind that it has no name for.
-        return False, frame.rotation
-    if matrix is None:
-        return False, 0
-    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
-    is_mirrored = a * d < b * c
-    if is_mirrored:
-        a, b = -a, -b
-    return is_mirrored, -round(math.degrees(math.atan2(b, a)))
-
-
-def _to_image(frame: "av.VideoFrame") -> Image.Image:
-    if frame.format.name.startswith("gray1"):  # A thermal camera's 10 to 16 bits.
-        return stretch(frame.to_ndarray(format="gray16le"))
-    return Image.fromarray(frame.to_ndarray(format="rgb24"))
-
-
 class VideoWriter:
     """Writes H.264 in MP4, with each frame at its own time.
 
@@ -149,10 +101,13 @@ class VideoWriter:
 
     Args:
         path: The file to write.
+        in_fragments: Whether each second is written with an index of its own. Such a file plays
+            before it is closed, and no index of all its frames grows in memory.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, in_fragments: bool = False) -> None:
         self.path, self._stack, self._tick = path, ExitStack(), -1
+        self._options = _FRAGMENTS if in_fragments else {}
         self._stream: Any = None
         self._size = (0, 0)
         self._failure: OSError | av.FFmpegError | None = None
@@ -194,7 +149,7 @@ class VideoWriter:
 
         # Python's buffered file raises on a short write, which FFmpeg's own would not notice.
         file = self._stack.enter_context(self.path.open("wb"))
-        container = self._stack.enter_context(av.open(file, "w", "mp4"))
+        container = self._stack.enter_context(av.open(file, "w", "mp4", self._options))
         self._stream = container.add_stream(
             "h264",
             options={"crf": "20", "preset": "veryfast", "bf": "0"},
