@@ -23,6 +23,7 @@ class Mark(NamedTuple):
         class_index: The class's place among the classes, which chooses the colour.
         note: What follows the name in the caption, such as a score.
         colour: Its red, green and blue, in place of the class's colour.
+        trail: Points x, y through which a line of that colour is drawn.
     """
 
     box: Sequence[float]
@@ -31,6 +32,7 @@ class Mark(NamedTuple):
     class_index: int
     note: str = ""
     colour: tuple[int, ...] | None = None
+    trail: Sequence[tuple[float, float]] = ()
 
 
 def _colour(mark: Mark) -> tuple[int, ...]:
@@ -57,6 +59,7 @@ def draw_boxes(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     taken = Image.new("1", image.size)
     reserve = ImageDraw.Draw(taken)
     for mark in reversed(marks):
+        draw.line(list(mark.trail), _colour(mark), line)
         x0, y0, x1, y1 = mark.box
         outline = (x0 - line, y0 - line, x1 + line, y1 + line)
         draw.rectangle(outline, None, _colour(mark), line)

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 DETECTIONS_FILE = "detections.jsonl"
+EVENTS_FILE = "events.jsonl"
+MOT_ENDING, TRAILS_ENDING = ".tracks.txt", ".tracks.mp4"
 SOURCES_FILE = ".uavkernels-sources.json"
 # An empty file of this name marks a folder of predicted labels. Such a folder opens as a data
 # set of its own, but is no part of a data set that lies around it.
 PREDICTIONS_MARK = ".uavkernels-predictions"
 
-_PICTURE_ENDINGS = (".boxes.jpg", ".boxes.mp4", ".heatmap.jpg", ".heatmap.mp4")
+_PICTURE_ENDINGS = (".boxes.jpg", ".boxes.mp4", ".heatmap.jpg", ".heatmap.mp4", TRAILS_ENDING)
 # A user's photo might have such a name, so a plot is known by the file that is written beside it.
 _PLOT_COMPANIONS = {
     "curves.png": "metrics.jsonl",
@@ -17,12 +19,12 @@ _PLOT_COMPANIONS = {
     "candidates.png": "candidates.csv",
 }
 _RECORDS = {DETECTIONS_FILE, "detections.csv", "counts.csv", "coco-results.json", "division.json"}
-_RECORDS |= {"run.json", "search.json", *_PLOT_COMPANIONS.values()}
+_RECORDS |= {EVENTS_FILE, "run.json", "search.json", *_PLOT_COMPANIONS.values()}
 
 
 def is_our_record(path: Path) -> bool:
     """Return whether a file is named as our results, scores and weights are."""
-    return path.name in _RECORDS or path.suffix in (".safetensors", ".onnx")
+    return path.name in _RECORDS or path.name.endswith((".safetensors", ".onnx", MOT_ENDING))
 
 
 def lies_in_a_prediction(folder: Path) -> bool:

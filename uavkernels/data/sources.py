@@ -7,12 +7,13 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from uavkernels.data import images, own_files, video
+from uavkernels.data.addresses import is_address, without_secrets
 from uavkernels.data.arrays import Tensor, to_image
 from uavkernels.data.frames import Frame, ImageFrame
 from uavkernels.errors import DataWarning, InputError
@@ -21,6 +22,7 @@ from uavkernels.files import walk_files
 SUFFIXES = images.SUFFIXES | video.SUFFIXES
 _MOST_NAMED = 3  # Files of each suffix, of those that were passed over.
 
+Item = TypeVar("Item")
 Source: TypeAlias = (
     "str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | Frame | Iterable[Source]"
 )
@@ -41,6 +43,8 @@ def list_sources(source: Path) -> Sources:
     """
     if source.is_file():
         return Sources([source], source.parent)
+    if is_address(str(source)):
+        raise InputError(f"{without_secrets(str(source))} is an address, which only track can read")
     root = list(itertools.takewhile(_is_literal, [*reversed(source.parents), source]))[-1]
     if source.is_dir():
         files = list(_walk(source))
@@ -119,7 +123,7 @@ def is_video(path: Path) -> bool:
 def read_file(path: Path) -> Iterator[Frame]:
     """Yield a video's frames or an image's pages, and raise InputError where it is damaged."""
     if is_video(path):
-        for image, seconds, number in _read_ahead(video.read_frames(path)):
+        for image, seconds, number in read_ahead(video.read_frames(path)):
             yield ImageFrame(image, path=path, number=number, seconds=seconds)
         return
     pages = images.count_pages(path)
@@ -131,7 +135,7 @@ def read_file(path: Path) -> Iterator[Frame]:
         yield ImageFrame(image, path=path, number=page, is_whole_file=pages == 1)
 
 
-def _read_ahead(frames: Iterator[video.VideoFrame]) -> Iterator[video.VideoFrame]:
+def read_ahead(frames: Iterator[Item]) -> Iterator[Item]:
     """Decode the next frame on another thread, while the caller works on this one."""
     with ThreadPoolExecutor(1) as decoder:
         coming = decoder.submit(next, frames, None)
