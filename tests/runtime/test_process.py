@@ -72,7 +72,7 @@ def test_an_onnx_file_predicts_in_every_format_and_weights_say_what_they_need(
     )
     assert len(list((tmp_path / out).glob("[!.]*"))) == 6
     status, errors = finish(start(clip, weights="starter"))
-    assert (status, "Without torch, predict needs an ONNX file" in errors) == (1, True)
+    assert (status, "Without torch, --weights must be an ONNX" in errors) == (1, True)
 
 
 def test_the_folder_is_locked_and_no_signal_loses_anything(start, tmp_path):

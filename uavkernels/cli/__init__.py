@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from uavkernels.allocator import keep_freed_memory
-from uavkernels.cli import bench, data, demo, detect, info, learn, models, predict, profile
+from uavkernels.cli import bench, data, demo, detect, info, learn, models, predict, profile, track
 from uavkernels.errors import DETECT_ADVICE, BackendError, DivergenceError, DriftError, InputError
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ for command in (
     learn.search,
     detect.evaluate,
     predict.predict,
+    track.track,
     detect.export,
     profile.profile,
     bench.bench,
@@ -53,5 +54,5 @@ def main() -> None:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
         needs_torch = error.name in ("torch", "uavkernels.models")
-        without = ". Without torch, predict needs an ONNX file as --weights" if needs_torch else ""
+        without = ". Without torch, --weights must be an ONNX file" if needs_torch else ""
         sys.exit(f"error: {error}. {DETECT_ADVICE}{without}")

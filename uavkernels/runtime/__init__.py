@@ -8,6 +8,8 @@ try:
     from uavkernels.runtime.detector import Detector
     from uavkernels.runtime.results import Detection, Result
     from uavkernels.runtime.runner import Runner
+    from uavkernels.runtime.tracking.results import TrackedDetection, TrackedResult, TrackEvent
+    from uavkernels.runtime.tracking.tracker import Tracker
     from uavkernels.runtime.writers.base import Writer
 except ModuleNotFoundError as error:
     error.add_note(DETECT_ADVICE)
@@ -21,5 +23,9 @@ __all__ = [
     "ModelCard",
     "Result",
     "Runner",
+    "TrackEvent",
+    "TrackedDetection",
+    "TrackedResult",
+    "Tracker",
     "Writer",
 ]

@@ -3,14 +3,15 @@
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar, overload
 
 from PIL import Image
 
-from uavkernels.data.dataset import Category, DetectionArrays
+from uavkernels.data.clips import FPS, list_clips
+from uavkernels.data.dataset import Category, DetectionArrays, pair_classes
 from uavkernels.data.frames import Frame, ImageFrame
 from uavkernels.data.sources import Source, read_frames
 from uavkernels.errors import InputError
@@ -19,6 +20,8 @@ from uavkernels.runtime.onnx_runner import OnnxRunner, is_onnx
 from uavkernels.runtime.results import Detection, Result
 from uavkernels.runtime.runner import Runner, RunnerOptions, choose_runner
 from uavkernels.runtime.scanning import find_objects
+from uavkernels.runtime.tracking.results import TrackedResult
+from uavkernels.runtime.tracking.tracker import SWEEP, Tracker
 
 Other = TypeVar("Other")
 
@@ -31,7 +34,7 @@ class Detector:
 
     Args:
         runner: What runs the network.
-        batch_size: The images or tiles in a batch. By default a batch has half a million pixels.
+        batch_size: The images or tiles in a batch. By default it suits the device.
 
     Attributes:
         runner: Takes uint8 pixels (B, H, W, 3), and returns the network's logits and boxes.
@@ -59,7 +62,7 @@ class Detector:
 
         Args:
             path: The file.
-            device: Where it runs, which for ONNX is the CPU.
+            device: Where it runs: "cpu", which is the default, "cuda" or "tensorrt".
             runner: What runs it, which for ONNX is "onnxruntime".
             precision: What it computes in, which for ONNX is "float32".
             cuda_graph: Whether a GPU replays it, which for ONNX it does not.
@@ -143,6 +146,39 @@ class Detector:
             frame, result = item
             yield replace(result, place=next(places)) if frame.path is None else result
 
+    def track(
+        self,
+        source: "Source | int",
+        threshold: float | None = None,
+        *,
+        sweep: float = SWEEP,
+        classes: Sequence[str] | None = None,
+        fps: float = FPS,
+        duration: float | None = None,
+        reconnect: float | None = None,
+    ) -> Iterator[TrackedResult]:
+        """Follow the objects of a video or live source, and give each an identity.
+
+        Args:
+            source: An RTSP or HTTP URL; a camera, as "/dev/video0" or 0; or as for `predict`. Each
+                video is tracked by itself, and so are the images of each folder.
+            threshold: The score from which a single detection would be believed. A track starts
+                and goes on with lower ones. By default it is the one saved with the model.
+            sweep: The seconds within which every part of the picture is looked at. With 0, every
+                frame is scanned whole.
+            classes: The names of the classes to report. By default all are.
+            fps: The frames a second of images and of pictures in memory, which have no times.
+            duration: The seconds of each source to track. By default all of it is.
+            reconnect: For how many seconds to wait for a live source after a break. By default
+                there is no limit.
+
+        Yields:
+            A result for each frame, except those that a live source drops to keep up.
+        """
+        for clip in list_clips(source, fps, duration, reconnect):
+            for _, result in Tracker(self, threshold, sweep=sweep, classes=classes).follow(clip):
+                yield result
+
     @overload
     def draw(self, image: Source, result: Result) -> Image.Image: ...
     @overload
@@ -180,17 +216,38 @@ class Detector:
             raise InputError(f"threshold must be from 0 to 1, not {threshold}")
         return self.inference.threshold if threshold is None else threshold
 
-    def find(self, images: Iterable[Image.Image], threshold: float) -> Iterator[DetectionArrays]:
+    def class_indices(self, names: Sequence[str] | None) -> frozenset[int]:
+        """Check a user's choice of classes.
+
+        Args:
+            names: Names of the model's classes, or None for all of them.
+
+        Returns:
+            Their places in `class_names`.
+        """
+        if names is None:
+            return frozenset(range(len(self.classes)))
+        names = [names] if isinstance(names, str) else names
+        indices = pair_classes([Category(0, name) for name in names], self.classes).tolist()
+        if -1 in indices:
+            known = ", ".join(map(repr, self.class_names))
+            raise InputError(f"the model has no class {names[indices.index(-1)]!r}; it has {known}")
+        return frozenset(indices)
+
+    def find(
+        self, images: Iterable[Image.Image | Frame], threshold: float
+    ) -> Iterator[DetectionArrays]:
         """Find the objects in decoded images, as scoring does.
 
         Args:
-            images: Upright RGB images.
+            images: Upright RGB images, or frames.
             threshold: The lowest score kept.
 
         Yields:
             Each image's boxes (N, 4), scores (N,) and class indices (N,), by falling score.
         """
-        return self._scan(map(ImageFrame, images), threshold)
+        frames = (own if isinstance(own, Frame) else ImageFrame(own) for own in images)
+        return self._scan(frames, threshold)
 
     def predict_frames(
         self, items: Iterable[Frame | Other], threshold: float

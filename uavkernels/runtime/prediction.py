@@ -1,36 +1,16 @@
 """Predicts for files, and adds the results to a folder in the chosen formats."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from uavkernels.data.dataset import Category, pair_classes
 from uavkernels.data.frames import Frame
 from uavkernels.data.sources import Sources, read_file
-from uavkernels.errors import DataWarning, InputError
-from uavkernels.files import locked
-from uavkernels.interruption import Interruption
+from uavkernels.errors import InputError
 from uavkernels.runtime.detector import Detector
-from uavkernels.runtime.results import Result
+from uavkernels.runtime.output import End, MakeWriter, Output, Report, opened_index
 from uavkernels.runtime.scanning import SCORE_FLOOR
-from uavkernels.runtime.writers.base import Destination, Writer
-from uavkernels.runtime.writers.jsonl import count_lines
-from uavkernels.runtime.writers.pictures import picture_name
-from uavkernels.runtime.writers.source_index import SourceIndex
-
-MakeWriter = Callable[[Destination], Writer]
-Report = Callable[[Result | InputError], None]
-
-
-class _End(NamedTuple):
-    """Follows a source's frames."""
-
-    source: Path
-    error: InputError | None
+from uavkernels.runtime.writers.base import Destination
 
 
 def choose_writers(
@@ -67,165 +47,24 @@ def predict_to_folder(
         classes: The names of the classes to keep. By default all are kept.
     """
     threshold = detector.checked_threshold(threshold)
-    wanted = _class_indices(detector.classes, classes)
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file, but out must be a folder for the results")
+    wanted = detector.class_indices(classes)
     by_file: dict[str, Path] = {}  # Through links, one file may be listed twice.
     for source in sources.paths:
         by_file.setdefault(os.path.realpath(source), source)
     paths = list(by_file.values())
-    with locked(out):
-        index = _open_index(out)
+    with opened_index(out) as index:
         for source in paths:
             index.add(source, source.relative_to(sources.root))
-        destination = Destination(out, index, paths, detector.classes, wanted)
-        writers = [make(destination) for make in formats]
-        _refuse_to_replace(paths, (file for writer in writers for file in writer.outputs()))
-        _warn_of_dropped_classes(destination)
-        needs_weak = any(writer.takes_weak_detections for writer in writers)
-        lowest = min(threshold, SCORE_FLOOR) if needs_weak else threshold
-        results = detector.predict_frames(_frames_and_ends(paths), lowest)
-        _Output(destination, writers, threshold, report).write_all(results)
+        output = Output(Destination(out, index, paths, detector.classes, wanted), formats, report)
+        lowest = min(threshold, SCORE_FLOOR) if output.takes_weak_detections else threshold
+        output.write_all(detector.predict_frames(_frames_and_ends(paths), lowest), threshold)
 
 
-def _class_indices(classes: Sequence[Category], names: Sequence[str] | None) -> frozenset[int]:
-    if names is None:
-        return frozenset(range(len(classes)))
-    indices = pair_classes([Category(0, name) for name in names], classes).tolist()
-    if -1 in indices:
-        known = ", ".join(repr(category.name) for category in classes)
-        raise InputError(f"the model has no class {names[indices.index(-1)]!r}; it has {known}")
-    return frozenset(indices)
-
-
-def _open_index(out: Path) -> SourceIndex:
-    """Open a folder's index. Results that have none are entered by what their lines say."""
-    index = SourceIndex(out)
-    for spelling, frames in count_lines(out).items() if index.is_new else ():
-        source = Path(spelling)
-        ends = [Path(*source.parts[start:]) for start in range(len(source.parts))]
-        drawn = (
-            end
-            for end in ends
-            if not end.is_absolute() and os.path.exists(out / picture_name(str(end)))
-        )
-        entry = index.add(source, next(drawn, Path(source.name)))
-        entry.frames, entry.is_submitted = frames, True  # It may be, so a namesake is refused.
-    return index
-
-
-def _refuse_to_replace(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    by_target = {os.path.realpath(path): path for path in inputs}
-    for output in outputs:
-        if (source := by_target.get(os.path.realpath(output))) is not None:
-            raise InputError(
-                f"writing {output} would replace the input {source}; choose another out"
-            )
-
-
-def _warn_of_dropped_classes(destination: Destination) -> None:
-    earlier = {name for path in destination.sources for name in destination.index[path].classes}
-    dropped = [
-        repr(category.name)
-        for index, category in enumerate(destination.classes)
-        if index not in destination.wanted and category.name in earlier
-    ]
-    if dropped:
-        warnings.warn(
-            f"this run leaves out {', '.join(dropped)}, and replaces its sources' earlier results "
-            f"in {destination.folder}, which had them. Labels in coco or yolo would then teach "
-            "such objects as background. To keep them, name all the classes in one run",
-            DataWarning,
-            stacklevel=2,
-        )
-
-
-def _frames_and_ends(sources: Iterable[Path]) -> Iterator[Frame | _End]:
+def _frames_and_ends(sources: Iterable[Path]) -> Iterator[Frame | End]:
     for source in sources:
         try:
             yield from read_file(source)
         except InputError as error:
-            yield _End(source, error)
+            yield End(source, error)
         else:
-            yield _End(source, None)
-
-
-class _Output:
-    """Hands results to the writers, so that no signal falls in the middle of a write."""
-
-    def __init__(
-        self, destination: Destination, writers: list[Writer], threshold: float, report: Report
-    ) -> None:
-        self._index, self._wanted = destination.index, destination.wanted
-        self._classes = [destination.classes[index].name for index in sorted(self._wanted)]
-        self._writers, self._threshold, self._report = writers, threshold, report
-        # Of the source that is being written:
-        self._source: Path | None = None
-        self._frames = 0
-        self._is_complete = False
-        self._refusing: list[Writer] = []  # The writers that it does not suit.
-
-    def write_all(self, results: Iterable[tuple[Frame, Result] | _End]) -> None:
-        interruption, closing = Interruption(), ExitStack()
-        try:
-            with interruption.held_back():
-                self._index.save()  # Before any output, so that none is ever without its entry.
-                closing.callback(self._index.save)
-                for writer in self._writers:
-                    closing.enter_context(writer)
-                closing.callback(lambda: self._finish(self._is_complete))
-            for item in results:
-                with interruption.held_back():
-                    if isinstance(item, _End):
-                        self._end(item)
-                    else:
-                        self._write(*item)
-        finally:
-            with interruption.held_back():
-                closing.close()
-
-    def _write(self, frame: Frame, result: Result) -> None:
-        self._source = frame.path
-        wanted = [found for found in result.detections if found.class_index in self._wanted]
-        weak = replace(result, source=self._index[frame.path].spellings[-1], detections=wanted)
-        strong = replace(weak, detections=[d for d in wanted if d.score >= self._threshold])
-        for writer in self._writers:
-            if writer in self._refusing:
-                continue
-            try:
-                writer.write(frame, weak if writer.takes_weak_detections else strong)
-            except InputError as error:
-                self._refusing.append(writer)
-                self._report(error)
-        self._frames, self._is_complete = self._frames + 1, frame.is_whole_file
-        self._report(strong)
-
-    def _end(self, end: _End) -> None:
-        earlier = self._index[end.source].frames
-        # A damaged file's results replace earlier ones only if no frame is lost by that.
-        replaces = end.error is None or self._frames >= earlier
-        if end.error is not None:
-            self._report(end.error)
-        if not replaces:
-            message = f"the earlier results of {end.source} are kept, as they have more frames"
-            warnings.warn(message, DataWarning, stacklevel=2)
-        self._finish(replaces)
-
-    def _finish(self, replaces: bool) -> None:
-        source, frames, refusing = self._source, self._frames, self._refusing
-        self._source, self._frames, self._is_complete, self._refusing = None, 0, False, []
-        if source is None:
-            return
-        entry = self._index[source]
-        entry.frames = frames if replaces else max(frames, entry.frames)
-        if replaces or not entry.classes:
-            entry.classes = self._classes
-        with ExitStack() as each:  # Every writer is told, even if one of them fails.
-            for writer in self._writers:
-                each.callback(self._finish_in, writer, source, replaces and writer not in refusing)
-
-    def _finish_in(self, writer: Writer, source: Path, replaces: bool) -> None:
-        try:
-            writer.finish(source, replaces)
-        except InputError as error:
-            self._report(error)
+            yield End(source, None)

@@ -36,6 +36,10 @@ class Detection:
     box: tuple[float, float, float, float]
     class_index: int
 
+    def mark(self) -> Mark:
+        """Return how it is drawn: with its score, and in its class's colour."""
+        return Mark(self.box, self.label, self.category_id, self.class_index, f"{self.score:.2f}")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -112,11 +116,7 @@ class Result:
                 f"the result is of a {self.width}x{self.height} picture, "
                 f"but this one is {frame.size[0]}x{frame.size[1]}"
             )
-        marks = [
-            Mark(found.box, found.label, found.category_id, found.class_index, f"{found.score:.2f}")
-            for found in self.detections
-        ]
-        return draw_boxes(frame.read(), marks)
+        return draw_boxes(frame.read(), [found.mark() for found in self.detections])
 
     def _own_frame(self, source: Source) -> Frame:
         """Return the source's only frame, or else the one that the result names."""

@@ -44,9 +44,11 @@ class _Lines(RowFile):
 class JsonlWriter(Writer):
     """Writes each `Result` as one line of JSON."""
 
+    FILE = DETECTIONS_FILE
+
     def __init__(self, destination: Destination) -> None:
         super().__init__(destination)
-        self._lines = _Lines(destination.folder / DETECTIONS_FILE, destination.index)
+        self._lines = _Lines(destination.folder / self.FILE, destination.index)
 
     def outputs(self) -> list[Path]:
         return [self._lines.path]
@@ -59,8 +61,12 @@ class JsonlWriter(Writer):
         self._lines.close()
 
     def write(self, frame: Frame, result: Result) -> None:
-        line = json.dumps(result, default=vars) + "\n"
-        self._lines.add(self.destination.index[frame.path].file, line.encode())
+        self.add_line(frame.path, result)
+
+    def add_line(self, source: Path | None, content: object) -> None:
+        """Write a dataclass or dict about a source. Its first field must be "source"."""
+        line = json.dumps(content, default=vars) + "\n"
+        self._lines.add(self.destination.index[source].file, line.encode())
 
     def finish(self, source: Path, replaces: bool) -> None:
         self._lines.finish(self.destination.index[source].file, replaces)

@@ -52,7 +52,7 @@ class PictureWriter(Writer):
         assert frame.path is not None
         picture = result.plot(ImageFrame(self._backdrop(frame)) if self._backdrop else frame)
         file = self._file(frame.path, frame.number)
-        with _for_this_source_alone(frame.path), blaming(file):
+        with for_this_source_alone(frame.path), blaming(file):
             if is_video(frame.path):
                 self._video = self._video or self._start_video(file)
                 self._video.write(picture, frame.seconds)
@@ -70,7 +70,7 @@ class PictureWriter(Writer):
             return
         file = self._file(source)
         try:
-            with _for_this_source_alone(source), blaming(file):
+            with for_this_source_alone(source), blaming(file):
                 video.close()
                 if replaces or not file.exists():
                     shutil.move(video.path, file)
@@ -88,11 +88,11 @@ class PictureWriter(Writer):
 
 
 @contextmanager
-def _for_this_source_alone(source: Path) -> Iterator[None]:
+def for_this_source_alone(source: Path, what: str = "picture") -> Iterator[None]:
     """Let the run go on where the source's name or size is at fault, and not the disk."""
     try:
         yield
     except (OSError, ValueError) as error:
         if isinstance(error, OSError) and error.errno != errno.ENAMETOOLONG:
             raise
-        raise InputError(f"{source} gets no picture: {error}") from None
+        raise InputError(f"{source} gets no {what}: {error}") from None

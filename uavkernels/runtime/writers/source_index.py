@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from uavkernels.data.names import folded
@@ -79,6 +80,10 @@ class SourceIndex:
         assert source is not None
         return self._of_this_run[source]
 
+    def is_live(self, source: Path | None) -> bool:
+        """Return whether a source of this run is a stream or camera."""
+        return self[source].file not in self.entries
+
     def file_of(self, spelling: str) -> str:
         """Return the file that stored results mean by a path."""
         entry = self._by_spelling.get(printable(spelling))
@@ -105,6 +110,16 @@ class SourceIndex:
         self._enter(entry)
         self._of_this_run[source] = entry
         return entry
+
+    def add_live(self, source: Path, address: str) -> None:
+        """Enter a stream or camera, for this run only, since no later run replaces its results.
+
+        Its outputs are named by `source` and the time, and its results by the `address`.
+        """
+        stem = f"{source}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        name = next(name for name in names if not any(self._folder.glob(f"{name}.*")))
+        self._of_this_run[source] = Entry(name, "", name, spellings=[address])
 
     def save(self) -> None:
         """Write the index, whole or not at all."""
