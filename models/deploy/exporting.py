@@ -69,6 +69,8 @@ def export(weights: str | os.PathLike[str] | Detector, out: str | os.PathLike[st
         raise InputError(f"{path} must end in .onnx")
     model, card = _fused_model(weights)
     model.to("cpu", torch.float32)
+    if (tile := card.inference.tile) is not None:  # That is the way to ask for fixed sides.
+        card = card.replace(inference=card.inference.replace(size=tile, any_size=False, tile=None))
     if card.inference.any_size and not model.config.local:
         raise InputError(f"{path} was not written: only a local model can be exported for any_size")
     program = _trace(model.requires_grad_(False), card.inference)

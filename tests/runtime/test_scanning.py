@@ -7,6 +7,7 @@ from PIL import Image
 from uavkernels.data.frames import EnlargedFrame, ImageFrame
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.runtime import Detector, InferenceSettings
+from uavkernels.runtime.passes import choose_passes, input_size
 from uavkernels.runtime.scanning import LEAST_SPARE_PIXELS
 
 from .painted import FITTED, GREEN, RED, FindsPaint, assert_finds, crowd, detector, scene
@@ -21,6 +22,22 @@ def test_an_object_of_any_size_comes_back_once(side, tile):
     box = (101, 13, 101 + side, 13 + side)
     (result,) = detector(FITTED.with_scan(None, tile)).predict(scene(1200, 900, [box]))
     assert_finds(result, [box], 0.01 if side <= 128 else side / 30)
+
+
+@pytest.mark.parametrize(
+    ("tile", "sizes"),
+    [
+        (64, {(64, 64), (192, 192)}),
+        (384, {(384, 384), (288, 384), (192, 192)}),
+        (4096, {(4096, 4096), (288, 384), (192, 192)}),
+    ],
+)
+def test_a_chosen_tile_is_for_the_finest_pass_and_limits_the_coarse_ones(tile, sizes):
+    settings = FITTED.with_scan(None, tile)
+    assert {each.tile for each in choose_passes((900, 1200), settings)} == sizes
+    assert max(input_size((tile * 9 // 16,) * 2, settings)) <= tile
+    assert InferenceSettings.model_validate_json(settings.model_dump_json()) == settings
+    assert "tile" not in FITTED.model_dump()
 
 
 def test_objects_on_the_seams_of_fitted_tiles_come_back_once():

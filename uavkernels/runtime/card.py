@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
@@ -31,6 +31,8 @@ class InferenceSettings(Settings):
             the picture, and `size` is only the size that it was trained on.
         object_side: The long side, in the input's pixels, up to which the network knows objects.
             Larger ones are sought in coarser passes. With None, there is only one pass.
+        tile: With `any_size`, the side of the finest pass's square tiles, in place of fitted ones.
+            No tile of a coarser pass is larger, unless it has the least size.
     """
 
     size: InputSize = (640, 640)
@@ -42,13 +44,22 @@ class InferenceSettings(Settings):
     threshold: float = Field(default=0.5, ge=0, le=1)
     any_size: bool = False
     object_side: int | None = Field(default=None, ge=16, le=8192)
+    tile: int | None = Field(default=None, ge=LEAST_TILE, le=LARGEST_TILE)
+
+    @model_serializer(mode="wrap")
+    def _without_unset_tile(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave the field out of files that do not use it, as earlier releases would refuse it."""
+        fields = dump(self)
+        if self.tile is None:
+            fields.pop("tile", None)
+        return fields
 
     def with_scan(self, scale: float | None, tile: int | None) -> Self:
         """Apply a user's choice of the scale and the tiles.
 
         Args:
             scale: The scale of the finest pass, or None to keep it.
-            tile: The side of square tiles of one size, or None to keep the model's own.
+            tile: The side of the finest pass's square tiles, or None to keep the model's own.
 
         Returns:
             The changed settings. With either choice, pictures are tiled and not stretched.
@@ -66,7 +77,7 @@ class InferenceSettings(Settings):
                 )
             if not LEAST_TILE <= tile <= LARGEST_TILE:
                 raise InputError(f"tile must be from {LEAST_TILE} to {LARGEST_TILE}, not {tile}")
-            settings = settings.replace(tiled=True, size=tile, any_size=False)
+            settings = settings.replace(tiled=True, tile=tile if self.any_size else None)
         return settings
 
 

@@ -70,6 +70,10 @@ def choose_passes(picture: Size, settings: InferenceSettings) -> tuple[Pass, ...
         return tuple(Pass(step, scene, settings.size, overlap) for step, scene in scenes)
 
     shared = min(settings.object_side or min(settings.size) // 2, MOST_OVERLAP)
+    if settings.tile is not None:
+        finest = Pass(*scenes[0], (settings.tile, settings.tile), overlap)
+        sides = [side for side in LADDERS[0] if side <= max(settings.tile, LEAST_SIDE)]
+        return finest, *(_fitted(step, scene, shared, sides) for step, scene in scenes[1:])
     for fine, coarse in itertools.product(LADDERS, repeat=2):
         passes = tuple(
             _fitted(step, scene, shared, fine if step == 1 else coarse) for step, scene in scenes
@@ -83,7 +87,8 @@ def input_size(window: Size, settings: InferenceSettings) -> Size:
     """Return the size of the input that holds a part of a tile."""
     if not (settings.tiled and settings.any_size):
         return settings.size
-    height, width = (min(side for side in LADDERS[0] if side >= length) for length in window)
+    sides = [*LADDERS[0], settings.tile or LARGEST_SIDE]
+    height, width = (min(side for side in sides if side >= length) for length in window)
     return height, width
 
 
