@@ -18,6 +18,11 @@ def bench_for(on_gpu, config):
     return _open_once("cuda" if on_gpu and HAS_GPU else "cpu")
 
 
+def is_dry_run(on_gpu):
+    """A GPU's case that runs on the CPU only shows that its code works, so it should be tiny."""
+    return on_gpu and not HAS_GPU
+
+
 def dtype_for(bench, config):
     name = config.getoption("--dtype")
     return getattr(torch, name) if name else bench.dtype

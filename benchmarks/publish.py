@@ -1,4 +1,7 @@
-"""`python -m benchmarks.publish RESULTS.json...` rewrites the figures and chart in the docs."""
+"""`python -m benchmarks.publish RESULTS...` rewrites the figures and chart in the docs.
+
+Each argument is a JSON file of pytest-benchmark's, or a folder of them, as `make gpu-check` writes.
+"""
 
 import json
 import re
@@ -7,7 +10,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from .summary import TIMES, model_tables, op_tables, short_name, sweep_tables
+from .summary import ROW_TABLES, TIMES, model_tables, op_tables, row_table, short_name, sweep_tables
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -38,9 +41,21 @@ def draw_chart(results, path):
     figure.savefig(path, dpi=100)
 
 
+def read_results(paths):
+    files = [file for p in paths for file in (sorted(p.glob("*.json")) if p.is_dir() else [p])]
+    # A run that was cut off leaves an empty file.
+    runs = [json.loads(file.read_text()) for file in files if file.stat().st_size]
+    return [case["extra_info"] for run in runs for case in run["benchmarks"]]
+
+
 def main():
-    runs = [json.loads(Path(name).read_text()) for name in sys.argv[1:]]
-    results = [case["extra_info"] for run in runs for case in run["benchmarks"]]
+    results = read_results(map(Path, sys.argv[1:]))
+    if not results:
+        sys.exit("there are no results there")
+    if any(result.get("is_dry_run") for result in results):
+        sys.exit("these are the results of a dry run, so the docs stay as they are")
+    for name in ROW_TABLES:
+        replace_block(DOCS / "gpu.md", name, row_table(results, name))
     for page, is_cpu in (("benchmarks.md", True), ("gpu.md", False)):
         ours = [result for result in results if result.get("is_cpu") is is_cpu]
         replace_block(DOCS / page, "ops", op_tables(ours, areas=["papers"]))

@@ -52,6 +52,13 @@ def record_op(benchmark, result, area):
     benchmark.extra_info |= asdict(result) | {"area": area, "is_cpu": result.device == "cpu"}
 
 
+def record_row(benchmark, name, bench, seconds, row):
+    """Add a row, as each column's text by its title, to the table of this name."""
+    _record(benchmark, [seconds])
+    benchmark.group = name
+    benchmark.extra_info |= {"table": name, "row": row, "hardware": bench.name}
+
+
 def compare_models(benchmark, name, task, bench, calls):
     """By the wall clock. Each call ends by reading a result, which waits for a GPU."""
     is_cpu = bench.device.type == "cpu"

@@ -15,6 +15,7 @@ SHORT_NAMES = {
     "sliced_layer_norm": "LayerNorm",
     "fused_conv2d": "convolution",
 }
+ROW_TABLES = ("calls", "throughput")  # Both are on the page about GPUs.
 # A case of the sweep is a loss if PyTorch takes at least this long, and we fall below this ratio.
 LEAST_SECONDS, LEAST_RATIO = 2e-4, 0.9
 
@@ -126,6 +127,15 @@ def sweep_tables(results):
         if lost := [result for result in losses if result["direction"] == direction]:
             parts.append(_op_table(f"losses, {direction.replace('_', ' ')}", lost))
     return "\n\n".join(parts)
+
+
+def row_table(results, name):
+    """Return the table of the rows that were recorded under this name."""
+    own = [result for result in results if result.get("table") == name]
+    if not own:
+        return ""
+    rows = [list(result["row"].values()) for result in own]
+    return f"Measured on {own[0]['hardware']}.\n\n{table(list(own[0]['row']), rows)}"
 
 
 def model_tables(results):

@@ -10,14 +10,13 @@ import torch
 
 import uavkernels
 
-from .devices import bench_for
+from .devices import bench_for, is_dry_run
 from .rounds import compare_models, on_our_clock
 
 pytest.importorskip("pydantic")
 from uavkernels.data.synthetic import draw_scene
-from uavkernels.models import Detector, InferenceSettings, Recipe, Target, create_model, export
+from uavkernels.models import Detector, InferenceSettings, create_model, export
 from uavkernels.models.deploy.replay import Replayed
-from uavkernels.models.training.stepper import Stepper
 
 each_model = pytest.mark.parametrize("name", ["hsf-detr", "autouavformer"])
 each_place = pytest.mark.parametrize("place", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -73,7 +72,8 @@ def test_prediction(benchmark, request, folder, name, place):
     bench = bench_for(place == "gpu", request.config)
     unfused = new_model(name, bench).eval()
     fused = copy.deepcopy(unfused).fuse()
-    images = torch.rand(1, 3, 640, 640, device=bench.device)
+    side = 64 if is_dry_run(place == "gpu") else 640
+    images = torch.rand(1, 3, side, side, device=bench.device)
     for found, expected in zip(
         fused.encode(images), on_reference(unfused.encode)(images), strict=True
     ):
@@ -81,11 +81,17 @@ def test_prediction(benchmark, request, folder, name, place):
     images, unfused, fused = (each.to(bench.dtype) for each in (images, unfused, fused))
 
     networks = {"ours": Replayed(fused), "reference": on_reference(unfused)}
-    if images.is_cuda:
+    compiles = not request.config.getoption("--no-compile")
+    torch.compiler.reset()  # Else earlier cases would count towards its limit of shapes.
+    if place == "gpu":
         networks["fused reference"] = on_reference(fused)
         networks["fused reference, replayed"] = on_reference(Replayed(fused))
         networks["ours, not replayed"] = fused
-    elif not request.config.getoption("--no-compile"):
+        if compiles:
+            rival = torch.compile(copy.deepcopy(fused), mode="reduce-overhead", dynamic=False)
+            networks["fused reference, compiled"] = on_reference(rival)
+            networks["ours, compiled"] = Replayed(torch.compile(fused, dynamic=False))
+    elif compiles:
         networks["compiled"] = on_reference(torch.compile(copy.deepcopy(unfused)))
     calls = {way: lambda net=net: net(images).boxes.cpu() for way, net in networks.items()}
     if place == "cpu":
@@ -129,29 +135,3 @@ def test_whole_frame(benchmark, request, folder):
     calls = {"ours": functools.partial(starter.predict, frame), STAND_IN: one_tile}
     compare_models(benchmark, "starter 1920x1080", "array to boxes", bench, calls)
     benchmark.extra_info["seconds"][STAND_IN] *= TILES_IN_A_FRAME
-
-
-@each_model
-@each_place
-@on_our_clock
-def test_training_step(benchmark, request, name, place):
-    bench = bench_for(place == "gpu", request.config)
-    recipe = Recipe(precision=str(bench.dtype).removeprefix("torch."))
-    images = torch.rand(bench.batch, 3, 640, 640, device=bench.device)
-    boxes = 0.02 + torch.rand(20, 4) * torch.tensor([0.9, 0.9, 0.05, 0.05])
-    targets = [Target(torch.randint(10, (20,)).to(bench.device), boxes.to(bench.device))]
-
-    def stepping(compiled=False):
-        stepper = Stepper(new_model(name, bench), recipe)
-        if compiled:
-            stepper.compile()
-
-        def step():
-            assert stepper.step(images, targets * bench.batch, 1e-5) is not None
-
-        return step
-
-    calls = {"ours": stepping(), "reference": on_reference(stepping())}
-    if not (images.is_cuda or request.config.getoption("--no-compile")):
-        calls["compiled"] = on_reference(stepping(compiled=True))
-    compare_models(benchmark, name, f"training step, batch {bench.batch}", bench, calls)

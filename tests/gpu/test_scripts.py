@@ -154,6 +154,7 @@ def test_every_kernel_that_runs_was_checked_first(compiled):
 @pytest.mark.parametrize("name", ["hsf-detr-nano", "autouavformer-nano"])
 @torch.no_grad()
 def test_a_cold_prediction_compiles_only_the_kernels_that_it_runs(compiled, name):
+    pytest.importorskip("pydantic")  # The other tests of kernels run without the models' libraries.
     from uavkernels.models import create_model
 
     create_model(name).fuse().to(DEVICE)(torch.rand(1, 3, 64, 64, device=DEVICE))

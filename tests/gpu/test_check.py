@@ -1,0 +1,40 @@
+"""`make gpu-check` calls nothing a pass that did not run to its end."""
+
+import sys
+
+import pytest
+
+from . import check
+
+
+def skips_every_test(stage):
+    # Stands in for pytest, which takes seconds to start.
+    report = '<all><testsuite tests="2" skipped="2"/></all>'
+    program = f"import sys; open(sys.argv[-1].partition('=')[2], 'w').write({report!r})"
+    stage.test(under=[sys.executable, "-c", program])
+
+
+def hangs(stage):
+    stage.deadline -= check.SECONDS_FOR_A_STAGE
+    stage.run([sys.executable, "-c", "import time; time.sleep(600)"])
+
+
+@pytest.mark.parametrize(
+    ("stage", "verdict"),
+    [
+        (lambda stage: stage.require("sys", "not_installed"), "SKIPPED, for lack of not_installed"),
+        (skips_every_test, "SKIPPED, as every test was"),
+        (lambda stage: stage.run([sys.executable, "-c", "1 / 0"]), "FAILED"),
+        (hangs, "TIMED OUT"),
+    ],
+)
+def test_a_stage_that_did_not_finish_fails_the_check_and_the_next_runs(
+    stage, verdict, tmp_path, monkeypatch
+):
+    says_so = [sys.executable, "-c", "print('it ran')"]
+    monkeypatch.setattr(check, "STAGES", {"bad": stage, "good": lambda own: own.run(says_so)})
+    (tmp_path / "bad.json").write_text("an earlier run's figures")
+    assert not check.run_stages(tmp_path, ["bad", "good"])
+    assert f"bad: {verdict} (" in (tmp_path / "bad.log").read_text()
+    assert (tmp_path / "good.log").read_text().startswith("it ran\n")
+    assert not (tmp_path / "bad.json").exists()

@@ -1,0 +1,109 @@
+"""Real work on a GPU, through the public functions. With no GPU, each does a tiny piece of it."""
+
+import itertools
+import json
+import math
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from uavkernels.cli import app
+from uavkernels.data.synthetic import write_synthetic_set
+from uavkernels.models import Detector, evaluate, train
+from uavkernels.search import search
+
+from ..helpers import LEAN_MODEL, TINY_AUTOUAVFORMER
+from .stand_ins import DEVICE, HAS_GPU, ROOT
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error::uavkernels.errors.FallbackWarning"),
+    pytest.mark.usefixtures("blank_plots"),
+]
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes") / "set"
+    write_synthetic_set(folder, *((160, 24, (336, 336)) if HAS_GPU else (4, 2, (96, 96))))
+    return folder
+
+
+def options(name, **on_gpu):
+    """A GPU takes the model as it is, and loads with worker processes."""
+    if HAS_GPU:
+        return {"device": str(DEVICE), "workers": 2, "progress": False, **on_gpu}
+    tiny = LEAN_MODEL if name.startswith("hsf") else TINY_AUTOUAVFORMER
+    return {"device": "cpu", "progress": False, "size": 64, "batch_size": 4, **tiny}
+
+
+def losses(run):
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [sum(row[name] for name in row if name.startswith("loss_")) for row in rows]
+
+
+@pytest.mark.parametrize("name", ["hsf-detr-nano", "autouavformer-nano"])
+def test_a_cold_short_training_learns_and_scores_alike_on_the_cpu(name, scenes, tmp_path):
+    result = train(scenes, name, tmp_path, epochs=20 if HAS_GPU else 1, **options(name))
+    by_epoch = losses(tmp_path)
+    assert math.isfinite(by_epoch[-1])
+    if HAS_GPU:
+        assert by_epoch[-1] < by_epoch[0]
+        assert result.scores.ap50 > 0.02
+    on_cpu = evaluate(scenes, result.weights, device="cpu", progress=False)
+    assert on_cpu.ap50 == pytest.approx(result.scores.ap50, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["hsf-detr", "autouavformer"])
+def test_a_full_model_trains_in_bfloat16_and_resumes(name, scenes, tmp_path):
+    settings = options(name, size=320, batch_size=4) | {"precision": "bfloat16"}
+    first = train(scenes, name, tmp_path, epochs=1, **settings)
+    second = train(scenes, name, tmp_path, epochs=2, resume=True, **settings)
+    assert second.steps == 2 * first.steps
+    assert [math.isfinite(loss) for loss in losses(tmp_path)] == [True, True]
+
+
+def test_a_search_ends_with_weights_that_predict(scenes, tmp_path):
+    name = "autouavformer-nano"
+    lengths = {"supernet_epochs": 1, "finetune_epochs": 1, "calibration_inputs": 2}
+    breeding = {"population": 2, "parents": 1, "generations": 1, "fitness_share": 0.3}
+    result = search(scenes, name, tmp_path, **lengths, **breeding, **options(name))
+    assert Detector.load(result.finetuned.weights, DEVICE).predict(scenes / "val", 0)[0].detections
+
+
+@pytest.fixture(scope="module")
+def drones(tmp_path_factory):
+    """Windows of the manual's picture of a drone, labelled by the starter on the CPU."""
+    folder = tmp_path_factory.mktemp("drones")
+    (folder / "pictures").mkdir()
+    picture = Image.open(ROOT / "docs" / "detection.jpg")
+    on_cpu = Detector.load("starter", "cpu", runner="torch")
+    x, y = on_cpu.predict(picture, 0)[0].xyxy[0, :2].astype(int)
+    count, side = (24, 384) if HAS_GPU else (1, 192)
+    shifts = np.random.default_rng(0).integers(side // 8, side // 2, (count, 2))
+    for index, (left, top) in enumerate(((x, y) - shifts).tolist()):
+        picture.crop((left, top, left + side, top + side)).save(folder / f"pictures/{index}.png")
+    arguments = ["predict", str(folder / "pictures"), f"--out={folder / 'out'}", "--device=cpu"]
+    assert CliRunner().invoke(app, [*arguments, "--save=coco", "--threshold=0.3"]).exit_code == 0
+    return folder / "out" / "coco", evaluate(folder / "out" / "coco", on_cpu, progress=False)
+
+
+@pytest.mark.parametrize(
+    ("precision", "way"),
+    [
+        *itertools.product(("float32", "bfloat16", "float16"), ("plain", "replay")),
+        ("float16", "compiled"),
+    ],
+)
+def test_the_starter_scores_as_on_the_cpu(drones, precision, way):
+    data, on_cpu = drones
+    settings = {"cuda_graph": way != "plain", "compile": way == "compiled", "batch_size": 2}
+    detector = Detector.load("starter", DEVICE, runner="torch", precision=precision, **settings)
+    scores = evaluate(data, detector, progress=False)
+    assert on_cpu.ap50 > 0.95
+    assert scores.ap50 == pytest.approx(on_cpu.ap50, abs=0.05)
+    if HAS_GPU and way != "plain":
+        assert detector.runner._network._recordings
