@@ -51,8 +51,9 @@ class Detector(runtime.Detector):
             states a `duplicate_iou`, the model's config decides that.
         runner: What runs the network, "plan" or "torch". By default it is the fastest that can.
         precision: "float32", "bfloat16" or "float16". By default it is the model's own.
-        cuda_graph: Whether a GPU replays the network, from the second batch of each shape on.
-        batch_size: The images or tiles in a batch. By default a batch has half a million pixels.
+        cuda_graph: Whether a GPU replays the network for shapes that recur. By default it does.
+        compile: Whether the network runs through `torch.compile`, in the "torch" runner.
+        batch_size: The images or tiles in a batch. By default it suits the device.
         trained_on: Digests of the images that `evaluate` is to leave out.
         also_trained_on: Digests of its other training images, which fine-tuning never holds out.
     """
@@ -68,12 +69,13 @@ class Detector(runtime.Detector):
         *,
         runner: str | None = None,
         precision: str | None = None,
-        cuda_graph: bool = False,
+        cuda_graph: bool | None = None,
+        compile: bool = False,
         batch_size: int | None = None,
         trained_on: Sequence[str] = (),
         also_trained_on: Sequence[str] = (),
     ) -> None:
-        if runner is None and why_no_plan(model, precision) is not None:
+        if runner is None and (compile or why_no_plan(model, precision) is not None):
             runner = "torch"
         make_runner = choose_runner(RUNNERS, runner, "a PyTorch model")
         if isinstance(classes, Mapping):
@@ -86,7 +88,7 @@ class Detector(runtime.Detector):
             model, categories, inference_for(model.config, inference), trained_on, also_trained_on
         )
         fused = _fused_copy(model)
-        options = RunnerOptions(precision=precision, cuda_graph=cuda_graph)
+        options = RunnerOptions(None, precision, cuda_graph is not False, compile)
         super().__init__(make_runner(fused, card, options), batch_size=batch_size)
         self._networks = model, fused
 
@@ -98,7 +100,8 @@ class Detector(runtime.Detector):
         *,
         runner: str | None = None,
         precision: str | None = None,
-        cuda_graph: bool = False,
+        cuda_graph: bool | None = None,
+        compile: bool = False,
         batch_size: int | None = None,
         scale: float | None = None,
         tile: int | None = None,
@@ -109,27 +112,31 @@ class Detector(runtime.Detector):
             path: A weights file, a run's folder, an exported ONNX file, or the name of bundled
                 weights, which `uavkernels models` lists.
             device: Where it runs. By default that is a CUDA GPU if there is one, else the CPU.
-                An ONNX file runs on the CPU.
+                An ONNX file runs on the CPU, unless this is "cuda" or "tensorrt".
             runner: "plan" or "torch" for weights, or "onnxruntime" for ONNX. By default it is the
                 fastest, which for float32 on a CPU is "plan".
             precision: "float32", which is the default, or for weights "bfloat16" or "float16".
-            cuda_graph: Whether a GPU replays the network, from the second batch of each shape on.
+            cuda_graph: Whether a GPU replays the network for shapes that recur. By default it
+                does, unless the file is ONNX.
+            compile: Whether weights run through `torch.compile`, in the "torch" runner.
             batch_size: The images or tiles in a batch.
             scale: The factor by which pictures are scaled for the finest pass, up to 4. By default
                 it is the one that the model was trained with.
-            tile: The side of square tiles, for a model that would fit its tiles to each picture.
+            tile: The side of the finest pass's square tiles, for a model that would fit them.
 
         Returns:
             A detector with the classes and settings that the file holds.
         """
         file = locate(path)
         if is_onnx(file):
+            if compile:
+                raise InputError(f"compiling needs the weights that {file} was exported from")
             return super().load(
                 file,
                 None if device is None else str(device),
                 runner=runner,
                 precision=precision,
-                cuda_graph=cuda_graph,
+                cuda_graph=bool(cuda_graph),
                 batch_size=batch_size,
                 scale=scale,
                 tile=tile,
@@ -142,6 +149,7 @@ class Detector(runtime.Detector):
             runner=runner,
             precision=precision,
             cuda_graph=cuda_graph,
+            compile=compile,
             batch_size=batch_size,
             trained_on=card.trained_on,
             also_trained_on=card.also_trained_on,

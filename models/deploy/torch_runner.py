@@ -1,6 +1,8 @@
 """Runs a fused network in PyTorch."""
 
 import copy
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,17 +15,56 @@ from uavkernels.models.networks.structures import Predictions
 from uavkernels.runtime.card import ModelCard
 from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
 
+# A batch may take this share of a GPU's memory, at about so many bytes for each of its pixels.
+MEMORY_SHARE, BYTES_PER_PIXEL = 1 / 4, 1024
+MOST_GPU_PIXELS = 2**24  # These keep any GPU busy, and more would only make frames wait.
+
+
+def upload(batches: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    """Return uint8 arrays as tensors on a device. A GPU gets them in one copy, and with no wait."""
+    if device.type != "cuda":
+        # Torch takes neither a read-only array nor one that is read backwards.
+        arrays = (np.require(pixels, requirements=["C", "W"]) for pixels in batches)
+        return [torch.from_numpy(pixels).to(device) for pixels in arrays]
+    sizes = [pixels.size for pixels in batches]
+    pinned = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=True)
+    np.concatenate([pixels.reshape(-1) for pixels in batches], out=pinned.numpy())
+    parts = pinned.to(device, non_blocking=True).split(sizes)
+    return [part.view(pixels.shape) for part, pixels in zip(parts, batches, strict=True)]
+
+
+def download(predictions: Sequence[Predictions]) -> list[Outputs]:
+    """Return the predictions as float32 arrays. They come from a GPU in one copy."""
+    tensors = [tensor for each in predictions for tensor in each]
+    together = torch.cat([tensor.float().flatten() for tensor in tensors]).cpu()
+    parts = together.split([tensor.numel() for tensor in tensors])
+    arrays = [part.view(like.shape).numpy() for part, like in zip(parts, tensors, strict=True)]
+    return list(map(Outputs, arrays[::2], arrays[1::2]))
+
+
+def _as_images(pixels: Tensor) -> Tensor:
+    return pixels.permute(0, 3, 1, 2).float() / 255
+
 
 def to_inputs(pixels: np.ndarray, device: torch.device) -> Tensor:
     """Turn uint8 pixels (B, H, W, 3) into a network's float32 inputs (B, 3, H, W) in [0, 1]."""
-    # Torch takes neither a read-only array nor one that is read backwards.
-    tensor = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
-    return tensor.to(device).permute(0, 3, 1, 2).float() / 255
+    return _as_images(upload([pixels], device)[0])
 
 
 def to_outputs(predictions: Predictions) -> Outputs:
     """Turn a network's tensors into float32 arrays."""
-    return Outputs(*(tensor.float().cpu().numpy() for tensor in predictions))
+    return download([predictions])[0]
+
+
+def gpu_pixels_for(device: torch.device) -> int | None:
+    """Return how many pixels a batch has on a GPU, or None for any other device.
+
+    It goes by the whole memory and not by what is free, so that every run makes the same batches.
+    """
+    if device.type != "cuda":
+        return None
+    memory = torch.cuda.get_device_properties(device).total_memory
+    return min(int(MEMORY_SHARE * memory / BYTES_PER_PIXEL), MOST_GPU_PIXELS)
 
 
 class TorchRunner(Runner):
@@ -32,12 +73,20 @@ class TorchRunner(Runner):
     def __init__(self, fused: DetectionModel, card: ModelCard, options: RunnerOptions) -> None:
         self.card = card
         weight = next(fused.parameters())
-        self._device = weight.device
+        self._device, self.gpu_pixels = weight.device, gpu_pixels_for(weight.device)
         self._dtype = choose_dtype(options.precision) if options.precision else weight.dtype
         if self._dtype != weight.dtype:
             fused = copy.deepcopy(fused).to(self._dtype)
-        self._network = Replayed(fused) if options.cuda_graph else fused
+        network: Any = torch.compile(fused, dynamic=False) if options.compile else fused
+        self._network = Replayed(network) if options.cuda_graph and weight.is_cuda else network
+
+    def run(self, pixels: np.ndarray) -> Outputs:
+        return self._run_together([pixels])[0]
+
+    def run_all(self, batches: Sequence[np.ndarray]) -> list[Outputs]:
+        return super().run_all(batches) if self.gpu_pixels is None else self._run_together(batches)
 
     @torch.no_grad()
-    def run(self, pixels: np.ndarray) -> Outputs:
-        return to_outputs(self._network(to_inputs(pixels, self._device).to(self._dtype)))
+    def _run_together(self, batches: Sequence[np.ndarray]) -> list[Outputs]:
+        inputs = (_as_images(pixels).to(self._dtype) for pixels in upload(batches, self._device))
+        return download([self._network(images) for images in inputs])

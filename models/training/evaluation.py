@@ -4,7 +4,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from rich.progress import Progress
 
 from uavkernels.data.dataset import DetectionArrays, Split
 from uavkernels.data.division import DIVISION_FILE, HELD_OUT, Division
+from uavkernels.data.frames import Frame, ImageFrame
 from uavkernels.data.own_files import DETECTIONS_FILE
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
@@ -177,7 +178,7 @@ def find_in_split(
     def find(share: Sequence[int]) -> list[DetectionArrays]:
         task = bars.add_task(f"scoring {split.name}", total=len(share), note="")
         found = []
-        for detections in detector.find(map(split.read_image, share), SCORE_FLOOR):
+        for detections in detector.find(_frames(split, share), SCORE_FLOOR):
             found.append(detections)
             bars.advance(task)
         bars.remove_task(task)
@@ -186,10 +187,16 @@ def find_in_split(
     return ranks.share(find, range(len(split)))
 
 
+def _frames(split: Split, indices: Sequence[int]) -> Iterator[Frame]:
+    """Yield images with their paths, by which a warning can name them."""
+    for index in indices:
+        yield ImageFrame(split.read_image(index), path=Path(split.paths[index]))
+
+
 def estimate_scoring_seconds(detector: Detector, split: Split) -> float:
     """Return about how long a validation takes, from a few images once the kernels are warm."""
     sample = range(0, len(split), math.ceil(len(split) / TIMED_IMAGES))
     seconds = median_seconds(
-        lambda: list(detector.find(map(split.read_image, sample), SCORE_FLOOR)), rounds=3
+        lambda: list(detector.find(_frames(split, sample), SCORE_FLOOR)), rounds=3
     )
     return VALIDATION_OVERHEAD + seconds * len(split) / len(sample)

@@ -15,6 +15,7 @@ import traceback
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -234,6 +235,7 @@ def stand_in_cuda():
         (dispatch, "select", select_for_cpu),
         (constants, "run_on_new_thread", lambda function: function()),
         (torch.cuda, "is_current_stream_capturing", lambda: False),
+        (torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=2**33)),
         (torch.cuda, "synchronize", lambda device=None: ops.wait("synchronize")),
         (torch.cuda.amp.common, "amp_definitely_not_available", lambda: False),
         (torch._C, "_group_tensors_by_device_and_dtype", _grouped_by_stand_in(group)),

@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-pytest.importorskip("pydantic")
-
 import uavkernels
 from uavkernels.models import Detector, Recipe, Target, create_model
 from uavkernels.models.deploy.replay import Replayed
@@ -15,9 +13,11 @@ from uavkernels.models.training.stepper import Stepper
 from uavkernels.runtime import InferenceSettings
 
 from ..helpers import randomise, some_targets
+from ..released.test_files import unpack
 from .stand_ins import DEVICE
 
 pytestmark = [pytest.mark.gpu, pytest.mark.needs_gpu]
+pytestmark.append(pytest.mark.filterwarnings("error::uavkernels.errors.FallbackWarning"))
 each_model = pytest.mark.parametrize("name", ["hsf-detr-nano", "autouavformer-nano"])
 
 
@@ -63,7 +63,7 @@ def test_a_replay_equals_a_plain_call_on_new_data_and_shapes(name, dtype):
     replayed = Replayed(model)
     inputs = [torch.rand(batch, 3, 100, 150).to(DEVICE, dtype) for batch in (1, 2) * 4]
     found = [replayed(images) for images in inputs]
-    assert len(calls) == 2 * 3
+    assert len(calls) == 2 * 4  # Two plain calls, one on the capture's stream, and the capture.
     torch.testing.assert_close(found, [model(images) for images in inputs], rtol=0, atol=0)
 
 
@@ -80,11 +80,21 @@ def test_a_detector_finds_the_same_with_and_without_a_graph():
     model = randomise(create_model("hsf-detr-nano", num_classes=1)).to(DEVICE)
     settings = InferenceSettings(size=(128, 128))
     images = list(np.random.default_rng(0).integers(256, size=(4, 90, 120, 3), dtype=np.uint8))
-    expected = Detector(model, ["car"], settings).predict(images, 0)
+    expected = Detector(model, ["car"], settings, cuda_graph=False, batch_size=1).predict(images, 0)
     assert expected[0].detections
-    detector = Detector(model, ["car"], settings, cuda_graph=True)
+    detector = Detector(model, ["car"], settings, batch_size=1)
     assert detector.predict(images, 0) == expected
     with torch.inference_mode():
         assert copy.deepcopy(detector).predict(images, 0) == expected
     with uavkernels.backend("reference"):
         assert len(detector.predict(images, 0)) == 4
+
+
+def test_an_onnx_file_gives_on_the_cuda_provider_what_it_gives_on_the_cpu(tmp_path):
+    if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
+        pytest.skip("onnxruntime-gpu is not installed")
+    path = unpack("model.onnx", tmp_path)
+    on_cpu, on_gpu = (Detector.load(path, device) for device in ("cpu", "cuda"))
+    pixels = np.random.default_rng(0).integers(256, size=(2, *on_cpu.inference.size, 3), dtype="u1")
+    found, expected = (np.sort(each.runner(pixels).logits, 1) for each in (on_gpu, on_cpu))
+    np.testing.assert_allclose(found, expected, atol=0.05)  # Its convolutions are TF32.

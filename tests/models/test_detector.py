@@ -4,17 +4,22 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
-from uavkernels.errors import InputError
+from uavkernels import runtime
+from uavkernels.data.splits import DataSet
+from uavkernels.errors import DataWarning, InputError
 from uavkernels.models import Detector, create_model
 from uavkernels.models.networks.base import pad
 from uavkernels.models.networks.boxes import to_centres
 from uavkernels.models.networks.structures import Predictions
+from uavkernels.models.training.evaluation import find_in_split
 from uavkernels.nn import MultiScaleDeformableAttention
+from uavkernels.progress import progress_bars
 from uavkernels.runtime import InferenceSettings, scanning
 from uavkernels.runtime.runner import Outputs
 from uavkernels.runtime.tiles import select_detections
 
 from ..helpers import TINY_MODEL
+from ..runtime.painted import FindsPaint
 
 
 class FindsWhite(torch.nn.Module):
@@ -174,3 +179,16 @@ def test_the_runner_takes_pixels_and_a_heatmap_takes_any_source(tmp_path):
     for source in (tmp_path / "a.png", pixels[0], torch.tensor(pixels[0]).permute(2, 0, 1) / 255):
         assert detector.heatmap(source) == first
     assert detector.heatmap(tmp_path) == [first]
+
+
+def test_a_warning_of_a_crowd_names_the_file_that_is_being_scored(dataset):
+    class SeesObjectsEverywhere(FindsPaint):
+        def propose(self, image):
+            places = range(0, 56, 8)
+            return ((0, 0.9, (x, y, x + 4, y + 4)) for x in places for y in places)
+
+    spotter = runtime.Detector(SeesObjectsEverywhere(InferenceSettings(size=64)))
+    split = DataSet(dataset).for_scoring(None, None)
+    with pytest.warns(DataWarning, match=r"000[01]\.jpg has a crowd") as caught:
+        find_in_split(spotter, split, progress_bars(False))
+    assert len(caught) == 2

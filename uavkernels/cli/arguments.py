@@ -11,7 +11,9 @@ from uavkernels.errors import InputError
 
 WEIGHTS_HELP = "A weights or ONNX file, a run's folder, or a bundled name from `uavkernels models`."
 
-BatchSize = Annotated[int | None, Option(help="Images or tiles at a time. Raise it on a GPU.")]
+BatchSize = Annotated[
+    int | None, Option(help="Images or tiles at a time. By default it suits the device.")
+]
 Data = Annotated[Path, Argument(help="A data set's folder, or its index file.")]
 Format = Annotated[
     str | None, Option(help="coco, yolo, voc, visdrone, dota or mot, if the data has several.")
@@ -28,7 +30,7 @@ Precision = Annotated[str, Option(help="float32, or on a GPU the faster bfloat16
 Scale = Annotated[
     float | None, Option(help="Scale pictures by this, up to 4, for the finest pass.")
 ]
-Tile = Annotated[int | None, Option(help="Use square tiles of this side, not fitted ones.")]
+Tile = Annotated[int | None, Option(help="Use square tiles of this side in the finest pass.")]
 Workers = Annotated[int | None, Option(help="Processes that load data.")]
 Assignments = Annotated[
     list[str] | None,

@@ -44,7 +44,10 @@ def predict(
     precision: Precision = "float32",
     batch_size: BatchSize = None,
     cuda_graph: Annotated[
-        bool, Option("--cuda-graph", help="On a GPU, replay the network, which saves its launches.")
+        bool | None, Option(help="Replay the network on a GPU, as is the default for weights.")
+    ] = None,
+    compile: Annotated[
+        bool, Option("--compile", help="Use torch.compile, which repays a long run.")
     ] = False,
 ) -> None:
     """Detect objects, and save them as data or pictures."""
@@ -60,13 +63,14 @@ def predict(
         formats += choose_writers(SUBMISSION_WRITERS, [submission], "submission")
     sources = list_sources(source)
     if is_onnx(weights):
-        if heatmap:
-            raise InputError(f"a heatmap needs the weights that {weights} was exported from")
+        if heatmap or compile:
+            purpose = "a heatmap" if heatmap else "compiling"
+            raise InputError(f"{purpose} needs the weights that {weights} was exported from")
         detector = runtime.Detector.load(
             weights,
             device,
             precision=precision,
-            cuda_graph=cuda_graph,
+            cuda_graph=bool(cuda_graph),
             batch_size=batch_size,
             scale=scale,
             tile=tile,
@@ -80,6 +84,7 @@ def predict(
             runner="torch" if is_single_image(source) else None,  # It would not repay a plan.
             precision=precision,
             cuda_graph=cuda_graph,
+            compile=compile,
             batch_size=batch_size,
             scale=scale,
             tile=tile,

@@ -276,9 +276,7 @@ class Detector:
         yield from (item for item in waiting if not isinstance(item, Frame))
 
     def _scan(self, frames: Iterable[Frame], threshold: float) -> Iterator[DetectionArrays]:
-        by_network = find_objects(
-            frames, lambda pixels: [self.runner(pixels)], self.inference, threshold, self.batch_size
-        )
+        by_network = find_objects(frames, self.runner, self.inference, threshold, self.batch_size)
         return (found for (found,) in by_network)
 
     def _describe(self, frame: Frame, found: DetectionArrays) -> Result:

@@ -1,7 +1,7 @@
 """What a detector needs of whatever runs its network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -32,6 +32,7 @@ class RunnerOptions:
     device: str | None = None
     precision: str | None = None
     cuda_graph: bool = False
+    compile: bool = False
 
 
 class Runner(ABC):
@@ -39,9 +40,11 @@ class Runner(ABC):
 
     Attributes:
         card: The description of the model that it runs.
+        gpu_pixels: How many pixels a batch should have on its GPU. On a CPU it is None.
     """
 
     card: ModelCard
+    gpu_pixels: int | None = None
 
     def __call__(self, pixels: np.ndarray) -> Outputs:
         """Run the network.
@@ -72,6 +75,17 @@ class Runner(ABC):
         Returns:
             The logits (B, queries, classes) and the boxes (B, queries, 4).
         """
+
+    def run_all(self, batches: Sequence[np.ndarray]) -> list[Outputs]:
+        """Run several batches, which may differ in size. PyTorch waits for its GPU only once.
+
+        Args:
+            batches: Pixels as for `run`.
+
+        Returns:
+            Each batch's logits and boxes.
+        """
+        return [self.run(pixels) for pixels in batches]
 
 
 def choose_runner(runners: Mapping[str, Maker], name: str | None, model: object) -> Maker:

@@ -1,5 +1,6 @@
 """From frames to a network's inputs, and from its queries back to boxes on the frames."""
 
+import itertools
 import math
 import warnings
 from collections import deque
@@ -11,11 +12,12 @@ import numpy as np
 
 from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.frames import EnlargedFrame, Frame
+from uavkernels.data.sources import read_ahead
 from uavkernels.errors import DataWarning
 from uavkernels.runtime.card import InferenceSettings
 from uavkernels.runtime.merging import SHARED_FROM, add_coarse_pass
 from uavkernels.runtime.passes import Size, choose_passes
-from uavkernels.runtime.runner import Outputs
+from uavkernels.runtime.runner import Outputs, Runner
 from uavkernels.runtime.tiles import Cover, Tile, deduplicate, select_detections
 
 PIXELS_PER_BATCH = 2**19
@@ -25,6 +27,8 @@ MOST_EXTRA_WORK, LEAST_SPARE_PIXELS = 20, 2**22
 
 # Takes uint8 pixels (B, H, W, 3), and gives the outputs of one or more networks.
 Networks = Callable[[np.ndarray], Iterable[Outputs]]
+# The batches that run at once. The tiles in each have one size.
+Round = list[list[Tile]]
 
 
 class Level(NamedTuple):
@@ -145,7 +149,7 @@ def _count_pixels(tiles: Iterable[Tile]) -> int:
 
 def find_objects(
     frames: Iterable[Frame],
-    networks: Networks,
+    networks: Runner | Networks,
     settings: InferenceSettings,
     threshold: float,
     batch_size: int | None = None,
@@ -153,11 +157,11 @@ def find_objects(
     """Scan frames with one or more networks that share their inputs.
 
     Args:
-        frames: They are read only as their turn comes.
-        networks: Gives each network's outputs for a batch of pixels.
+        frames: They are read as their turn comes, or for a GPU one batch ahead, on another thread.
+        networks: A runner, or a function that gives each network's outputs for a batch of pixels.
         settings: How the frames are cut, and the boxes merged.
         threshold: The lowest score kept.
-        batch_size: The inputs in a batch, which may span frames. The default suits a CPU.
+        batch_size: The inputs in a batch, which may span frames. The default suits the device.
 
     Yields:
         For each frame, each network's detections by falling score.
@@ -167,8 +171,12 @@ def find_objects(
     warned: set[Path | None] = set()
     # Weak pieces take part in the merge, so that a box does not depend on the threshold.
     floor = min(threshold, SCORE_FLOOR)
-    while batch := _next_batch(scans, coming, batch_size):
-        network_count = _run(batch, networks, floor)
+    if isinstance(networks, Runner) and networks.gpu_pixels is not None:
+        rounds = _rounds_on_gpu(scans, coming, batch_size, networks.gpu_pixels)
+    else:
+        rounds = ([batch] for batch in iter(lambda: _next_batch(scans, coming, batch_size), []))
+    for batches in rounds:
+        network_count = _run(batches, networks, floor)
         for scan in scans:
             scan.look_again()
         while scans and not scans[0].waiting:
@@ -186,30 +194,81 @@ def _next_batch(scans: deque[Scan], coming: Iterator[Scan], batch_size: int | No
             return []
         scans.append(first)
     size = next(iter(scans[0].waiting))
-    most = batch_size or max(1, PIXELS_PER_BATCH // math.prod(size))
+    most = _batch_length(size, batch_size, PIXELS_PER_BATCH)
     # No frame waits for later ones just to fill a batch of its small, coarse tiles.
     if size == scans[0].main_size:
         while sum(len(scan.waiting.get(scan.main_size, ())) for scan in scans) < most:
             if (later := next(coming, None)) is None:
                 break
             scans.append(later)
+    return _take(scans, size, most)
+
+
+def _batch_length(size: Size, batch_size: int | None, pixels: int) -> int:
+    return batch_size or max(1, pixels // math.prod(size))
+
+
+def _take(scans: Iterable[Scan], size: Size, most: int) -> list[Tile]:
     batch: list[Tile] = []
     for scan in scans:
         batch += scan.take(size, most - len(batch))
     return batch
 
 
-def _run(batch: list[Tile], networks: Networks, floor: float) -> int:
+def _rounds_on_gpu(
+    scans: deque[Scan], coming: Iterator[Scan], batch_size: int | None, pixels: int
+) -> Iterator[Round]:
+    """Run all the passes over several frames at once. The caller removes the finished scans."""
+    groups = _groups(coming, batch_size, pixels)
+    # A batch of 1 is for cameras, whose frames must not wait.
+    for group in groups if batch_size == 1 else read_ahead(groups):
+        scans.extend(group)
+        while scans:
+            sizes = dict.fromkeys(size for scan in scans for size in scan.waiting)
+            yield [_take(scans, size, _batch_length(size, batch_size, pixels)) for size in sizes]
+
+
+def _groups(coming: Iterator[Scan], batch_size: int | None, pixels: int) -> Iterator[list[Scan]]:
+    """Yield whole frames that fill a batch, so that a video's batches keep their shapes."""
+    group: list[Scan] = []
+    filled = 0
+    for scan in coming:
+        finest = scan.waiting[scan.main_size]
+        # A picture that is shrunk for the network still takes its own room on the host.
+        own_pixels = max(_count_pixels(finest), math.prod(scan.frame.size))
+        if own_pixels <= pixels:
+            for tile in itertools.chain(*scan.waiting.values()):
+                tile.read()
+        amount, room = (own_pixels, pixels) if batch_size is None else (len(finest), batch_size)
+        group.append(scan)
+        filled += amount
+        if filled + amount > room:
+            yield group
+            group, filled = [], 0
+    if group:
+        yield group
+
+
+def _run(batches: Round, networks: Runner | Networks, floor: float) -> int:
     """Give each tile what each network finds in it, and return the number of networks."""
-    size = batch[0].size
-    pixels = np.empty((len(batch), *size, 3), np.uint8)
+    inputs = list(map(_pixels_of, batches))
+    if isinstance(networks, Runner):
+        by_batch = [[outputs] for outputs in networks.run_all(inputs)]
+    else:
+        by_batch = [list(networks(pixels)) for pixels in inputs]
+    for batch, by_network in zip(batches, by_batch, strict=True):
+        for outputs in by_network:
+            selected = select_detections(outputs, batch[0].size, floor)
+            for tile, found in zip(batch, selected, strict=True):
+                tile.add(found, outputs.logits.shape[1])
+    return len(by_batch[0])
+
+
+def _pixels_of(batch: list[Tile]) -> np.ndarray:
+    pixels = np.empty((len(batch), *batch[0].size, 3), np.uint8)
     for tile, own in zip(batch, pixels, strict=True):
         tile.write(own)
-    by_network = list(networks(pixels))
-    for outputs in by_network:
-        for tile, found in zip(batch, select_detections(outputs, size, floor), strict=True):
-            tile.add(found, outputs.logits.shape[1])
-    return len(by_network)
+    return pixels
 
 
 def _warn_of_crowd(frame: Frame) -> None:

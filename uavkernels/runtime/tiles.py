@@ -51,6 +51,7 @@ class Tile:
         self.crowds: dict[int, Crowd] = {}
         self.parts: Cover | None = None
         self._found: list[DetectionArrays] = []
+        self._pixels: np.ndarray | None = None
 
     @property
     def shown(self) -> Size:
@@ -58,10 +59,16 @@ class Tile:
         left, top, right, bottom = self.window
         return bottom - top, right - left
 
+    def read(self) -> np.ndarray:
+        """Return the window's pixels, and keep them for `write`. Another thread may do this."""
+        if self._pixels is None:
+            self._pixels = self.frame.pixels(self.window)
+        return self._pixels
+
     def write(self, pixels: np.ndarray) -> None:
         """Fill a uint8 array (H, W, 3) of the tile's size with the input."""
         height, width = self.shown
-        pixels[:height, :width] = self.frame.pixels(self.window)
+        pixels[:height, :width], self._pixels = self.read(), None
         pixels[height:] = pixels[:height, width:] = BACKGROUND
 
     def add(self, proposed: DetectionArrays, queries: int) -> None:

@@ -65,6 +65,8 @@ class PlanRunner(Runner):
     def __init__(self, fused: DetectionModel, card: ModelCard, options: RunnerOptions) -> None:
         if (reason := why_no_plan(fused, options.precision)) is not None:
             raise InputError(f"the plan runner cannot be used: {reason}")
+        if options.compile:
+            raise InputError('a plan is not compiled; for torch.compile, use the "torch" runner')
         self.card = card
         self._fused, self._options, self._layers = fused, options, list(fused.modules())
         self._eager = TorchRunner(fused, card, options)
