@@ -132,3 +132,23 @@ def test_without_the_extension_one_warning_then_the_reference(tmp_path, extra_fi
     assert reason in warning
     assert "pip install" in warning
     assert "BackendError: the cpu back end was asked for" in done.stderr
+
+
+def test_a_plain_call_skips_torchs_dispatcher_but_nothing_that_watches_it():
+    call, name = depthwise(), "uavkernels::multi_kernel_depthwise_conv2d"
+    expected, seen = call(), []
+
+    class Noted(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, *rest):
+            seen.append(str(function))
+            return super().__torch_function__(function, *rest)
+
+    assert torch.equal(call.map(lambda n, t: t.as_subclass(Noted) if "[2]" in n else t)(), expected)
+    assert "uavkernels.multi_kernel_depthwise_conv2d.default" in seen
+    lazily_negated = call.map(lambda _, tensor: torch.complex(tensor, -tensor).conj().imag)
+    assert lazily_negated.tensors["x"].is_neg()
+    torch.testing.assert_close(lazily_negated(), expected, rtol=1e-4, atol=1e-4)
+    with torch.autograd.profiler.profile() as profile:
+        call()
+    assert name in {event.name for event in profile.function_events}

@@ -1,13 +1,14 @@
 """Registers an op's kernels as one differentiable `torch.library` op."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from uavkernels.ops import dispatch
 from uavkernels.ops.batching import run_for_each_item
@@ -18,6 +19,7 @@ from uavkernels.ops.torch_internals import (
     below_autograd,
     is_forward_mode,
     is_in_torch_func,
+    is_watched,
 )
 
 _library = torch.library.Library("uavkernels", "DEF")
@@ -25,13 +27,28 @@ _library = torch.library.Library("uavkernels", "DEF")
 OPERATIONS: list[Operation] = []
 
 
+def _run_kernel(
+    on_cpu: Callable[..., Any], on_gpu: Callable[..., Any], backend: str, *arguments: Any
+) -> Any:
+    backend = dispatch.backend_for_device(backend, arguments[0])
+    return on_cpu(*arguments) if backend == "cpu" else on_gpu(backend, *arguments)
+
+
+def _are_plain(inputs: Sequence[Any]) -> bool:
+    """Return whether torch's dispatcher would hand these to a kernel just as they are."""
+    for each in inputs:
+        if isinstance(each, Tensor):
+            if type(each) not in (Tensor, Parameter) or each.is_neg():
+                return False
+        elif type(each) is list and not _are_plain(each):
+            return False
+    return True
+
+
 def _define(
     name: str, on_cpu: Callable[..., Any], on_gpu: Callable[..., Any], fake: Callable[..., Any]
 ) -> Any:
-    def kernel(backend: str, *arguments: Any) -> Any:
-        backend = dispatch.backend_for_device(backend, arguments[0])
-        return on_cpu(*arguments) if backend == "cpu" else on_gpu(backend, *arguments)
-
+    kernel = partial(_run_kernel, on_cpu, on_gpu)
     schema = torch.library.infer_schema(on_cpu, mutates_args=(), op_name=name)
     _library.define(
         schema.replace("(", "(str backend, ", 1),
@@ -56,7 +73,7 @@ def register(
     differentiate: Callable[..., tuple[Any, ...]],
     ends_in_tensor_list: bool = False,
 ) -> Callable[..., Any]:
-    """Define `uavkernels::name` and `uavkernels::name_backward`, and return the first.
+    """Define `uavkernels::name` and `uavkernels::name_backward`, and return a call of the first.
 
     Both take the back end's name, then the arguments of `native.forward` and `native.backward`.
     The backward's are the gradient, the forward's inputs and any more. It returns a gradient for
@@ -72,7 +89,8 @@ def register(
     input_count = len(inspect.signature(native.forward).parameters)
     operation = Operation(name, gpu, formula, fakes, input_count)
     OPERATIONS.append(operation)
-    forward_op = _define(name, native.forward, partial(choice.forward, operation), fakes[0])
+    on_gpu = partial(choice.forward, operation)
+    forward_op = _define(name, native.forward, on_gpu, fakes[0])
     backward_op = _define(
         f"{name}_backward", native.backward, partial(choice.backward, operation), fakes[1]
     )
@@ -112,5 +130,14 @@ def register(
             return function.apply(backend, inputs, *flat_inputs)
         return run(backend, inputs)
 
+    def call(backend: str, *inputs: Any) -> Any:
+        # Two trips through torch's dispatcher take as long as all the rest of a small call.
+        if torch.compiler.is_compiling() or is_watched() or not _are_plain(inputs):
+            return forward_op(backend, *inputs)
+        if torch.is_grad_enabled() and any_requires_grad(*inputs):
+            return track(backend, *inputs)
+        with below_autograd():
+            return _run_kernel(native.forward, on_gpu, backend, *inputs)
+
     _library.impl(name, track, "Autograd")
-    return forward_op
+    return call

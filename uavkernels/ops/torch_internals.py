@@ -26,6 +26,7 @@ __all__ = [
     "is_forward_mode",
     "is_in_torch_func",
     "is_transformed",
+    "is_watched",
     "keep_gpu_busy",
     "lerp_each",
     "scale_each",
@@ -63,6 +64,17 @@ def is_in_torch_func() -> bool:
 def is_transformed() -> bool:
     """Return whether `torch.func` or forward mode runs, where a tracked tensor looks untracked."""
     return is_in_torch_func() or is_forward_mode()
+
+
+def is_watched() -> bool:
+    """Return whether a mode, transform, tracer or profiler would see an op that is called now."""
+    return (
+        torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+        or torch._C._autograd._profiler_enabled()
+        or is_transformed()
+    )
 
 
 def any_requires_grad(*arguments: Any) -> bool:
