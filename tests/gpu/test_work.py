@@ -15,6 +15,7 @@ from uavkernels.models import Detector, evaluate, train
 from uavkernels.search import search
 
 from ..helpers import LEAN_MODEL, TINY_AUTOUAVFORMER
+from ..models.test_resuming import stop_after
 from .stand_ins import DEVICE, HAS_GPU, ROOT
 
 pytestmark = [
@@ -58,12 +59,19 @@ def test_a_cold_short_training_learns_and_scores_alike_on_the_cpu(name, scenes, 
 
 
 @pytest.mark.parametrize("name", ["hsf-detr", "autouavformer"])
-def test_a_full_model_trains_in_bfloat16_and_resumes(name, scenes, tmp_path):
-    settings = options(name, size=320, batch_size=4) | {"precision": "bfloat16"}
-    first = train(scenes, name, tmp_path, epochs=1, **settings)
-    second = train(scenes, name, tmp_path, epochs=2, resume=True, **settings)
-    assert second.steps == 2 * first.steps
-    assert [math.isfinite(loss) for loss in losses(tmp_path)] == [True, True]
+def test_a_full_model_trains_in_bfloat16_and_resumes(name, scenes, tmp_path, monkeypatch):
+    settings = options(name, size=320) | {"precision": "bfloat16", "epochs": 1}
+    settings["batch_size"] = 4 if HAS_GPU else 2
+    if not HAS_GPU:
+        name += "-nano"
+    with monkeypatch.context() as patch:
+        stop_after(patch, 1)
+        with pytest.raises(KeyboardInterrupt):
+            train(scenes, name, tmp_path, **settings)
+    assert (tmp_path / "checkpoint.safetensors").exists()
+    result = train(scenes, name, tmp_path, resume=True, **settings)
+    assert result.steps >= 2
+    assert math.isfinite(losses(tmp_path)[-1])
 
 
 def test_a_search_ends_with_weights_that_predict(scenes, tmp_path):

@@ -67,3 +67,19 @@ def parse_map(pairs: list[str]) -> dict[str, str]:
             if class_map.setdefault(old, new) != new:
                 raise InputError(f"--map gives {old!r} two names, {class_map[old]!r} and {new!r}")
     return class_map
+
+
+def split_names(names: str) -> list[str]:
+    """Split a list at its commas."""
+    return [name.strip() for name in names.split(",")]
+
+
+def split_class_names(text: str, known: list[str]) -> list[str]:
+    """Split a list at its commas, but not at those inside the name of a class."""
+    parts, names = text.split(","), []
+    while parts:
+        lengths = range(len(parts), 1, -1)
+        length = next((n for n in lengths if ",".join(parts[:n]).strip() in known), 1)
+        names.append(",".join(parts[:length]).strip())
+        parts = parts[length:]
+    return names

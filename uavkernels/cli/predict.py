@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from uavkernels.cli.arguments import WEIGHTS_HELP, BatchSize, Device, Precision, Scale, Tile
+from uavkernels.cli.arguments import (
+    WEIGHTS_HELP,
+    BatchSize,
+    Device,
+    Precision,
+    Scale,
+    Tile,
+    split_class_names,
+    split_names,
+)
 from uavkernels.cli.printing import say
 from uavkernels.errors import InputError
 from uavkernels.interruption import unwinding_on_signals
@@ -58,7 +67,7 @@ def predict(
     from uavkernels.runtime.writers import WRITERS, PictureWriter
     from uavkernels.runtime.writers.submission import SUBMISSION_WRITERS
 
-    formats = choose_writers(WRITERS, _split(save), "each format of --save")
+    formats = choose_writers(WRITERS, split_names(save), "each format of --save")
     if submission is not None:
         formats += choose_writers(SUBMISSION_WRITERS, [submission], "submission")
     sources = list_sources(source)
@@ -92,7 +101,7 @@ def predict(
         detector = with_model
         if heatmap:
             formats.append(partial(PictureWriter, kind="heatmap", backdrop=with_model.heatmap_of))
-    names = None if classes is None else _class_names(classes, detector.class_names)
+    names = None if classes is None else split_class_names(classes, detector.class_names)
 
     with unwinding_on_signals(), progress_bars(True) as bars:
         tally = _Tally(bars, len(sources.paths), any(map(is_video, sources.paths)))
@@ -103,21 +112,6 @@ def predict(
     say(f"{tally}; results in {out}")
     if tally.errors:
         raise typer.Exit(1)
-
-
-def _split(names: str) -> list[str]:
-    return [name.strip() for name in names.split(",")]
-
-
-def _class_names(text: str, known: list[str]) -> list[str]:
-    """Split a list at its commas, but not at those inside the name of a class."""
-    parts, names = text.split(","), []
-    while parts:
-        lengths = range(len(parts), 1, -1)
-        length = next((n for n in lengths if ",".join(parts[:n]).strip() in known), 1)
-        names.append(",".join(parts[:length]).strip())
-        parts = parts[length:]
-    return names
 
 
 class _Tally:

@@ -11,8 +11,16 @@ from rich.live import Live
 from rich.text import Text
 from typer import Argument, Option
 
-from uavkernels.cli.arguments import WEIGHTS_HELP, BatchSize, Device, Precision, Scale, Tile
-from uavkernels.cli.predict import _class_names, _split
+from uavkernels.cli.arguments import (
+    WEIGHTS_HELP,
+    BatchSize,
+    Device,
+    Precision,
+    Scale,
+    Tile,
+    split_class_names,
+    split_names,
+)
 from uavkernels.cli.printing import say
 from uavkernels.errors import InputError
 from uavkernels.interruption import unwinding_on_signals
@@ -67,7 +75,7 @@ def track(
     from uavkernels.runtime.tracking.to_folder import track_to_folder
     from uavkernels.runtime.writers import TRACK_WRITERS
 
-    formats = choose_writers(TRACK_WRITERS, _split(save), "each format of --save")
+    formats = choose_writers(TRACK_WRITERS, split_names(save), "each format of --save")
     clips = list_clips(source, fps, duration, reconnect)
     kind = Detector
     if not is_onnx(weights):
@@ -77,7 +85,7 @@ def track(
     detector = kind.load(
         weights, device, precision=precision, batch_size=batch_size, scale=scale, tile=tile
     )
-    names = None if classes is None else _class_names(classes, detector.class_names)
+    names = None if classes is None else split_class_names(classes, detector.class_names)
 
     status = _Status(names_sources=len(clips) > 1, is_live=clips[0].address is not None)
     line = Live(status, console=notices(True), transient=True, redirect_stdout=sys.stdout.isatty())
