@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from uavkernels.data import video
+from uavkernels.data.video_frames import DecodedFrame
 from uavkernels.models import Detector, InferenceSettings, create_model
 from uavkernels.models.deploy.plan import runner
 from uavkernels.models.deploy.torch_runner import TorchRunner
@@ -127,13 +128,13 @@ def test_a_cut_off_video_keeps_its_frames_and_the_next_file_goes_on(run, weights
 
 
 def test_a_long_video_holds_only_a_batch_of_frames(weights, tmp_path, monkeypatch):
-    frames, to_image = [], video._to_image
+    frames, to_image = [], DecodedFrame.read
 
     def watched(frame):
         frames.append(weakref.ref(image := to_image(frame)))
         return image
 
-    monkeypatch.setattr(video, "_to_image", watched)
+    monkeypatch.setattr(DecodedFrame, "read", watched)
     results = Detector.load(weights, batch_size=4).stream(write_clip(tmp_path / "a.mp4", 60))
     held = [sum(frame() is not None for frame in frames) for _ in results]
     assert (len(held), max(held) <= 2 * 4) == (60, True)

@@ -23,6 +23,7 @@ SETTINGS = {
     "fitted": FITTED,
     "half scale": FITTED.with_scan(0.5, None),
     "enlarged": FITTED.with_scan(1.5, None),
+    "own tiles": FITTED.with_scan(None, 256),
     "one size": InferenceSettings(size=(128, 160), tiled=True),
     "stretched": InferenceSettings(size=(256, 320)),
 }
@@ -96,11 +97,11 @@ def test_near_tracks_share_a_window_and_those_outside_the_picture_get_none():
     assert second.window == (0, 888, 192, 1080)
 
 
-@pytest.mark.parametrize("count", [1, 10, 40, 100, 1000])
+@pytest.mark.parametrize("count", [1, 10, 40, 300, 1000])
 def test_windows_show_every_track_and_never_cost_more_than_a_whole_scan(count):
     centres = np.random.default_rng(count).uniform(0, HD, (count, 2))
     views = Looks(HD, FITTED, 0.5).choose(at(*centres), 0.05)
-    assert (views is None) == (count >= 100)
+    assert (views is None) == (count >= 300)
     if views is not None:
         windows = np.array([view.window for view in views])
         is_inside = (centres[:, None] >= windows[:, :2]) & (centres[:, None] < windows[:, 2:])

@@ -77,7 +77,7 @@ def track(
 
     formats = choose_writers(TRACK_WRITERS, split_names(save), "each format of --save")
     clips = list_clips(source, fps, duration, reconnect)
-    kind = Detector
+    kind: type[Detector] = Detector
     if not is_onnx(weights):
         from uavkernels import models
 

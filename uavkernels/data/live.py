@@ -53,7 +53,7 @@ class LiveSource:
         while connection is not None:
             with closing(connection):
                 yield from self._read(connection)
-            if self._count == 0:
+            if self._last_arrival == math.inf:
                 raise InputError(f"{self._shown} gave no frame that can be decoded")
             if connection.is_recording and connection.failure:
                 raise InputError(f"{self._shown} is cut off, after {self._count} frames")

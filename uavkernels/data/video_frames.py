@@ -128,9 +128,11 @@ class DecodedFrame(Frame):
     def brightness(self, factor: int) -> np.ndarray:
         if not self._converts_in_parts:
             return super().brightness(factor)
-        luma = self.stored.planes[0]
-        plane = Image.frombuffer("L", self.size, luma, "raw", "L", luma.line_size, 1)
-        return np.asarray(plane.reduce(factor))
+        # Where it can, this reads every other row, as the time goes into fetching them.
+        luma, step = self.stored.planes[0], 1 if factor % 2 else 2
+        size, stride = (luma.width, luma.height // step), luma.line_size * step
+        rows = Image.frombuffer("L", size, _bytes_of(luma), "raw", "L", stride, 1)
+        return np.asarray(rows.reduce((factor, factor // step)))
 
     def converted(self) -> ImageFrame:
         """Return the same frame with all of its RGB pixels in memory."""
@@ -171,6 +173,10 @@ class DecodedFrame(Frame):
 def _planes(frame: av.VideoFrame) -> list[np.ndarray]:
     """Return views of a frame's planes of bytes, each as (rows, columns)."""
     return [
-        np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
+        _bytes_of(plane).reshape(-1, plane.line_size)[: plane.height, : plane.width]
         for plane in frame.planes
     ]
+
+
+def _bytes_of(plane: av.video.plane.VideoPlane) -> np.ndarray:
+    return np.frombuffer(memoryview(plane), np.uint8)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from uavkernels.data.boxes import centre
+from uavkernels.data.frames import Window
 from uavkernels.runtime.card import InferenceSettings
-from uavkernels.runtime.passes import LADDERS, LEAST_SIDE, Pass, Size, choose_passes
+from uavkernels.runtime.passes import LADDERS, LEAST_SIDE, Pass, Size, choose_passes, input_size
 from uavkernels.runtime.tracking.motion import Motion
 from uavkernels.runtime.tracking.views import View, count_pixels
 
@@ -36,7 +36,7 @@ class Looks:
         self.picture, self._settings, self._sweep = picture, settings, sweep
         passes = choose_passes(picture[::-1], settings)
         self._most_pixels = WORTHWHILE_SHARE * sum(each.count_pixels() for each in passes)
-        self._window_size = (LEAST_SIDE, LEAST_SIDE) if settings.any_size else settings.size
+        self._window_size = input_size((LEAST_SIDE, LEAST_SIDE), settings)
         self._parts = deque(self._sweep_parts(passes))
         self._parts_due = 0.0
 
@@ -70,7 +70,7 @@ class Looks:
     def _sweep_parts(self, passes: Sequence[Pass]) -> list[list[View]]:
         """Return each tile of the finest pass as a part, and the coarse passes as one more."""
         finest, *coarser = passes
-        if self._settings.any_size:
+        if self._settings.any_size and self._settings.tile is None:
             finest = _in_small_tiles(finest.scene)
         shrink = 1 / self._settings.scale
         parts, coarse = [[view] for view in self._views(finest, shrink)], []
@@ -89,21 +89,22 @@ class Looks:
         for motion in motions:
             by_shrink.setdefault(self._shrink_for(motion.side), []).append(motion)
         for shrink, alike in by_shrink.items():
-            sides = np.minimum(np.multiply(self._window_size[::-1], shrink), self.picture).astype(
-                int
-            )
-            needs = self._needs(alike, shrink, sides)
+            width = min(int(self._window_size[1] * shrink), self.picture[0])
+            height = min(int(self._window_size[0] * shrink), self.picture[1])
+            needs = [self._need(motion, shrink, width, height) for motion in alike]
+            needs = [need for need in needs if need[0] < need[2] and need[1] < need[3]]
             left = needs
             for view in swept:
                 if view.shrink == shrink:
-                    left = left[~_lie_in(left, view.window)]
-            while len(left) > 0:
-                corner = centre(_group(left, sides)) - sides / 2
-                corner = corner.round().astype(int).clip(0, self.picture - sides)
-                window = (*corner.tolist(), *(corner + sides).tolist())
-                inside = _lie_in(np.tile(centre(needs), 2), window).sum()
-                yield View(window, self._window_size, shrink), int(inside)
-                left = left[1:][~_lie_in(left[1:], window)]
+                    left = [need for need in left if not _lies_in(need, view.window)]
+            while left:
+                x0, y0, x1, y1 = _group(left, width, height)
+                x = min(max((x0 + x1 - width) // 2, 0), self.picture[0] - width)
+                y = min(max((y0 + y1 - height) // 2, 0), self.picture[1] - height)
+                window = x, y, x + width, y + height
+                inside = sum(_has_centre_in(need, window) for need in needs)
+                yield View(window, self._window_size, shrink), inside
+                left = [need for need in left if not _lies_in(need, window)]
 
     def _shrink_for(self, side: float) -> float:
         """Return the scale at which an object is of a size that the model knows, and fits well."""
@@ -113,13 +114,13 @@ class Looks:
                 shrink *= 2
         return shrink
 
-    def _needs(self, motions: list[Motion], shrink: float, sides: np.ndarray) -> np.ndarray:
-        """Return the boxes (N, 4) that should be looked at, for the tracks within the picture."""
-        centres = np.array([motion.centre for motion in motions])
-        reaches = [[motion.side / 2 + 3 * math.sqrt(motion.variances()[0])] for motion in motions]
-        halves = np.minimum(np.add(reaches, CONTEXT * shrink), sides / 2 - 1)
-        needs = np.hstack([centres - halves, centres + halves]).clip(0, self.picture * 2)
-        return needs[(needs[:, 2:] > needs[:, :2]).all(1)]
+    def _need(self, motion: Motion, shrink: float, width: int, height: int) -> Window:
+        """Return what should be looked at for a track. Outside the picture, that is empty."""
+        x, y = map(round, motion.centre.tolist())
+        reach = round(motion.side / 2 + 3 * math.sqrt(motion.variances()[0]) + CONTEXT * shrink)
+        across, down = min(reach, width // 2), min(reach, height // 2)
+        right, bottom = min(x + across, self.picture[0]), min(y + down, self.picture[1])
+        return max(x - across, 0), max(y - down, 0), right, bottom
 
 
 def _in_small_tiles(scene: Size) -> Pass:
@@ -132,16 +133,21 @@ def _in_small_tiles(scene: Size) -> Pass:
     return min(passes, key=Pass.count_pixels)
 
 
-def _lie_in(boxes: np.ndarray, window: Sequence[int]) -> np.ndarray:
-    return ((boxes[:, :2] >= window[:2]) & (boxes[:, 2:] <= window[2:])).all(1)
+def _lies_in(box: Window, window: Window) -> bool:
+    left, top, right, bottom = window
+    return left <= box[0] and top <= box[1] and box[2] <= right and box[3] <= bottom
 
 
-def _group(boxes: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """Return the box around the first box, and as many others as fit with it within the sides."""
+def _has_centre_in(box: Window, window: Window) -> bool:
+    x, y = (box[0] + box[2]) // 2, (box[1] + box[3]) // 2
+    return _lies_in((x, y, x, y), window)
+
+
+def _group(boxes: list[Window], width: int, height: int) -> Window:
+    """Return the box around the first box, and as many others as fit with it into this size."""
     group = boxes[0]
-    is_near = (np.abs(boxes[1:] - group) < sides[[0, 1, 0, 1]]).all(1)
-    for box in boxes[1:][is_near]:
-        low, high = np.minimum(group[:2], box[:2]), np.maximum(group[2:], box[2:])
-        if (high - low < sides - 1).all():
-            group = np.concatenate([low, high])
+    for x0, y0, x1, y1 in boxes[1:]:
+        both = min(group[0], x0), min(group[1], y0), max(group[2], x1), max(group[3], y1)
+        if both[2] - both[0] <= width and both[3] - both[1] <= height:
+            group = both
     return group

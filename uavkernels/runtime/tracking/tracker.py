@@ -107,7 +107,8 @@ class Tracker:
             self._looks, step = Looks(frame.size, detector.inference, self._sweep), math.inf
         views = self._looks.choose([track.motion for track in self._association.tracks], step)
         if views is None:
-            return next(detector.find([frame], lowest))
+            (found,) = detector.find([frame], lowest)
+            return found
         return look(frame, views, detector.runner, lowest, detector.batch_size)
 
     def _reported(self, events: list[TrackEvent]) -> Iterator[TrackEvent]:

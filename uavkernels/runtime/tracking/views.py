@@ -12,7 +12,7 @@ from uavkernels.data.frames import Frame, ImageFrame, Window
 from uavkernels.runtime.merging import SAME_OBJECT_IOU, add_coarse_pass
 from uavkernels.runtime.passes import SEAM_MARGIN, STEP, Size
 from uavkernels.runtime.runner import Runner
-from uavkernels.runtime.scanning import PIXELS_PER_BATCH
+from uavkernels.runtime.scanning import PIXELS_PER_BATCH, _batch_length, _pixels_of
 from uavkernels.runtime.tiles import Tile, select_detections
 
 
@@ -49,20 +49,21 @@ def look(
         views: They may overlap.
         runner: What runs the network.
         lowest_score: The lowest score kept.
-        batch_size: The most inputs in a batch. The default suits a CPU.
+        batch_size: The most inputs in a batch. The default suits the device.
 
     Returns:
         One box for each object, in the frame's pixels and by falling score.
     """
     settings = runner.card.inference
     by_shrink: dict[float, dict[View, DetectionArrays]] = {}
-    for batch in _batches(views, batch_size):
-        size = batch[0].size
-        pixels = np.empty((len(batch), *size, 3), np.uint8)
-        for view, own in zip(batch, pixels, strict=True):
-            Tile(*_scaled(frame, view), size, settings).write(own)
-        outputs = select_detections(runner(pixels), size, lowest_score)
-        for view, found in zip(batch, outputs, strict=True):
+    batches = list(_batches(views, batch_size, runner.gpu_pixels or PIXELS_PER_BATCH))
+    inputs = [
+        _pixels_of([Tile(*_scaled(frame, view), view.size, settings) for view in batch])
+        for batch in batches
+    ]
+    for batch, outputs in zip(batches, runner.run_all(inputs) if inputs else [], strict=True):
+        selected = select_detections(outputs, batch[0].size, lowest_score)
+        for view, found in zip(batch, selected, strict=True):
             by_shrink.setdefault(view.shrink, {})[view] = found
 
     # Views overlap, so even a model that proposes no duplicates may give an object two boxes.
@@ -76,10 +77,10 @@ def look(
     return found.take(np.argsort(-found.scores, kind="stable"))
 
 
-def _batches(views: Sequence[View], batch_size: int | None) -> Iterator[list[View]]:
+def _batches(views: Sequence[View], batch_size: int | None, pixels: int) -> Iterator[list[View]]:
     for size in dict.fromkeys(view.size for view in views):
         alike = [view for view in views if view.size == size]
-        most = batch_size or max(1, PIXELS_PER_BATCH // math.prod(size))
+        most = _batch_length(size, batch_size, pixels)
         yield from (alike[start : start + most] for start in range(0, len(alike), most))
 
 
@@ -93,7 +94,7 @@ def _scaled(frame: Frame, view: View) -> tuple[Frame, Window]:
     else:
         width, height = (max(1, round(side / view.shrink)) for side in part.size)
         scaled = part.resized((width, height))
-    return scaled, (0, 0, *map(min, scaled.size, view.size[::-1]))
+    return scaled, (0, 0, min(scaled.size[0], view.size[1]), min(scaled.size[1], view.size[0]))
 
 
 def _gather(frame: Frame, by_view: dict[View, DetectionArrays]) -> DetectionArrays:
