@@ -5,6 +5,7 @@
 With no GPU it is a dry run, which takes each stage through a tiny piece of its work on the CPU.
 """
 
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -30,6 +31,7 @@ PYTEST = [*PYTHON, "-m", "pytest", "--verbose", "--tb=short", "-rfEs"]
 WORKERS = min(os.cpu_count(), torch.cuda.mem_get_info()[1] // 2**31, 16) if HAS_GPU else 1
 KERNEL_TESTS = ["tests/ops"]
 KERNEL_TESTS += [f"tests/gpu/test_{name}.py" for name in ("choice", "on_device", "scripts")]
+MODELS_NEED = ["pydantic", "timm", "safetensors", "accelerate", "scipy", "av", "matplotlib"]
 SANITIZED = {
     "memcheck": [
         "test_every_tile and (float32 or bfloat16) and triton and (depthwise or grid)",
@@ -98,12 +100,14 @@ class Stage:
         threads = os.cpu_count() // workers if HAS_GPU else 1
         self.test(*parallel, "--durations=10", *arguments, OMP_NUM_THREADS=str(threads), **named)
 
-    def benchmark(self, *arguments, warm_up=None):
-        """`warm_up` picks cases that first run on every core, untimed, to fill the caches."""
+    def benchmark(self, *arguments, warm_up=None, **variables):
+        """`warm_up` picks cases that first run in parallel, with `variables`, to fill caches."""
         arguments = ["--benchmark", *arguments, *([] if HAS_GPU else ["--dry-run"])]
         if warm_up and HAS_GPU:
-            threads = {"TORCHINDUCTOR_COMPILE_THREADS": "2"}
-            self.test_in_parallel(*arguments, "--benchmark-disable", "-k", warm_up, **threads)
+            # What fails here for lack of room may pass alone, and the timed run shows the rest.
+            with contextlib.suppress(NotPassedError):
+                self.test_in_parallel(*arguments, "--benchmark-disable", "-k", warm_up, **variables)
+            self.counts.clear()
         self.test(*arguments, f"--benchmark-json={self.log.with_suffix('.json')}")
 
 
@@ -146,12 +150,14 @@ def work(stage):
 
 def ops(stage):
     selection = "papers" if HAS_GPU else "papers and multi_head_attention and forward"
-    stage.benchmark("benchmarks/test_ops.py", "-k", selection, warm_up=selection)
+    arguments = "benchmarks/test_ops.py", "-k", selection
+    stage.benchmark(*arguments, warm_up=selection, TORCHINDUCTOR_COMPILE_THREADS="1")
 
 
 def models(stage):
     stage.require(*MODELS_NEED)
-    stage.benchmark("benchmarks/test_models.py", warm_up="test_prediction")
+    files = [f"benchmarks/test_{name}.py" for name in ("models", "training")]
+    stage.benchmark(*files, *([] if HAS_GPU else ["-k", "hsf-detr"]), warm_up="test_prediction")
 
 
 def throughput(stage):
@@ -159,7 +165,6 @@ def throughput(stage):
     stage.benchmark(*(f"benchmarks/test_{name}.py" for name in ("calls", "throughput")))
 
 
-MODELS_NEED = ["pydantic", "timm", "safetensors", "accelerate", "scipy", "av", "matplotlib"]
 STAGES = {each.__name__: each for each in (build, tests, sanitizer, work, ops, models, throughput)}
 
 

@@ -1,5 +1,8 @@
 """`make gpu-check` calls nothing a pass that did not run to its end."""
 
+import importlib
+import json
+import shutil
 import sys
 
 import pytest
@@ -38,3 +41,28 @@ def test_a_stage_that_did_not_finish_fails_the_check_and_the_next_runs(
     assert f"bad: {verdict} (" in (tmp_path / "bad.log").read_text()
     assert (tmp_path / "good.log").read_text().startswith("it ran\n")
     assert not (tmp_path / "bad.json").exists()
+
+
+def test_the_results_of_a_real_run_become_tables_and_a_dry_runs_never_do(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(check.ROOT)
+    publish = importlib.import_module("benchmarks.publish")
+    docs = shutil.copytree(publish.DOCS, tmp_path / "docs")
+    monkeypatch.setattr(publish, "DOCS", docs)
+    monkeypatch.setattr(sys, "argv", ["publish", str(tmp_path)])
+    row = {"table": "throughput", "hardware": "a GPU", "row": {"work": "made up", "rate": "7"}}
+    times = {"seconds": {"ours": 0.002, "rival": 0.003}, "hardware": "a GPU", "is_cpu": False}
+    model = {"model": "made-up", "task": "prediction, batch 1", **times}
+    (tmp_path / "cut-off.json").touch()
+
+    def run(is_dry_run):
+        cases = [{"extra_info": case | {"is_dry_run": is_dry_run}} for case in (row, model)]
+        (tmp_path / "stage.json").write_text(json.dumps({"benchmarks": cases}))
+        publish.main()
+
+    with pytest.raises(SystemExit, match="a dry run"):
+        run(True)
+    assert "made" not in (docs / "gpu.md").read_text().partition("<!-- ops -->")[2]
+    run(False)
+    page = (docs / "gpu.md").read_text()
+    assert "| made up | 7 |" in page
+    assert "| `made-up` | 2.00 | 3.00 (1.50" in page

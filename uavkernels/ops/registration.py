@@ -40,7 +40,7 @@ def _are_plain(inputs: Sequence[Any]) -> bool:
         if isinstance(each, Tensor):
             if type(each) not in (Tensor, Parameter) or each.is_neg():
                 return False
-        elif type(each) is list and not _are_plain(each):
+        elif isinstance(each, (list, tuple)) and not _are_plain(each):
             return False
     return True
 

@@ -54,7 +54,7 @@ class Table:
         first = parameters[0]
         packed = flatten_together([*parameters, cached_constant((0, 1), first.dtype, first.device)])
         terms = packed.take(cached_table(first.device, _places, self, len(first), dim, mirrored))
-        return terms[0].float() if len(terms) == 1 else terms.sum(0, dtype=torch.float32)
+        return terms.float() if terms.dim() == 2 else terms.sum(0, dtype=torch.float32)
 
     def split(self, gradient: Tensor, parameters: list[Tensor]) -> list[Tensor]:
         """Return each parameter's gradient, from the table's of shape (channels, slots + 1)."""
@@ -71,12 +71,15 @@ class Table:
 
 
 def _places(table: Table, channels: int, dim: int, mirrored: bool) -> Tensor:
-    """Return where each term of each merged weight lies, in the parameters followed by 0 and 1."""
+    """Return where each term of each merged weight lies, in the parameters followed by 0 and 1.
+
+    Terms lie along the first of three axes, which is left out if there is nothing to add up.
+    """
     sizes = [h * w for h, w, _ in table.branches.shapes] + [1] * table.branches.biases
     parts = torch.arange(channels * sum(sizes)).split([channels * size for size in sizes])
     zero_and_one = channels * sum(sizes) + torch.arange(2).expand(channels, 2)
     by_column = torch.cat([*(part.view(channels, -1) for part in parts), zero_and_one], dim=1).T
-    return by_column[_sources(table, mirrored)].movedim(1, 1 + dim).contiguous()
+    return by_column[_sources(table, mirrored)].movedim(1, 1 + dim).squeeze(0).contiguous()
 
 
 def _sources(table: Table, mirrored: bool) -> Tensor:

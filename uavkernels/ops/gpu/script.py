@@ -31,10 +31,12 @@ def describe(arguments: Sequence[Any], kind: list[Any], tensors: list[Tensor]) -
         if isinstance(each, Tensor):
             kind += each.shape, each.stride(), each.dtype, each.data_ptr() % _ALIGNMENT
             tensors.append(each)
-        elif type(each) is list and each and isinstance(each[0], Tensor):
+        elif not isinstance(each, (list, tuple)):
+            kind.append(each)
+        elif each and isinstance(each[0], Tensor):
             describe(each, kind, tensors)
         else:
-            kind.append(tuple(each) if type(each) is list else each)
+            kind.append(tuple(each))
 
 
 class _Step(NamedTuple):
