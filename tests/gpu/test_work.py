@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import signal
 
 import numpy as np
 import pytest
@@ -12,10 +13,10 @@ from typer.testing import CliRunner
 from uavkernels.cli import app
 from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.models import Detector, evaluate, train
+from uavkernels.models.training.stepper import Stepper
 from uavkernels.search import search
 
 from ..helpers import LEAN_MODEL, TINY_AUTOUAVFORMER
-from ..models.test_resuming import stop_after
 from .stand_ins import DEVICE, HAS_GPU, ROOT
 
 pytestmark = [
@@ -64,8 +65,9 @@ def test_a_full_model_trains_in_bfloat16_and_resumes(name, scenes, tmp_path, mon
     settings["batch_size"] = 4 if HAS_GPU else 2
     if not HAS_GPU:
         name += "-nano"
-    with monkeypatch.context() as patch:
-        stop_after(patch, 1)
+    step = Stepper.step
+    with monkeypatch.context() as patch:  # Ctrl-C during the first step.
+        patch.setattr(Stepper, "step", lambda *a: signal.raise_signal(signal.SIGINT) or step(*a))
         with pytest.raises(KeyboardInterrupt):
             train(scenes, name, tmp_path, **settings)
     assert (tmp_path / "checkpoint.safetensors").exists()

@@ -134,3 +134,13 @@ def test_a_bad_onnx_file_is_named_with_the_cause(tmp_path):
         (tmp_path / "a.onnx").write_bytes(content)
         with pytest.raises(InputError, match=rf"a\.onnx is .*{message}"):
             Detector.load(tmp_path / "a.onnx")
+
+
+def test_a_chosen_tile_asks_for_fixed_sides(tmp_path, monkeypatch):
+    def stop_with(_, settings):
+        raise KeyError(settings.size, settings.any_size, settings.tile)
+
+    monkeypatch.setattr("uavkernels.models.deploy.exporting._trace", stop_with)
+    with pytest.raises(KeyError) as stopped:
+        export(Detector.load("starter", "cpu", tile=320), tmp_path / "model.onnx")
+    assert stopped.value.args == ((320, 320), False, None)

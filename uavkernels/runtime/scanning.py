@@ -194,7 +194,7 @@ def _next_batch(scans: deque[Scan], coming: Iterator[Scan], batch_size: int | No
             return []
         scans.append(first)
     size = next(iter(scans[0].waiting))
-    most = _batch_length(size, batch_size, PIXELS_PER_BATCH)
+    most = batch_length(size, batch_size, PIXELS_PER_BATCH)
     # No frame waits for later ones just to fill a batch of its small, coarse tiles.
     if size == scans[0].main_size:
         while sum(len(scan.waiting.get(scan.main_size, ())) for scan in scans) < most:
@@ -204,7 +204,8 @@ def _next_batch(scans: deque[Scan], coming: Iterator[Scan], batch_size: int | No
     return _take(scans, size, most)
 
 
-def _batch_length(size: Size, batch_size: int | None, pixels: int) -> int:
+def batch_length(size: Size, batch_size: int | None, pixels: int) -> int:
+    """Return the inputs in a batch: the user's number, or as many as have about so many pixels."""
     return batch_size or max(1, pixels // math.prod(size))
 
 
@@ -225,7 +226,7 @@ def _rounds_on_gpu(
         scans.extend(group)
         while scans:
             sizes = dict.fromkeys(size for scan in scans for size in scan.waiting)
-            yield [_take(scans, size, _batch_length(size, batch_size, pixels)) for size in sizes]
+            yield [_take(scans, size, batch_length(size, batch_size, pixels)) for size in sizes]
 
 
 def _groups(coming: Iterator[Scan], batch_size: int | None, pixels: int) -> Iterator[list[Scan]]:
@@ -251,7 +252,7 @@ def _groups(coming: Iterator[Scan], batch_size: int | None, pixels: int) -> Iter
 
 def _run(batches: Round, networks: Runner | Networks, floor: float) -> int:
     """Give each tile what each network finds in it, and return the number of networks."""
-    inputs = list(map(_pixels_of, batches))
+    inputs = list(map(pixels_of, batches))
     if isinstance(networks, Runner):
         by_batch = [[outputs] for outputs in networks.run_all(inputs)]
     else:
@@ -264,7 +265,8 @@ def _run(batches: Round, networks: Runner | Networks, floor: float) -> int:
     return len(by_batch[0])
 
 
-def _pixels_of(batch: list[Tile]) -> np.ndarray:
+def pixels_of(batch: list[Tile]) -> np.ndarray:
+    """Return the inputs of tiles of one size, as uint8 (B, H, W, 3)."""
     pixels = np.empty((len(batch), *batch[0].size, 3), np.uint8)
     for tile, own in zip(batch, pixels, strict=True):
         tile.write(own)

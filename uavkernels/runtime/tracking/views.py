@@ -12,7 +12,7 @@ from uavkernels.data.frames import Frame, ImageFrame, Window
 from uavkernels.runtime.merging import SAME_OBJECT_IOU, add_coarse_pass
 from uavkernels.runtime.passes import SEAM_MARGIN, STEP, Size
 from uavkernels.runtime.runner import Runner
-from uavkernels.runtime.scanning import PIXELS_PER_BATCH, _batch_length, _pixels_of
+from uavkernels.runtime.scanning import PIXELS_PER_BATCH, batch_length, pixels_of
 from uavkernels.runtime.tiles import Tile, select_detections
 
 
@@ -58,7 +58,7 @@ def look(
     by_shrink: dict[float, dict[View, DetectionArrays]] = {}
     batches = list(_batches(views, batch_size, runner.gpu_pixels or PIXELS_PER_BATCH))
     inputs = [
-        _pixels_of([Tile(*_scaled(frame, view), view.size, settings) for view in batch])
+        pixels_of([Tile(*_scaled(frame, view), view.size, settings) for view in batch])
         for batch in batches
     ]
     for batch, outputs in zip(batches, runner.run_all(inputs) if inputs else [], strict=True):
@@ -80,7 +80,7 @@ def look(
 def _batches(views: Sequence[View], batch_size: int | None, pixels: int) -> Iterator[list[View]]:
     for size in dict.fromkeys(view.size for view in views):
         alike = [view for view in views if view.size == size]
-        most = _batch_length(size, batch_size, pixels)
+        most = batch_length(size, batch_size, pixels)
         yield from (alike[start : start + most] for start in range(0, len(alike), most))
 
 
