@@ -30,12 +30,25 @@ using FftAttentionBackward = void(View grad, View x, View value, View weight, Vi
                                   View grad_x, View grad_value, View grad_weight, View row_sums,
                                   int threads);
 
-// Maps with x's channels have a channel stride of 1.
+// Maps have any strides, and fewer than 2^30 pixels. Gradients are dense.
 using GridSampleForward = void(View x, View offsets, View gate, View add_to, View out, int threads);
 using GridSampleBackward = void(View grad, View x, View offsets, View gate, View grad_x,
                                 View grad_offsets, View grad_gate, int threads);
 
-// All are (B, tokens or queries, heads, rest) with a last stride of 1.
+// The same sampling, to an output of any size. `places` (B, 2, h, w) holds x and y in these units:
+// pixels, or -1 to 1 between the map's outer edges or between the centres of its outer pixels.
+enum Units { kPixels, kEdgeToEdge, kCentreToCentre, kFromOwnPixel };
+enum Padding { kZeros, kBorder, kReflection };
+using ResampleForward = void(View x, View places, View gate, int units, int padding, View out,
+                             int threads);
+using ResampleBackward = void(View grad, View x, View places, View gate, int units, int padding,
+                              View grad_x, View grad_places, View grad_gate, int threads);
+
+// The last two axes are the matrices, with any strides. `out` is dense.
+using MatrixProduct = void(View left, View right, View out, int threads);
+
+// All are (B, tokens or queries, heads, rest) with a last stride of 1, and fewer than 2^30 tokens.
+// In the locations and weights each head directly follows the one before.
 using DeformableAttentionForward = void(View value, const std::vector<Level>& levels,
                                         View locations, View weights, View out, int threads);
 using DeformableAttentionBackward = void(View grad, View value, const std::vector<Level>& levels,
@@ -99,6 +112,9 @@ using Relayout = void(View from, View to, int threads);
   X(FftAttentionBackward, pointwise_attention_backward)         \
   X(GridSampleForward, grid_sample_forward)                     \
   X(GridSampleBackward, grid_sample_backward)                   \
+  X(ResampleForward, resample_forward)                          \
+  X(ResampleBackward, resample_backward)                        \
+  X(MatrixProduct, matrix_product)                              \
   X(DeformableAttentionForward, deformable_attention_forward)   \
   X(DeformableAttentionBackward, deformable_attention_backward) \
   X(AttentionForward, attention_forward)                        \

@@ -8,15 +8,17 @@ from hypothesis import strategies as st
 
 import uavkernels
 from uavkernels.compat import deform_conv2d, deformable_convolution
+from uavkernels.ops import extension
 
+from ..ops.conftest import ISAS
 from .comparison import assert_same, kept_bytes, layouts, seeds
 
 
 @pytest.fixture
 def at_any_size(monkeypatch):
-    limits = {"LEAST_CHANNELS_IN_A_GROUP": 0, "LEAST_SAMPLES_IN_A_ROW": 0, "IMAGES_AT_ONCE": 2}
-    for name, limit in limits.items():
-        monkeypatch.setattr(deformable_convolution, name, limit)
+    """Small calls take our kernels too, some of them in several turns."""
+    monkeypatch.setattr(deformable_convolution, "LEAST_SAMPLES", 0)
+    monkeypatch.setattr(deformable_convolution, "SAMPLES_AT_ONCE", 2000)
 
 
 @pytest.fixture
@@ -78,6 +80,13 @@ def test_drawn_calls_equal_torchvisions(at_any_size, offsets, data):
     functions = both(stride=stride, padding=padding, dilation=dilation)
     assert assert_same(*functions, tensors, data.draw(layouts))
     torch.testing.assert_close(*(f(**tensors) for f in functions), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_many_channels_on_each_instruction_set(monkeypatch, isa):
+    monkeypatch.setattr(extension, "kernels", ISAS[isa])
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert assert_same(*both(), small_call(channels=21, side=23))
 
 
 @pytest.mark.parametrize("sides", [(7, 211), (41, 56), (1000, 3)], ids=str)
@@ -168,7 +177,7 @@ def test_a_batch_norm_before_it_gets_the_right_gradient(at_any_size, name, layou
 
 
 @pytest.mark.parametrize(("channels", "is_ours"), [(3, False), (32, True)])
-def test_only_many_channels_take_our_kernel_and_no_samples_are_kept(channels, is_ours):
+def test_only_tiny_calls_are_torchvisions_and_no_samples_are_kept(channels, is_ours):
     tensors = small_call(1, channels, side=24)
     assert assert_same(*both(), tensors) == is_ours
     tensors = {name: tensor.requires_grad_() for name, tensor in tensors.items()}

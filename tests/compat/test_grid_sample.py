@@ -7,17 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from uavkernels.compat import grid_sample, resampling
-from uavkernels.compat.places import as_location
+from uavkernels.ops import extension
 
+from ..ops.conftest import ISAS
 from .comparison import assert_same, kept_bytes, layouts, seeds
 
 
 @pytest.fixture
 def at_any_size(monkeypatch):
-    """Small calls take our kernel too, in several groups of images and channels."""
-    limits = {"LEAST_CHANNELS": 1, "LEAST_ELEMENTS": 1, "MOST_PIXELS_FOR_A_SAMPLE": 10**6}
-    for name, limit in (limits | {"ELEMENTS_AT_ONCE": 2000}).items():
-        monkeypatch.setattr(resampling, name, limit)
+    monkeypatch.setattr(resampling, "LEAST_ELEMENTS", 1)
 
 
 def both(**options):
@@ -49,13 +47,33 @@ def test_drawn_calls_equal_torchs(at_any_size, padding, aligned, shape, sides, l
     assert assert_same(*both(padding_mode=padding, align_corners=aligned), tensors, lay_out[2])
 
 
-@pytest.mark.parametrize("size", [1, 3, 7, 41, 333, 1000, 4097])
-def test_a_place_stays_in_its_cell(size):
-    whole = torch.arange(-2.0, size + 2)
-    pixels = torch.cat([whole, whole.nextafter(whole - 1), whole.nextafter(whole + 1)])
-    as_the_op_reads_it = as_location(pixels, size) * size - 0.5
-    assert torch.equal(as_the_op_reads_it.floor(), pixels.floor())
-    torch.testing.assert_close(as_the_op_reads_it, pixels, rtol=1e-6, atol=1e-6)
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("channels", [1, 3, 37])
+@pytest.mark.parametrize("sides", [(1, 1), (1, 2), (9, 1), (13, 21)], ids=str)
+def test_each_way_of_sampling_on_each_instruction_set(
+    at_any_size, monkeypatch, isa, threads, channels, sides
+):
+    monkeypatch.setattr(extension, "kernels", ISAS[isa])
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    tensors = {"input": torch.randn(2, channels, *sides), "grid": torch.randn(2, 11, 19, 2)}
+    for padding in resampling.PADDING_MODES:
+        assert assert_same(*both(padding_mode=padding), tensors)
+
+
+@pytest.mark.parametrize("channels", [2, 20])
+def test_a_nan_pixel_spoils_only_the_samples_that_touch_it(at_any_size, channels):
+    x = torch.randn(1, channels, 5, 6)
+    x[..., 0, 0] = x[..., 2, 0] = x[..., -1, -1] = torch.nan
+    assert assert_same(*both(), {"input": x, "grid": 3 * torch.rand(1, 20, 20, 2) - 1.5})
+
+
+@pytest.mark.parametrize("channels", [2, 20])
+@pytest.mark.parametrize("name", ["input", "grid"])
+def test_one_input_alone_can_need_a_gradient(at_any_size, channels, name):
+    tensors = {"input": torch.randn(1, channels, 6, 7), "grid": torch.randn(1, 9, 8, 2)}
+    tracked = {name: tensors.pop(name)}
+    assert assert_same(*(partial(function, **tensors) for function in both()), tracked)
 
 
 @pytest.mark.parametrize("padding", resampling.PADDING_MODES)
@@ -119,8 +137,9 @@ def test_bad_input_gets_torchs_error(at_any_size, change):
 
 def test_a_recorded_backward_pass_is_torchs(at_any_size):
     x, grid = (tensor.requires_grad_() for tensor in small_call().values())
+    grad = torch.randn(2, 5, 4, 3, requires_grad=True)
     found, expected = (
-        torch.autograd.grad(function(x, grid).square().sum(), [x, grid], create_graph=True)
+        torch.autograd.grad(function(x, grid), [x, grid], grad, create_graph=True)
         for function in both(padding_mode="reflection", align_corners=True)
     )
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
@@ -139,9 +158,9 @@ def test_recorders_and_transforms_get_torchs_function(at_any_size):
     assert torch.equal(torch.vmap(grid_sample)(x[None], grid[None])[0], expected)
 
 
-@pytest.mark.parametrize(("channels", "is_ours"), [(3, False), (64, True)])
-def test_only_many_channels_take_our_kernel_and_no_copy_is_kept(channels, is_ours):
-    tensors = {"input": torch.randn(1, channels, 64, 64), "grid": torch.randn(1, 64, 64, 2)}
+@pytest.mark.parametrize(("side", "is_ours"), [(8, False), (128, True)])
+def test_only_tiny_calls_are_torchs_and_no_copy_is_kept(side, is_ours):
+    tensors = {"input": torch.randn(1, 3, side, side), "grid": torch.randn(1, side, side, 2)}
     assert assert_same(*both(), tensors) == is_ours
     tensors["input"].requires_grad_()
     ours, original = (kept_bytes(partial(function, **tensors)) for function in both())

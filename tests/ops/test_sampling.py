@@ -5,7 +5,7 @@ import torch
 
 from uavkernels import ops
 
-from .harness import Call, assert_matches_reference, deformable_attention, grid_sample
+from .harness import LAYOUTS, Call, assert_matches_reference, deformable_attention, grid_sample
 
 WILD = [torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 3e9]
 
@@ -114,7 +114,20 @@ def test_one_wide_group_is_split_between_threads(backend):
     assert_matches_reference(grid_sample((1, 70, 5, 6), groups=1))
 
 
-@pytest.mark.parametrize("width", [1, 7, 24, 130])
+@pytest.mark.large
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last", "cropped"])
+@pytest.mark.parametrize(("channels", "groups"), [(1, 1), (4, 2), (12, 3), (70, 2)])
+def test_few_and_many_channels_on_three_threads(backend, monkeypatch, layout, channels, groups):
+    """On a CPU, these take each way of sampling, over several spans of samples."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    lay_out = LAYOUTS.get(layout, lambda tensor: tensor.repeat(1, 1, 1, 2)[..., :23])
+    call = grid_sample((1, channels, 19, 23), groups)
+    assert_matches_reference(
+        call.map(lambda _, t: lay_out(t)), grad=lay_out(torch.randn(1, channels, 19, 23))
+    )
+
+
+@pytest.mark.parametrize("width", [1, 4, 7, 24, 130])
 @pytest.mark.quick(on="triton", width=[1, 130])
 def test_head_widths(backend, width):
     assert_matches_reference(deformable_attention(width=width))

@@ -1,28 +1,27 @@
 """`torchvision.ops.deform_conv2d`, as our sampling kernel and matrix products."""
 
 import math
-from contextlib import nullcontext
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from torch.autograd.function import once_differentiable
 
-from uavkernels import ops
-from uavkernels.compat.places import as_location, exact_side, is_within, suits_cpu_kernel
-from uavkernels.ops import checks, dispatch
+from uavkernels.compat import sampling
+from uavkernels.compat.sampling import Units, is_within, suits_cpu_kernel
+from uavkernels.ops import checks
 from uavkernels.ops.buffers import as_type
-from uavkernels.ops.torch_internals import any_requires_grad, is_transformed
+from uavkernels.ops.formula import empty_result, run_reference, sample_bilinear
+from uavkernels.ops.gradient_layout import guard_map
 
 HAS_TORCHVISION = find_spec("torchvision") is not None
 
-# The sizes from which we beat torchvision. A sample is one channel at one tap of one output pixel.
-LEAST_CHANNELS_IN_A_GROUP = 8
-LEAST_SAMPLES_IN_A_ROW = 2**15  # For each row of the kernel.
-
-IMAGES_AT_ONCE = 8
+# A sample is one channel at one tap of one output pixel. With fewer, torchvision is faster.
+LEAST_SAMPLES = 2**15
+# Images are convolved together while their samples number no more than that.
+SAMPLES_AT_ONCE = 2**21
 
 Pair = tuple[int, int]
 
@@ -47,8 +46,8 @@ def deform_conv2d(
 ) -> Tensor:
     """Convolve a map at shifted taps, as `torchvision.ops.deform_conv2d` does.
 
-    Our kernel runs float32 calls on a CPU that are not tiny. Every other call runs torchvision's
-    function, if that is installed.
+    Our kernels run float32 calls on a CPU that are not tiny. Every other call runs torchvision's
+    function, or without torchvision the formula in plain PyTorch.
 
     Args:
         input: The map, of shape (B, C, H, W).
@@ -64,7 +63,9 @@ def deform_conv2d(
     Returns:
         A contiguous map of shape (B, O, h, w).
     """
-    if HAS_TORCHVISION and not _is_faster_here(input, offset, weight, bias, mask):
+    given = [tensor for tensor in (input, offset, weight, bias, mask) if tensor is not None]
+    suits_kernel = suits_cpu_kernel(*given)
+    if HAS_TORCHVISION and not (suits_kernel and _is_faster_here(input, offset, weight, mask)):
         import torchvision  # It is slow to import, and the ops do without it.
 
         return torchvision.ops.deform_conv2d(
@@ -75,106 +76,123 @@ def deform_conv2d(
         _check_arguments(input, offset, weight, bias, mask, window)
     except (TypeError, ValueError) as error:
         raise RuntimeError(str(error)) from None  # That is the kind which torchvision raises.
-    if mask is None:
-        mask = offset.new_ones(()).expand(len(offset), offset.shape[1] // 2, *offset.shape[2:])
-    parts = zip(*(tensor.split(IMAGES_AT_ONCE) for tensor in (input, offset, mask)), strict=True)
-    # Like torchvision, we compute in the map's type under autocast too.
-    device = input.device.type
-    with (
-        torch.autocast(device, enabled=False) if checks.autocast_enabled(device) else nullcontext()
-    ):
-        outs = [_convolve(x, shifts, factors, weight, window) for x, shifts, factors in parts]
-    out = torch.cat(outs).contiguous()
-    return out if bias is None else out.add_(bias.reshape(-1, 1, 1))
+    shape = len(input), len(weight), *offset.shape[2:]
+    if len(input) == 0:
+        return empty_result(shape, *given)
+
+    places = _places(guard_map(offset), weight.shape[2:], window)
+    gates = None if mask is None else guard_map(mask).reshape(places[:, :, :1].shape)
+    kernels = weight.reshape(input.shape[1] // weight.shape[1], -1, weight[0].numel())
+    if suits_kernel:
+        out = _Convolution.apply(input, places, gates, kernels)
+    else:
+        out = run_reference(_formula, input, places, gates, kernels)
+    return out.view(shape) if bias is None else out.view(shape) + bias.reshape(-1, 1, 1)
 
 
-def _is_faster_here(
-    x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None
-) -> bool:
-    optional = [tensor for tensor in (bias, mask) if tensor is not None]
-    if not suits_cpu_kernel(x, offset, weight, *optional):
-        return False
+def _is_faster_here(x: Tensor, offset: Tensor, weight: Tensor, mask: Tensor | None) -> bool:
     if not x.dim() == offset.dim() == weight.dim() == 4:
         return False
-    (batch, channels, _, _), (rows, columns) = x.shape, weight.shape[2:]
-    return (
-        2 * rows * columns * channels >= LEAST_CHANNELS_IN_A_GROUP * offset.shape[1]
-        and batch * channels * columns * math.prod(offset.shape[2:]) >= LEAST_SAMPLES_IN_A_ROW
-        # Our kernel would read a NaN as a place outside the map, and torchvision passes it on.
-        and all(is_within(tensor, 2**30) for tensor in (offset, mask) if tensor is not None)
+    samples = math.prod([*x.shape[:2], *weight.shape[2:], *offset.shape[2:]])
+    # Our kernel would read a NaN as a place outside the map, and torchvision passes it on.
+    return samples >= LEAST_SAMPLES and all(
+        is_within(tensor, 2**30) for tensor in (offset, mask) if tensor is not None
     )
 
 
-def _convolve(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, window: _Window) -> Tensor:
-    """Add up the kernel's rows, so that only one row's samples are in memory at a time."""
-    (batch, channels, _, _), (height, width) = x.shape, offset.shape[2:]
-    outputs, group_width, rows, columns = weight.shape
-    groups, offset_groups = channels // group_width, mask.shape[1] // (rows * columns)
-    # With these zeros beyond the map, whole offsets read their pixels exactly, as torchvision's do.
-    below, beside = (exact_side(side) - side for side in x.shape[2:])
-    padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 0, beside, 0, below))
-    pixels = padded.contiguous().unflatten(3, (offset_groups, -1))
-    taps = offset_groups, rows, columns
-    locations = _locations(offset.unflatten(1, (*taps, 2)), pixels.shape[1:3], window)
-    factors = mask.unflatten(1, taps).permute(2, 0, 4, 5, 3, 1)
-    kernels = weight.unflatten(0, (groups, -1)).movedim(3, 0)
+def _places(offset: Tensor, kernel: torch.Size, window: _Window) -> Tensor:
+    """Return the (x, y) in pixels that each tap reads, of shape (B, G, 2, kh * kw, h * w)."""
+    shifts = as_type(offset, torch.promote_types(offset.dtype, torch.float32))
+    shift_y, shift_x = shifts.unflatten(1, (-1, *kernel, 2)).unbind(4)
 
-    total = x.new_zeros(groups, batch * height * width, outputs // groups)
-    for row in zip(locations, factors, kernels, strict=True):
-        total += _run_without_keeping_samples(pixels, *row)
-    return total.unflatten(1, (batch, height, width)).permute(1, 0, 4, 2, 3).flatten(1, 2)
-
-
-def _locations(shifts: Tensor, sides: torch.Size, window: _Window) -> Tensor:
-    """Convert shifts (B, G, kh, kw, 2, h, w) to the op's locations (kh, B, h, w, kw, G, 2)."""
-    _, _, rows, columns, _, height, width = shifts.shape
-    shift_y, shift_x = as_type(shifts, torch.promote_types(shifts.dtype, torch.float32)).unbind(4)
-
-    def unshifted(axis: int, taps: int, outputs: int) -> Tensor:
+    def unshifted(axis: int) -> Tensor:
         """Return the pixel that each tap of each output reads along an axis, (taps, outputs)."""
-        in_window = torch.arange(taps, device=shifts.device) * window.dilation[axis]
-        starts = torch.arange(outputs, device=shifts.device) * window.stride[axis]
-        return (in_window[:, None] + starts - window.padding[axis]).to(shift_x.dtype)
+        in_window = torch.arange(kernel[axis], device=shifts.device) * window.dilation[axis]
+        starts = torch.arange(offset.shape[2 + axis], device=shifts.device) * window.stride[axis]
+        return (in_window[:, None] + starts - window.padding[axis]).to(shifts.dtype)
 
-    y = as_location(shift_y + unshifted(0, rows, height)[:, None, :, None], sides[0])
-    x = as_location(shift_x + unshifted(1, columns, width)[:, None], sides[1])
-    return torch.stack([x, y], dim=4).permute(2, 0, 5, 6, 3, 1, 4).contiguous()
-
-
-def _run_without_keeping_samples(pixels: Tensor, *row: Tensor) -> Tensor:
-    """Run `_convolve_row` so that the backward pass samples again, as torchvision's does."""
-    is_tracked = torch.is_grad_enabled() and any_requires_grad(pixels, *row)
-    if not is_tracked or torch.compiler.is_compiling() or is_transformed():
-        return _convolve_row(pixels, *row)
-    # The second run must take the back end of the first, whichever block it then runs in.
-    name = dispatch.select(pixels, ()) if pixels.is_cpu else dispatch.requested()
-    function = _convolve_row if name is None else dispatch.backend(name)(_convolve_row)
-    return checkpoint(function, pixels, *row, use_reentrant=False, preserve_rng_state=False)
+    x, y = shift_x + unshifted(1)[:, None], shift_y + unshifted(0)[:, None, :, None]
+    return torch.stack([x, y], dim=2).flatten(3, 4).flatten(4)
 
 
-def _convolve_row(pixels: Tensor, locations: Tensor, factors: Tensor, kernel: Tensor) -> Tensor:
-    """Apply one row of the kernel.
+def _formula(x: Tensor, places: Tensor, gates: Tensor | None, kernels: Tensor) -> Tensor:
+    """Convolve in plain PyTorch.
 
     Args:
-        pixels: The map, of shape (B, H, W, G, C / G).
-        locations: Where each tap reads, of shape (B, h, w, kw, G, 2).
-        factors: Each tap's mask, of shape (B, h, w, kw, G).
-        kernel: The row's weights, of shape (groups, O / groups, C / groups, kw).
+        x: The map, of shape (B, C, H, W).
+        places: What `_places` returns.
+        gates: The mask, of shape (B, G, 1, kh * kw, h * w).
+        kernels: The weight, of shape (groups, O / groups, C / groups * kh * kw).
 
     Returns:
-        The row's part of the result, of shape (groups, B * h * w, O / groups).
+        The result without a bias, of shape (B, groups, O / groups, h * w).
     """
-    groups, _, group_width, columns = kernel.shape
-    # Each tap of each output pixel is a query with one point, and each offset group is a head.
-    samples = ops.multi_scale_deformable_attention(
-        pixels.flatten(1, 2),
-        [pixels.shape[1:3]],
-        locations.flatten(1, 3)[:, :, :, None],
-        factors.flatten(1, 3)[:, :, :, None],
-        [1],
-    )
-    by_group = samples.view(-1, columns, groups, group_width).movedim(2, 0)
-    return by_group.flatten(2) @ as_type(kernel, samples.dtype).mT.flatten(2).mT
+    maps, at, factors = _by_offset_group(guard_map(x), places, gates)
+    samples = sample_bilinear(maps, *at.unbind(1))
+    return kernels @ _as_columns(samples if factors is None else samples * factors, kernels)
+
+
+def _by_offset_group(
+    x: Tensor, places: Tensor, gates: Tensor | None, images: slice = slice(None)
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Return each offset group of these images as an image of its own, with places and gates."""
+    at = places[images].flatten(0, 1)
+    factors = None if gates is None else gates[images].flatten(0, 1)
+    return x[images].reshape(len(at), -1, *x.shape[2:]), at, factors
+
+
+def _as_columns(samples: Tensor, kernels: Tensor) -> Tensor:
+    """Arrange samples (B * G, C / G, kh * kw, h * w) as the matrices that the kernels multiply."""
+    return samples.reshape(-1, kernels.shape[0], kernels.shape[2], samples.shape[3])
+
+
+def _in_turns(x: Tensor, places: Tensor) -> list[slice]:
+    """Return the images to convolve at a time."""
+    step = max(1, SAMPLES_AT_ONCE // (x.shape[1] * places.shape[3:].numel()))
+    return [slice(first, first + step) for first in range(0, len(x), step)]
+
+
+class _Convolution(torch.autograd.Function):
+    """Runs `_formula` on our kernels. Like torchvision's, the backward pass samples again."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, places: Tensor, gates: Tensor | None, kernels: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(x, places, gates, kernels)
+        outs = []
+        for images in _in_turns(x, places):
+            samples = sampling.sample(*_by_offset_group(x, places, gates, images), Units.PIXELS, 0)
+            outs.append(sampling.multiply(kernels, _as_columns(samples, kernels)))
+        return _joined(outs)
+
+    @staticmethod
+    @once_differentiable
+    @torch.autocast("cpu", enabled=False)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, places, gates, kernels), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        grad_kernels, by_turn = torch.zeros_like(kernels), []
+        for images in _in_turns(x, places):
+            inputs = *_by_offset_group(x, places, gates, images), Units.PIXELS, 0
+            samples = sampling.sample(*inputs)
+            if wanted[3]:
+                for image_grad, columns in zip(
+                    grad[images], _as_columns(samples, kernels), strict=True
+                ):
+                    grad_kernels.baddbmm_(image_grad, columns.mT)
+            shape = samples.shape
+            del samples  # Its gradient is as large.
+            grad_samples = sampling.multiply(kernels.mT, grad[images]).view(shape)
+            by_turn.append(sampling.differentiate(grad_samples, *inputs, wanted[0]))
+        grads = (
+            None if parts[0] is None else _joined(parts).reshape(like.shape)
+            for parts, like in zip(zip(*by_turn, strict=True), (x, places, gates), strict=True)
+        )
+        return *grads, grad_kernels
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
 def _pair(setting: Any) -> Pair:

@@ -17,19 +17,6 @@ inline Vec combine(Operation operation, Vec a, Vec b) {
   return operation == kMaximum ? maximum(a, b) : -maximum(-a, -b);
 }
 
-inline Vec load_spaced(const float* from, Index step, int count) {
-  if (step == 1) return load(from, count);
-  if (step == 0) return splat(*from);
-  float values[kLanes] = {};
-  for (int lane = 0; lane < count; ++lane) values[lane] = from[lane * step];
-  return load(values, kLanes);
-}
-
-inline void store_spaced(float* to, Index step, Vec value, int count) {
-  if (step == 1) return store(to, value, count);
-  for (int lane = 0; lane < count; ++lane) to[lane * step] = value[lane];
-}
-
 // By Abramowitz and Stegun's formula 7.1.26 for erfc, whose error is below 1.5e-7.
 inline Vec gelu(Vec x) {
   const Vec z = larger(x, -x) * 0.70710678f, t = 1 / (1 + 0.3275911f * z);

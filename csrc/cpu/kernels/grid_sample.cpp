@@ -1,97 +1,220 @@
-// deformable_grid_sample
-#include "bilinear.h"
-#include "cpu/kernels.h"
-#include "parallel.h"
+// deformable_grid_sample, and the same sampling for the drop-ins.
+#include "channel_samplers.h"
+#include "parts.h"
+#include "places.h"
+#include "plane_sampler.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 namespace {
 
-inline Cell cell_at(const View& offsets, Index image, Index group, Index y, Index x) {
-  const float* offset = offsets.at(image, 2 * group, y, x);
-  return {{x, offset[0]}, {y, offset[offsets.stride[1]]}, offsets.size[2], offsets.size[3]};
+enum Way { kByChannels, kByBlocks, kByPlanes };
+
+Way fastest_way(const SampledMaps& maps, Index groups) {
+  const Index channels = maps.x.channels() / groups;
+  const bool are_contiguous = maps.x.has_contiguous_channels() &&
+                              maps.samples.has_contiguous_channels() &&
+                              (!maps.add_to || maps.add_to.has_contiguous_channels()) &&
+                              (!maps.grad_x || maps.grad_x.has_contiguous_channels());
+  if (are_contiguous && channels >= 4) return kByChannels;
+  // A block takes as long with few channels as with many, and copies pixels that nothing samples.
+  const bool copy_pays = channels >= kLanes / 4 + 2 && maps.x.pixels() <= 8 * maps.samples.pixels();
+  return copy_pays ? kByBlocks : kByPlanes;
 }
 
-inline float gate_at(const View& gate, Index image, Index y, Index x) {
-  return gate ? *gate.at(image, 0, y, x) : 1.0f;
+std::unique_ptr<Sampler> make_sampler(Way way, const SampledMaps& maps) {
+  if (way == kByChannels) return std::make_unique<ChannelSampler>(maps);
+  if (way == kByBlocks) return std::make_unique<BlockSampler>(maps);
+  return std::make_unique<PlaneSampler>(maps);
 }
 
-// Calls visit(image, y, x) for every pixel.
-template <typename Visit>
-void for_each_pixel(const View& map, int threads, const Visit& visit) {
-  const Index height = map.size[2], width = map.size[3];
-  parallel_for(map.size[0] * height, threads, [&](Index first, Index last) {
-    const Visit local = visit;  // Stores cannot alias a copy, so its captures stay in registers.
-    for (Index row = first; row < last; ++row) {
-      for (Index x = 0; x < width; ++x) local(row / height, row % height, x);
-    }
-  });
-}
+// Some or all of the channels of one group.
+struct Slice {
+  Index group;
+  Range channels;
+};
 
-// Any pixel may send gradient to any other, so threads divide the channels and not the pixels.
-void scatter_to_input(View grad, View offsets, View gate, View grad_x, int threads) {
-  constexpr Index kCacheLine = 64 / sizeof(float);
-  const Index height = grad.size[2], width = grad.size[3];
-  const Index groups = offsets.size[1] / 2, channels = grad.size[1] / groups;
-  const Index planes = grad.size[0] * groups;
-  const Index slab = ceil_div(channels, ceil_div(threads, planes) * kCacheLine) * kCacheLine;
-  const Index slabs = ceil_div(channels, slab);
-  parallel_for(planes * slabs, threads, [&](Index first, Index last) {
-    for (Index task = first; task < last; ++task) {
-      const Index image = task / slabs / groups, group = task / slabs % groups;
-      const Index start = task % slabs * slab, count = std::min(slab, channels - start);
-      const Index channel = group * channels + start;
-      for (Index y = 0; y < height; ++y) {
-        for (Index x = 0; x < width; ++x) std::fill_n(grad_x.at(image, channel, y, x), count, 0.f);
+// Divides each image into tasks. They divide the channels if each task copies the map or adds to
+// its gradient (any sample may send gradient to any pixel), and else the samples.
+class Tasks {
+ public:
+  Tasks(const SampledMaps& maps, const Places& places, int threads)
+      : maps_(maps),
+        places_(places),
+        way_(fastest_way(maps, places.groups())),
+        threads_(threads),
+        parts_(parts_for(maps.x.images(), threads)),
+        by_channels_(way_ == kByBlocks || maps.grad_x),
+        is_one_sweep_(way_ != kByBlocks && maps.x.has_contiguous_channels()) {
+    const Index groups = places.groups(), channels = maps.x.channels() / groups;
+    const Index step = is_one_sweep_ ? kCacheLine : way_ == kByBlocks ? kLanes : 1;
+    const Index steps = ceil_div(channels, step);
+    cuts_ = by_channels_ ? std::min(steps, parts_for(groups, parts_)) : 1;
+    for (Index group = 0; group < groups; ++group) {
+      const auto edge = [&](Index cut) {
+        return group * channels + std::min(channels, steps * cut / cuts_ * step);
+      };
+      for (Index cut = 0; cut < cuts_; ++cut) {
+        slices_.push_back({group, {edge(cut), edge(cut + 1)}});
       }
-      for (Index y = 0; y < height; ++y) {
-        for (Index x = 0; x < width; ++x) {
-          cell_at(offsets, image, group, y, x)
-              .scatter(grad.at(image, channel, y, x), gate_at(gate, image, y, x), count,
-                       grad_x.at(image, channel), grad_x.stride[2], grad_x.stride[3]);
+    }
+  }
+
+  Index slices_in_a_group() const { return cuts_; }
+
+  // Calls visit(sampler, span, slice, is_first) for all samples and channels. `is_first` says that
+  // the span's channels begin the slice, whose others come later.
+  template <typename Visit>
+  void for_each_span(const Visit& visit) const {
+    parallel_for(maps_.x.images() * parts_, threads_, [&](Index first, Index last) {
+      const std::unique_ptr<Sampler> sampler = make_sampler(way_, maps_);
+      for (Index task = first; task < last; ++task) {
+        Range slices{0, static_cast<Index>(slices_.size())}, samples{0, maps_.samples.pixels()};
+        if (by_channels_) {
+          slices = part_of(slices.last, task % parts_, 1);
+        } else {
+          samples = part_of(samples.last, task % parts_, kLanes);
         }
+        for_each_sweep(slices, [&](Range swept, Range channels) {
+          sweep(*sampler, task / parts_, swept, channels, samples, visit);
+        });
+      }
+    });
+  }
+
+ private:
+  const SampledMaps& maps_;
+  const Places& places_;
+  Way way_;
+  int threads_;
+  Index parts_, cuts_;
+  bool by_channels_, is_one_sweep_;
+  std::vector<Slice> slices_;
+
+  // One task's share of `all` things, in whole steps.
+  Range part_of(Index all, Index part, Index step) const {
+    const auto edge = [&](Index i) {
+      return std::min(all, ceil_div(all, step) * i / parts_ * step);
+    };
+    return {edge(part), edge(part + 1)};
+  }
+
+  // Follows the map's order in memory: all channels at once if they are contiguous, else a few.
+  template <typename Visit>
+  void for_each_sweep(Range slices, const Visit& visit) const {
+    constexpr Index kPlanesAtOnce = 5;
+    for (Index i = slices.first; i < slices.last;) {
+      const Index end = is_one_sweep_ ? slices.last : i + 1;
+      const Range channels{slices_[i].channels.first, slices_[end - 1].channels.last};
+      const Index most = is_one_sweep_       ? channels.size()
+                         : way_ == kByBlocks ? kLanes
+                                             : kPlanesAtOnce;
+      for (Index c = channels.first; c < channels.last; c += most) {
+        visit(Range{i, end}, Range{c, std::min(c + most, channels.last)});
+      }
+      i = end;
+    }
+  }
+
+  template <typename Visit>
+  void sweep(Sampler& sampler, Index image, Range slices, Range channels, Range samples,
+             const Visit& visit) const {
+    // The slices take turns at a span, whose floats should stay in the first-level cache.
+    constexpr Index kSpanFloats = 4096, kPreparedAtOnce = 64;
+    const Index vectors =
+        std::clamp<Index>(kSpanFloats / kLanes / channels.size(), 1, Span::kMostVectors);
+    const Index pixels = maps_.x.pixels();
+    Index prepared = 0;
+    const auto prepare = [&](Index needed) {
+      const Index end = std::min(pixels, ceil_div(needed, kPreparedAtOnce) * kPreparedAtOnce);
+      if (end > prepared) sampler.prepare(image, channels, {std::exchange(prepared, end), end});
+    };
+    Cells cells[Span::kMostVectors];
+    for (Index first = samples.first; first < samples.last; first += vectors * kLanes) {
+      const Range spanned{first, std::min(first + vectors * kLanes, samples.last)};
+      for (Index i = slices.first; i < slices.last; ++i) {
+        const Slice& slice = slices_[i];
+        prepare(places_.find_cells(image, slice.group, spanned, cells) + 1);
+        const Range own{std::max(channels.first, slice.channels.first),
+                        std::min(channels.last, slice.channels.last)};
+        visit(sampler, Span{image, own, spanned, cells}, i, own.first == slice.channels.first);
       }
     }
+    if (!maps_.grad_x) return;
+    prepare(pixels);
+    sampler.finish_gradient(image, channels);
+  }
+};
+
+void sample(View x, View at, View gate, int units, int padding, View add_to, View out,
+            int threads) {
+  const SampledMaps maps{{x, threads}, {out, threads}, {add_to, threads}, {{}, threads}};
+  const Places places(x, at, gate, units, padding, threads);
+  Tasks(maps, places, threads).for_each_span([](Sampler& sampler, const Span& span, Index, bool) {
+    sampler.sample(span);
   });
+  maps.samples.write_back(threads);
 }
 
 }  // namespace
 
-void grid_sample_forward(View input, View offsets, View gate, View add_to, View out, int threads) {
-  const Index groups = offsets.size[1] / 2, channels = input.size[1] / groups;
-  for_each_pixel(input, threads, [=](Index image, Index y, Index x) {
-    const float scale = gate_at(gate, image, y, x);
-    const float* map = input.at(image);
-    const float* addend = add_to ? add_to.at(image, 0, y, x) : nullptr;
-    float* result = out.at(image, 0, y, x);
-    for (Index group = 0; group < groups; ++group) {
-      const Cell cell = cell_at(offsets, image, group, y, x);
-      for (Index c = group * channels, end = c + channels; c < end; c += kLanes) {
-        const int count = lanes_from(c, end);
-        const Vec sample = cell.sample(map + c, input.stride[2], input.stride[3], count);
-        store(result + c, scale * sample + (addend ? load(addend + c, count) : Vec{}), count);
+void resample_forward(View x, View at, View gate, int units, int padding, View out, int threads) {
+  sample(x, at, gate, units, padding, {}, out, threads);
+}
+
+void resample_backward(View grad, View x, View at, View gate, int units, int padding, View grad_x,
+                       View grad_places, View grad_gate, int threads) {
+  const SampledMaps maps{{x, threads}, {grad, threads}, {{}, threads}, {grad_x, threads}};
+  const Places places(x, at, gate, units, padding, threads);
+  const Tasks tasks(maps, places, threads);
+  const Index samples = maps.samples.pixels(), vectors = ceil_div(samples, kLanes);
+  const Index groups = places.groups(), cuts = tasks.slices_in_a_group();
+
+  // Each slice's share of the gradients of the places and the gate.
+  const auto shares = scratch<SampleGradient>(x.size[0] * groups * cuts * vectors);
+  const auto shares_of = [&](Index image, Index slice, Index sample) {
+    return &shares[(image * groups * cuts + slice) * vectors + sample / kLanes];
+  };
+  tasks.for_each_span([&](Sampler& sampler, const Span& span, Index slice, bool is_first) {
+    Corners<Vec> dots[Span::kMostVectors];
+    sampler.differentiate(span, dots);
+    SampleGradient* share = shares_of(span.image, slice, span.samples.first);
+    span.for_each_vector([&](Index i, Range) {
+      const SampleGradient found = span.cells[i].gradient(dots[i]);
+      share[i] = is_first ? found : share[i] + found;
+    });
+  });
+
+  const FlatMap to_places(grad_places, threads), to_gate(grad_gate, threads);
+  const Index spans = ceil_div(samples, Span::kMostSamples);
+  parallel_for(x.size[0] * spans, threads, [&](Index first, Index last) {
+    for (Index task = first; task < last; ++task) {
+      const Index image = task / spans, start = task % spans * Span::kMostSamples;
+      const Range spanned{start, std::min(start + Span::kMostSamples, samples)};
+      Vec gate_sums[Span::kMostVectors] = {};
+      for (Index group = 0; group < groups; ++group) {
+        SampleGradient* total = shares_of(image, group * cuts, start);
+        for (Index i = 0; i * kLanes < spanned.size(); ++i) {
+          for (Index cut = 1; cut < cuts; ++cut) total[i] = total[i] + total[cut * vectors + i];
+          gate_sums[i] += total[i].scale;
+        }
+        places.write_gradient(image, group, spanned, total, to_places);
+      }
+      for (Index i = 0; to_gate && i < spanned.size(); i += kLanes) {
+        to_gate.strand(image, 0, start)
+            .write(i, gate_sums[i / kLanes], lanes_from(i, spanned.size()));
       }
     }
   });
 }
 
-void grid_sample_backward(View grad, View input, View offsets, View gate, View grad_x,
+void grid_sample_forward(View x, View offsets, View gate, View add_to, View out, int threads) {
+  sample(x, offsets, gate, kFromOwnPixel, kZeros, add_to, out, threads);
+}
+
+void grid_sample_backward(View grad, View x, View offsets, View gate, View grad_x,
                           View grad_offsets, View grad_gate, int threads) {
-  const Index groups = offsets.size[1] / 2, channels = input.size[1] / groups;
-  for_each_pixel(input, threads, [=](Index image, Index y, Index x) {
-    const float scale = gate_at(gate, image, y, x);
-    float gate_sum = 0;
-    for (Index group = 0; group < groups; ++group) {
-      const SampleGradient sample =
-          cell_at(offsets, image, group, y, x)
-              .gradient(grad.at(image, group * channels, y, x), channels,
-                        input.at(image, group * channels), input.stride[2], input.stride[3]);
-      *grad_offsets.at(image, 2 * group, y, x) = scale * sample.x;
-      *grad_offsets.at(image, 2 * group + 1, y, x) = scale * sample.y;
-      gate_sum += sample.scale;
-    }
-    if (grad_gate) *grad_gate.at(image, 0, y, x) = gate_sum;
-  });
-  scatter_to_input(grad, offsets, gate, grad_x, threads);
+  resample_backward(grad, x, offsets, gate, kFromOwnPixel, kZeros, grad_x, grad_offsets, grad_gate,
+                    threads);
 }
 
 }  // namespace uavkernels::UAVKERNELS_ISA

@@ -18,14 +18,6 @@ void for_each_row(const Call& call, const Visit& visit) {
   });
 }
 
-// Calls visit(first, lanes) for each vector of a row.
-template <typename Visit>
-inline void for_each_vector(Index length, const Visit& visit) {
-  Index i = 0;
-  for (; i + kLanes <= length; i += kLanes) visit(i, kLanes);
-  if (i < length) visit(i, static_cast<int>(length - i));
-}
-
 // The value, with zeros past its first `lanes`.
 inline Vec leading(Vec value, int lanes) {
   if (lanes == kLanes) return value;

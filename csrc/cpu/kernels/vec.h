@@ -32,6 +32,15 @@ using UnsignedVec = unsigned __attribute__((vector_size(kLanes * sizeof(unsigned
 
 inline Vec splat(float value) { return value - Vec{}; }
 
+template <int... Lane>
+constexpr IntVec lane_numbers(std::integer_sequence<int, Lane...>) {
+  return IntVec{Lane...};
+}
+constexpr IntVec kLaneNumbers = lane_numbers(std::make_integer_sequence<int, kLanes>{});
+
+inline Vec to_floats(IntVec value) { return __builtin_convertvector(value, Vec); }
+inline IntVec truncate(Vec value) { return __builtin_convertvector(value, IntVec); }
+
 // The same pointer. The compiler forgets where it points, and so loads anew what it would have
 // kept, and spilled, from an earlier round of a loop.
 template <typename T>
@@ -46,7 +55,7 @@ inline int lanes_from(Index first, Index total) {
 }
 
 #if defined(__AVX2__) && !defined(__AVX512F__)
-inline __m256i first_lanes(int count) { return __m256i(IntVec{0, 1, 2, 3, 4, 5, 6, 7} < count); }
+inline __m256i first_lanes(int count) { return __m256i(kLaneNumbers < count); }
 #endif
 
 // Reads `count` floats and nothing past them; the other lanes are zero.
@@ -160,34 +169,116 @@ struct Exchange {
   static constexpr int lane(int i) { return i ^ Distance; }
 };
 
-template <int Distance = kLanes / 2>
-inline float sum(Vec value) {
-  value += shuffle<Exchange<Distance>>(value, value);
+// Combines all the lanes of a Vec or IntVec into one number, pair by pair.
+template <int Distance = kLanes / 2, typename Vector, typename Combine>
+inline auto fold_lanes(Vector value, const Combine& combine) {
+  value = combine(value, Vector(shuffle<Exchange<Distance>>(Vec(value), Vec(value))));
   if constexpr (Distance == 1) {
     return value[0];
   } else {
-    return sum<Distance / 2>(value);
+    return fold_lanes<Distance / 2>(value, combine);
   }
 }
 
-template <int Half>
-struct Interleave {
-  static constexpr int lane(int i) { return Half * kLanes / 2 + i / 2 + i % 2 * kLanes; }
+inline float sum(Vec value) {
+  return fold_lanes(value, [](Vec a, Vec b) { return a + b; });
+}
+
+template <int Parity>
+struct EveryOther {
+  static constexpr int lane(int i) { return 2 * i + Parity; }
 };
 
-// log2(kLanes) perfect shuffles transpose a square.
-inline void transpose(Vec (&rows)[kLanes]) {
-#pragma GCC unroll 4
-  for (int round = 1; round < kLanes; round *= 2) {
-    Vec mixed[kLanes];
-#pragma GCC unroll 8
-    for (int i = 0; i < kLanes / 2; ++i) {
-      mixed[2 * i] = shuffle<Interleave<0>>(rows[i], rows[i + kLanes / 2]);
-      mixed[2 * i + 1] = shuffle<Interleave<1>>(rows[i], rows[i + kLanes / 2]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+template <int... Lane>
+inline Vec load_each(const float* from, Index step, std::integer_sequence<int, Lane...>) {
+  return Vec{from[Lane * step]...};
+}
+
+// Reads `count` floats that lie `step` apart. The other lanes are zero, unless the step is.
+inline Vec load_spaced(const float* from, Index step, int count) {
+  if (step == 1) return load(from, count);
+  if (step == 0) return splat(*from);
+  if (count < kLanes) {
+    Vec value{};
+    for (int lane = 0; lane < count; ++lane) value[lane] = from[lane * step];
+    return value;
   }
+  if (step != 2) return load_each(from, step, std::make_integer_sequence<int, kLanes>{});
+  // The second load starts one early, so that it reads nothing past the last float.
+  struct Pick {
+    static constexpr int lane(int i) { return 2 * i + (i >= kLanes / 2); }
+  };
+  return shuffle<Pick>(load(from, kLanes), load(from + kLanes - 1, kLanes));
+}
+
+inline void store_spaced(float* to, Index step, Vec value, int count) {
+  if (step == 1) return store(to, value, count);
+  for (int lane = 0; lane < count; ++lane) to[lane * step] = value[lane];
+}
+
+// Of every two neighbouring runs of Size lanes, the first (Half 0) or second of both a and b.
+template <int Size, int Half>
+struct PairRuns {
+  static constexpr int lane(int i) { return (i & ~Size) + Half * Size + (i & Size ? kLanes : 0); }
+};
+
+// Within each run of four lanes, the first or second half of a and b, taking turns.
+template <int Half>
+struct Interleave {
+  static constexpr int lane(int i) { return i / 4 * 4 + Half * 2 + i % 4 / 2 + i % 2 * kLanes; }
+};
+
+// Swaps ever smaller squares down to 4 x 4, and then transposes those. Each of these shuffles is
+// one instruction on every instruction set, which a shuffle across the whole register is not.
+template <int Size = kLanes / 2>
+inline void transpose(Vec (&rows)[kLanes]) {
+  if constexpr (Size >= 4) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) {
+      if (i & Size) continue;
+      const Vec a = rows[i], b = rows[i + Size];
+      rows[i] = shuffle<PairRuns<Size, 0>>(a, b);
+      rows[i + Size] = shuffle<PairRuns<Size, 1>>(a, b);
+    }
+    transpose<Size / 2>(rows);
+  } else {
+#pragma GCC unroll 8
+    for (int round = 0; round < kLanes / 2; ++round) {  // Two rounds for each square.
+      Vec* square = rows + round / 2 * 4;
+      const Vec a = square[0], b = square[1], c = square[2], d = square[3];
+      square[0] = shuffle<Interleave<0>>(a, c);
+      square[1] = shuffle<Interleave<1>>(a, c);
+      square[2] = shuffle<Interleave<0>>(b, d);
+      square[3] = shuffle<Interleave<1>>(b, d);
+    }
+  }
+}
+
+// Lane i of the result is the sum of the lanes of rows[i]. It overwrites the rows.
+template <int Size = kLanes / 2>
+inline Vec sum_each(Vec (&rows)[kLanes]) {
+  if constexpr (Size >= 4) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Size; ++i) {
+      const Vec a = rows[i], b = rows[i + Size];
+      rows[i] = shuffle<PairRuns<Size, 0>>(a, b) + shuffle<PairRuns<Size, 1>>(a, b);
+    }
+    return sum_each<Size / 2>(rows);
+  } else {
+    const auto fold = [](Vec a, Vec b) {
+      return shuffle<Interleave<0>>(a, b) + shuffle<Interleave<1>>(a, b);
+    };
+    return fold(fold(rows[0], rows[2]), fold(rows[1], rows[3]));
+  }
+}
+
+// Calls visit(first, count) for each vector of a row of floats. All but the last are full, and the
+// compiler knows it.
+template <typename Visit>
+inline void for_each_vector(Index length, const Visit& visit) {
+  Index first = 0;
+  for (; first + kLanes <= length; first += kLanes) visit(first, kLanes);
+  if (first < length) visit(first, static_cast<int>(length - first));
 }
 
 }  // namespace uavkernels::UAVKERNELS_ISA

@@ -10,6 +10,7 @@ from uavkernels.ops.deformable_attention import gpu, native, reference
 from uavkernels.ops.deformable_attention.levels import checked_levels, triples
 from uavkernels.ops.formula import empty_result, run_reference
 from uavkernels.ops.gradient_layout import guard_tokens
+from uavkernels.ops.grid_sample.native import MOST_SAMPLED_PIXELS
 from uavkernels.ops.registration import register
 
 
@@ -51,7 +52,19 @@ def multi_scale_deformable_attention(
         return empty_result((batch, weights.shape[1], heads * channels), value, locations, weights)
     flat_levels = [number for level in levels for number in level]
     inputs = guard_tokens(value), guard_tokens(locations), guard_tokens(weights), flat_levels
-    return _formula(*inputs) if backend == "reference" else _op(backend, *inputs)
+    if backend == "reference" or (value.is_cpu and tokens >= MOST_SAMPLED_PIXELS):
+        return _formula(*inputs)
+    return _op(backend, *inputs)
+
+
+def sample_by_level(
+    value: Tensor, shapes: Sequence[Sequence[int]], locations: Tensor, weights: Tensor
+) -> Tensor:
+    """Run the op on Deformable DETR's locations, of shape (B, Q, heads, levels, points, 2)."""
+    levels, points = locations.shape[3:5]
+    return multi_scale_deformable_attention(
+        value, shapes, locations.flatten(3, 4), weights.flatten(3), [points] * levels
+    )
 
 
 def _formula(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]) -> Tensor:

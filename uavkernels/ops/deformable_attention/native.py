@@ -8,8 +8,12 @@ from uavkernels.ops.buffers import as_rows, in_types_of, view
 from uavkernels.ops.deformable_attention.levels import triples
 
 
+def _inputs(value: Tensor, locations: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return as_rows(value), as_rows(locations.contiguous()), as_rows(weights.contiguous())
+
+
 def forward(value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]) -> Tensor:
-    value32, locations32, weights32 = as_rows(value), as_rows(locations), as_rows(weights)
+    value32, locations32, weights32 = _inputs(value, locations, weights)
     batch, queries, heads, _ = weights.shape
     out = value32.new_empty(batch, queries, heads * value.shape[3])
     extension.kernels.deformable_attention_forward(
@@ -27,7 +31,7 @@ def backward(
     grad: Tensor, value: Tensor, locations: Tensor, weights: Tensor, levels: list[int]
 ) -> list[Tensor]:
     grad32 = as_rows(grad.unflatten(2, value.shape[2:]))
-    value32, locations32, weights32 = as_rows(value), as_rows(locations), as_rows(weights)
+    value32, locations32, weights32 = _inputs(value, locations, weights)
     grads = [value32.new_empty(tensor.shape) for tensor in (value, locations, weights)]
     extension.kernels.deformable_attention_backward(
         view(grad32),

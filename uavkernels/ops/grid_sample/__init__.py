@@ -46,7 +46,7 @@ def deformable_grid_sample(
     backend = dispatch.select(x, gpu.BACKENDS)
     if x.numel() == 0:
         return empty_result(x.shape, x, offsets, gate, add_to)
-    if backend == "reference":
+    if backend == "reference" or (x.is_cpu and height * width >= native.MOST_SAMPLED_PIXELS):
         return _formula(guard_map(x), guard_map(offsets), gate, guard_map(add_to))
     return _op(backend, x, offsets, gate, guard_map(add_to))
 
