@@ -4,7 +4,7 @@ import torch
 from uavkernels import ops
 from uavkernels.ops import extension
 
-from .harness import assert_matches_reference, fft_attention, pointwise_attention
+from .harness import LAYOUTS, assert_matches_reference, fft_attention, pointwise_attention
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,18 @@ from .harness import assert_matches_reference, fft_attention, pointwise_attentio
 @pytest.mark.quick(on="triton", size=[(1, 1), (17, 23), (2, 128), (1, 257)])
 def test_every_radix_and_large_primes(backend, size):
     assert_matches_reference(fft_attention((1, 3, *size)))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last", "sliced", "expanded_channels"])
+@pytest.mark.parametrize("with_value", [False, True])
+@pytest.mark.parametrize("channels", [2, 13])
+@pytest.mark.quick(channels=[2], with_value=[True])
+@pytest.mark.quick(layout=["contiguous"])
+def test_few_and_many_channels_of_a_larger_map(backend, layout, with_value, channels):
+    """On a CPU, a few channels are transformed one at a time."""
+    call = fft_attention((2, channels, 30, 47), with_value=with_value)
+    assert_matches_reference(call.map(lambda _, tensor: LAYOUTS[layout](tensor)), layout)
 
 
 @pytest.mark.parametrize("weight_shape", [(), (6,), (5, 6), (3, 1, 1), (2, 1, 5, 1), (2, 3, 1, 1)])

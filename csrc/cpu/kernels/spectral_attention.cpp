@@ -2,19 +2,12 @@
 // Only forward transforms run: ifft2(z) = conj(fft2(conj(z))) / (H W).
 #include "channel_block.h"
 #include "cpu/kernels.h"
-#include "fft.h"
+#include "fft2.h"
 #include "parallel.h"
+#include "spectral_planes.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 namespace {
-
-struct Fft2 {
-  Index height, width;
-  Fft down, across;
-
-  explicit Fft2(const View& x) : height(x.size[2]), width(x.size[3]), down(height), across(width) {}
-  float inverse_scale() const { return 1.0f / static_cast<float>(height * width); }
-};
 
 // A complex map of one channel block.
 class Plane {
@@ -118,10 +111,54 @@ void filter(const Fft2& fft, ChannelBlock block, const View& value, const View& 
   });
 }
 
+// Whether channels taken one at a time, and padded to whole squares, fill the lanes better.
+bool has_few_channels(const View& x) {
+  const Index squares = ceil_div(x.size[2], kLanes) * ceil_div(x.size[3], kLanes);
+  return 5 * x.size[1] * squares * kLanes <= 4 * x.size[2] * x.size[3];
+}
+
+// Calls visit(filter, image, channel) for every channel.
+template <typename Visit>
+void for_each_channel(const Fft2& fft, const View& x, int threads, const Visit& visit) {
+  parallel_for(x.size[0] * x.size[1], threads, [&](Index first, Index last) {
+    ChannelFilter filter(fft);
+    for (Index task = first; task < last; ++task) visit(filter, task / x.size[1], task % x.size[1]);
+  });
+}
+
+void forward_by_channel(View x, View value, View weight, View alpha, View beta, View out,
+                        int threads) {
+  for_each_channel(Fft2(x), x, threads, [&](ChannelFilter& filter, Index image, Index c) {
+    const auto of = [&](const View& map) { return Channel(map, image, c); };
+    filter.forward(of(x), of(value ? value : x), of(weight), *alpha.at(0, c), *beta.at(0, c),
+                   of(out));
+  });
+}
+
+void backward_by_channel(View grad, View x, View value, View weight, View alpha, View beta,
+                         View grad_x, View grad_value, View grad_weight, View row_sums,
+                         int threads) {
+  for_each_channel(Fft2(x), x, threads, [&](ChannelFilter& filter, Index image, Index c) {
+    const auto of = [&](const View& map) { return Channel(map, image, c); };
+    filter.backward(of(grad), of(x), of(value ? value : x), of(weight), *alpha.at(0, c),
+                    of(grad_weight), of(row_sums));
+    const Channel upstream = of(grad), to_x = of(grad_x), to_value = of(grad_value);
+    const float b = *beta.at(0, c);
+    for (Index y = 0; y < x.size[2]; ++y) {
+      for (Index i = 0; i < x.size[3]; i += kLanes) {
+        const Vec filtered = filter.value_gradient(y, i);
+        to_x.write(y, i, b * upstream.read(y, i) + (value ? Vec{} : filtered));
+        if (value) to_value.write(y, i, filtered);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void spectral_attention_forward(View x, View value, View weight, View alpha, View beta, View out,
                                 int threads) {
+  if (has_few_channels(x)) return forward_by_channel(x, value, weight, alpha, beta, out, threads);
   const Fft2 fft(x);
   const Index blocks = count_blocks(x);
   parallel_for(x.size[0] * blocks, threads, [&](Index first, Index last) {
@@ -146,6 +183,10 @@ void spectral_attention_forward(View x, View value, View weight, View alpha, Vie
 void spectral_attention_backward(View grad, View x, View value, View weight, View alpha, View beta,
                                  View grad_x, View grad_value, View grad_weight, View row_sums,
                                  int threads) {
+  if (has_few_channels(x)) {
+    return backward_by_channel(grad, x, value, weight, alpha, beta, grad_x, grad_value, grad_weight,
+                               row_sums, threads);
+  }
   const Fft2 fft(x);
   const Index blocks = count_blocks(x), width = fft.width;
   parallel_for(x.size[0] * blocks, threads, [&](Index first, Index last) {
