@@ -37,6 +37,12 @@ def test_other_head_widths(backend, width, dtype):
 
 
 @pytest.mark.large
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 1500), (3, 37), (17, 101)])
+def test_few_queries_and_rows_a_kilobyte_apart(backend, queries, keys):
+    assert_matches_reference(attention(1, queries, keys, heads=4, width=64, value_width=21))
+
+
+@pytest.mark.large
 def test_400_tokens(backend):
     assert_matches_reference(sliced_attention(1, 400, 32, 9, 128))
 
@@ -65,10 +71,11 @@ def test_a_lone_key_gives_the_query_no_gradient(backend, value_width):
     assert call.results(torch.randn(call().shape))["query"].abs().max() < 1e-6
 
 
-def test_a_nan_query_spoils_its_own_row_alone(backend):
-    call = attention()
-    call.tensors["query"][1, 4, 2, 0] = torch.nan
-    assert call().isnan().nonzero()[:, :3].unique(dim=0).tolist() == [[1, 4, 2]]
+@pytest.mark.parametrize("queries", [2, 21])
+def test_a_nan_query_spoils_its_own_row_alone(backend, queries):
+    call = attention(queries=queries)
+    call.tensors["query"][1, 1, 2, 0] = torch.nan
+    assert call().isnan().nonzero()[:, :3].unique(dim=0).tolist() == [[1, 1, 2]]
 
 
 def test_the_score_matrix_is_never_stored():

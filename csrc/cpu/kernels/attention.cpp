@@ -1,11 +1,12 @@
 // multi_head_attention, one block of scores at a time.
 // Each lane holds a query, so a head of any width needs no padding and softmax no shuffles.
 #include <cfloat>
-#include <numeric>
 
+#include "attention_few_queries.h"
 #include "channel_block.h"
 #include "cpu/kernels.h"
 #include "parallel.h"
+#include "parts.h"
 #include "small_product.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
@@ -24,6 +25,14 @@ struct Tile {
   // (tokens, width) of this head.
   Matrix<float> rows_of(const View& tensor) const {
     return {tensor.at(image, 0, head), tensor.stride[1], 1};
+  }
+
+  // A short tile spends less time on a block of keys than it takes to fetch them.
+  void prefetch_keys(const View& key, const View& value, Index start) const {
+    if (count > 32) return;
+    const Index keys = std::min(kKeys, key.size[1] - start);
+    prefetch_rows(rows_of(key).from(start, 0), keys, key.size[3]);
+    prefetch_rows(rows_of(value).from(start, 0), keys, value.size[3]);
   }
 };
 
@@ -57,6 +66,36 @@ class Transposed {
   }
 };
 
+// Copies rows as they lie, padded to whole vectors: (rows, vectors of width).
+void read_padded(Matrix<float> rows, Index count, Index width, Matrix<Vec> to) {
+  for (Index i = 0; i < count; ++i) {
+    for_each_vector(width,
+                    [&](Index c, int lanes) { to(i, c / kLanes) = load(&rows(i, c), lanes); });
+  }
+}
+
+// Up to kKeys rows of one head's keys or values.
+class KeyBlock {
+ public:
+  explicit KeyBlock(const View& tensor)
+      : tensor_(tensor),
+        vectors_(ceil_div(tensor.size[3], kLanes)),
+        copy_(scratch<Vec>(kKeys * vectors_)) {}
+
+  // Rows that lie whole kilobytes apart would evict each other from the cache, so those are copied.
+  Matrix<float> read(const Tile& tile, Index first, Index count) {
+    const Matrix<float> rows = tile.rows_of(tensor_).from(first, 0);
+    if (tensor_.stride[1] % 256 != 0) return rows;
+    read_padded(rows, count, tensor_.size[3], {copy_.get(), vectors_, 1});
+    return {reinterpret_cast<float*>(copy_.get()), vectors_ * kLanes, 1};
+  }
+
+ private:
+  const View& tensor_;
+  Index vectors_;
+  std::unique_ptr<Vec[]> copy_;
+};
+
 // Splits each head's queries into `parts` runs of whole vectors, when there are too few heads to
 // keep the threads busy.
 struct Tasks {
@@ -65,8 +104,7 @@ struct Tasks {
   Tasks(const View& query, int threads, Index max_parts)
       : heads(query.size[2]), queries(query.size[1]) {
     const Index all_heads = query.size[0] * heads;
-    parts = all_heads >= 4 * threads ? 1 : threads / std::gcd<Index>(threads, all_heads);
-    parts = std::min({parts, max_parts, ceil_div(queries, kLanes)});
+    parts = std::min({parts_for(all_heads, threads), max_parts, ceil_div(queries, kLanes)});
     count = all_heads * parts;
   }
 
@@ -101,16 +139,6 @@ inline Vec weigh(Vec* scores, Index keys, Vec& largest, Vec& total) {
   return shrink;
 }
 
-// A tile's rows as they lie, padded to whole vectors: (queries, vectors of width).
-void read_padded(const View& tensor, const Tile& tile, Matrix<Vec> to) {
-  const Matrix<float> rows = tile.rows_of(tensor).from(tile.first, 0);
-  for (Index i = 0; i < tile.count; ++i) {
-    for (Index c = 0; c < tensor.size[3]; c += kLanes) {
-      to(i, c / kLanes) = load(&rows(i, c), lanes_from(c, tensor.size[3]));
-    }
-  }
-}
-
 // sums (keys, vectors) += block (keys, queries) times rows (queries, vectors)
 __attribute__((flatten, noinline)) void add_by_key(Vec* block, Matrix<Vec> rows, Matrix<Vec> sums,
                                                    Index keys, Index queries, Index vectors) {
@@ -131,21 +159,32 @@ __attribute__((flatten, noinline)) void add_by_key(Vec* block, Matrix<Vec> rows,
   });
 }
 
-// Adds up the parts of each head's (keys, vectors of width) sums.
-void write_sums(const Tasks& tasks, Matrix<Vec> sums, float scale, const View& to, int threads) {
-  const Index keys = to.size[1], width = to.size[3];
-  parallel_for(to.size[0] * keys, threads, [&](Index first, Index last) {
-    for (Index row = first; row < last; ++row) {
-      const Index image = row / keys, key = row % keys;
-      for (Index head = 0; head < tasks.heads; ++head) {
-        const Index task = (image * tasks.heads + head) * tasks.parts;
-        for (Index c = 0; c < width; c += kLanes) {
-          Vec total{};
-          for (Index part = 0; part < tasks.parts; ++part)
-            total += sums((task + part) * keys + key, c / kLanes);
-          store(to.at(image, key, head, c), total * scale, lanes_from(c, width));
-        }
-      }
+// Adds up the parts of one head's (keys, vectors of width) sums, which follow each other.
+void write_sums(Matrix<Vec> sums, Index parts, float scale, const View& to, Index head_number) {
+  const Index keys = to.size[1], image = head_number / to.size[2], head = head_number % to.size[2];
+  for (Index key = 0; key < keys; ++key) {
+    for_each_vector(to.size[3], [&](Index c, int count) {
+      Vec total{};
+      for (Index part = 0; part < parts; ++part) total += sums(part * keys + key, c / kLanes);
+      store(to.at(image, key, head, c), total * scale, count);
+    });
+  }
+}
+
+// For each key, a tile takes a step for each unit of width, however few queries it holds.
+// FewQueries takes half as long a step for each vector of each query, and four for its softmax.
+bool has_few_queries(const View& query, const View& value) {
+  const Index width = query.size[3] + value.size[3];
+  return query.size[1] <= kLanes && query.size[1] * (ceil_div(width, kLanes) + 4) <= 2 * width;
+}
+
+template <typename Visit>
+void for_few_queries(const View& query, const View& key, int threads, const Visit& visit) {
+  const Index heads = query.size[2], parts = std::min(heads, parts_for(query.size[0], threads));
+  parallel_for(query.size[0] * parts, threads, [&](Index first, Index last) {
+    for (Index task = first; task < last; ++task) {
+      const Index start = heads * (task % parts) / parts, end = heads * (task % parts + 1) / parts;
+      visit(FewQueries(task / parts, start, end - start, query.size[1], key.size[1]));
     }
   });
 }
@@ -154,9 +193,15 @@ void write_sums(const Tasks& tasks, Matrix<Vec> sums, float scale, const View& t
 
 void attention_forward(View query, View key, View value, float scale, View out, View softmax,
                        int threads) {
+  if (has_few_queries(query, value)) {
+    return for_few_queries(query, key, threads, [&](const FewQueries& heads) {
+      heads.forward(query, key, value, scale, out, softmax);
+    });
+  }
   const Tasks tasks(query, threads, threads);
   const Index keys = key.size[1], key_width = key.size[3], value_width = value.size[3];
   parallel_for(tasks.count, threads, [&](Index first, Index last) {
+    KeyBlock key_rows(key), value_rows(value);
     Transposed queries(key_width), sums(value_width), statistics(2);
     Vec block[kKeys * kColumns];
     const Matrix<Vec> scores{block, kColumns, 1};
@@ -171,12 +216,13 @@ void attention_forward(View query, View key, View value, float scale, View out, 
       }
       for (Index start = 0; start < keys; start += kKeys) {
         const Index count = std::min(kKeys, keys - start);
-        multiply<false>(tile.rows_of(key).from(start, 0), queries.matrix(), scores, count,
+        tile.prefetch_keys(key, value, start + kKeys);
+        multiply<false>(key_rows.read(tile, start, count), queries.matrix(), scores, count,
                         key_width, columns);
         for (Index j = 0; j < columns; ++j) {
           sums.scale(j, weigh(block + j, count, statistics.column(j)[0], statistics.column(j)[1]));
         }
-        multiply<true>(tile.rows_of(value).from(start, 0).transposed(), scores, sums.matrix(),
+        multiply<true>(value_rows.read(tile, start, count).transposed(), scores, sums.matrix(),
                        value_width, count, columns);
       }
       for (Index j = 0; j < columns; ++j) {
@@ -192,6 +238,11 @@ void attention_forward(View query, View key, View value, float scale, View out, 
 
 void attention_backward(View grad, View query, View key, View value, View out, View softmax,
                         float scale, View grad_query, View grad_key, View grad_value, int threads) {
+  if (has_few_queries(query, value)) {
+    return for_few_queries(query, key, threads, [&](const FewQueries& heads) {
+      heads.backward(grad, query, key, value, scale, grad_query, grad_key, grad_value);
+    });
+  }
   constexpr Index kMaxParts = 8;  // Each keeps its own gradients of the keys and values.
   const Tasks tasks(query, threads, kMaxParts);
   const Index keys = key.size[1], key_width = key.size[3], value_width = value.size[3];
@@ -201,8 +252,13 @@ void attention_backward(View grad, View query, View key, View value, View out, V
   const Index pitch = key_vectors + value_vectors;
   const auto partial = scratch<Vec>(tasks.count * keys * pitch);
   const Matrix<Vec> key_sums{partial.get(), pitch, 1}, value_sums = key_sums.from(0, key_vectors);
+  const auto write_head = [&](Index head_number, Index first_row) {
+    write_sums(key_sums.from(first_row, 0), tasks.parts, scale, grad_key, head_number);
+    write_sums(value_sums.from(first_row, 0), tasks.parts, 1, grad_value, head_number);
+  };
 
   parallel_for(tasks.count, threads, [&](Index first, Index last) {
+    KeyBlock key_rows(key), value_rows(value);
     Transposed queries(key_width), upstream(value_width), outputs(value_width);
     Transposed query_sums(key_width), statistics(2);
     const auto padded = scratch<Vec>(kQueries * pitch);
@@ -212,15 +268,17 @@ void attention_backward(View grad, View query, View key, View value, View out, V
     const Matrix<Vec> weights{weight_block, kColumns, 1}, score_grads{grad_block, kColumns, 1};
 
     for (Index task = first; task < last; ++task) {
-      std::fill_n(&key_sums(task * keys, 0), keys * pitch, Vec{});
+      // A whole head is written out at once, and the next one reuses its rows, which are cached.
+      const Index first_row = (tasks.parts == 1 ? first : task) * keys;
+      std::fill_n(&key_sums(first_row, 0), keys * pitch, Vec{});
       tasks.for_each_tile(task, [&](const Tile& tile) {
         const Index columns = tile.columns();
         queries.read(query, tile);
         upstream.read(grad, tile);
         outputs.read(out, tile);
         statistics.read(softmax, tile);
-        read_padded(query, tile, query_rows);
-        read_padded(grad, tile, upstream_rows);
+        read_padded(tile.rows_of(query).from(tile.first, 0), tile.count, key_width, query_rows);
+        read_padded(tile.rows_of(grad).from(tile.first, 0), tile.count, value_width, upstream_rows);
         query_sums.clear();
         Vec mean_grad[kColumns] = {};  // Of the weights, under those same weights.
         for (Index j = 0; j < columns; ++j) {
@@ -229,11 +287,12 @@ void attention_backward(View grad, View query, View key, View value, View out, V
         }
 
         for (Index start = 0; start < keys; start += kKeys) {
-          const Index count = std::min(kKeys, keys - start), row = task * keys + start;
-          const Matrix<float> key_block = tile.rows_of(key).from(start, 0);
+          const Index count = std::min(kKeys, keys - start), row = first_row + start;
+          tile.prefetch_keys(key, value, start + kKeys);
+          const Matrix<float> key_block = key_rows.read(tile, start, count);
           multiply<false>(key_block, queries.matrix(), weights, count, key_width, columns);
-          multiply<false>(tile.rows_of(value).from(start, 0), upstream.matrix(), score_grads, count,
-                          value_width, columns);
+          multiply<false>(value_rows.read(tile, start, count), upstream.matrix(), score_grads,
+                          count, value_width, columns);
           for (Index j = 0; j < columns; ++j) {
             const Vec largest = statistics.column(j)[0], inverse_total = statistics.column(j)[1];
             for (Index k = 0; k < count; ++k) {
@@ -250,10 +309,13 @@ void attention_backward(View grad, View query, View key, View value, View out, V
         for (Index j = 0; j < columns; ++j) query_sums.scale(j, splat(scale));
         query_sums.write(grad_query, tile);
       });
+      if (tasks.parts == 1) write_head(task, first_row);
     }
   });
-  write_sums(tasks, key_sums, scale, grad_key, threads);
-  write_sums(tasks, value_sums, 1, grad_value, threads);
+  if (tasks.parts == 1) return;
+  parallel_for(tasks.count / tasks.parts, threads, [&](Index first, Index last) {
+    for (Index head = first; head < last; ++head) write_head(head, head * tasks.parts * keys);
+  });
 }
 
 }  // namespace uavkernels::UAVKERNELS_ISA
