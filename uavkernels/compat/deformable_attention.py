@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uavkernels import ops
 from uavkernels.ops import checks
 from uavkernels.ops.buffers import as_type
+from uavkernels.ops.deformable_attention import sample_by_level
 from uavkernels.ops.deformable_attention.levels import checked_levels
 from uavkernels.ops.formula import run_reference
 from uavkernels.ops.gradient_layout import guard_tokens
@@ -60,10 +60,7 @@ class MSDeformAttnFunction:
         # A trace is to hold standard operators only, so that it runs without this package.
         if torch.jit.is_tracing() or (is_narrow and min(value.numel(), weights.numel()) > 0):
             return run_reference(_formula, *map(guard_tokens, (value, locations, weights)), shapes)
-        points = [weights.shape[4]] * len(shapes)
-        return ops.multi_scale_deformable_attention(
-            value, shapes, locations.flatten(3, 4), weights.flatten(3), points
-        )
+        return sample_by_level(value, shapes, locations, weights)
 
 
 def _as_numbers(table: Any) -> Any:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from uavkernels import ops
 from uavkernels.nn.patching.calls import is_plain_input
+from uavkernels.ops.deformable_attention import sample_by_level
 
 KIND = "deformable attention"
 CORE = "ms_deformable_attn_core"  # D-FINE's attribute.
@@ -28,14 +29,6 @@ def _suits_our_op(value: Tensor, shapes: Shapes, method: str = "default") -> boo
     if method != "default" or not is_plain_input(value):
         return False
     return all(isinstance(side, (int, torch.SymInt)) for shape in shapes for side in shape)
-
-
-def _sampling_by_level(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
-    """Sample at locations of shape (B, Q, heads, levels, points, 2)."""
-    levels, points = locations.shape[3:5]
-    return ops.multi_scale_deformable_attention(
-        value, shapes, locations.flatten(3, 4), weights.flatten(3), [points] * levels
-    )
 
 
 def _dfine_sampling(
@@ -52,7 +45,7 @@ def _dfine_sampling(
 # Each function of transformers that we stand in for, with its arguments and our version of it.
 _ARGUMENTS = ["value", "value_spatial_shapes", "sampling_locations", "attention_weights"]
 _FUNCTIONS: dict[str, tuple[list[str], Callable[..., Tensor]]] = {
-    "multi_scale_deformable_attention": (_ARGUMENTS, _sampling_by_level),
+    "multi_scale_deformable_attention": (_ARGUMENTS, sample_by_level),
     "multi_scale_deformable_attention_v2": (
         [*_ARGUMENTS, "num_points_list", "method"],
         _dfine_sampling,
@@ -78,33 +71,30 @@ def _stand_in_for(function: Any) -> Callable[..., Tensor] | None:
     return functools.partial(_ours_or_theirs, ours, function)
 
 
-class RTDetrSampling(nn.Module):
-    """Holds the `forward` for transformers' MultiScaleDeformableAttention."""
-
-    def forward(
-        self,
-        value: Tensor,
-        value_spatial_shapes: Tensor,
-        value_spatial_shapes_list: Shapes,
-        level_start_index: Tensor,
-        sampling_locations: Tensor,
-        attention_weights: Tensor,
-        im2col_step: int,
-    ) -> Tensor:
-        shapes, samples = value_spatial_shapes_list, (sampling_locations, attention_weights)
-        theirs = getattr(self, "class_before_patching", None)
-        if theirs is None or _suits_our_op(value, shapes):
-            return _sampling_by_level(value, shapes, *samples)
-        return theirs.forward(
-            self, value, value_spatial_shapes, shapes, level_start_index, *samples, im2col_step
-        )
+def _rt_detr_forward(
+    self: Any,
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    value_spatial_shapes_list: Shapes,
+    level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    im2col_step: int,
+) -> Tensor:
+    """Stand in for the `forward` of transformers' MultiScaleDeformableAttention."""
+    shapes, samples = value_spatial_shapes_list, (sampling_locations, attention_weights)
+    if _suits_our_op(value, shapes):
+        return sample_by_level(value, shapes, *samples)
+    return self.class_before_patching.forward(
+        self, value, value_spatial_shapes, shapes, level_start_index, *samples, im2col_step
+    )
 
 
 def _forward_for(original: Any) -> Callable[..., Any] | None:
     """Return a `forward` on our op for one of transformers' classes, or None if we have none."""
     forward = original.forward
     if original.__name__ == "MultiScaleDeformableAttention":
-        ours = RTDetrSampling.forward
+        ours = _rt_detr_forward
         theirs_takes, ours_takes = (list(inspect.signature(f).parameters) for f in (forward, ours))
         return ours if theirs_takes == ours_takes else None
     if not inspect.isfunction(forward):
