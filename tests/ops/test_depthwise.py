@@ -5,8 +5,10 @@ import torch
 
 import uavkernels
 from uavkernels import ops
+from uavkernels.ops import extension
 from uavkernels.ops.depthwise import gpu
 
+from .conftest import ISAS
 from .harness import LAYOUTS, assert_matches_reference, depthwise
 
 BRANCHES = {
@@ -63,6 +65,56 @@ def test_large_kernels_over_several_pieces_and_bands(backend, kernel, shape):
 def test_every_width_of_a_channels_last_map(backend, width):
     call = depthwise((1, 19, 3, width), [(3, 2 * (width % 5) + 1)])
     assert_matches_reference(call.map(lambda _, tensor: LAYOUTS["channel_slice"](tensor)))
+
+
+@pytest.fixture(params=ISAS)
+def on_cpu_kernels(request, monkeypatch):
+    monkeypatch.setattr(extension, "kernels", ISAS[request.param])
+    with uavkernels.backend("cpu"):
+        yield
+
+
+def in_layout(call, layout):
+    return call.map(lambda name, tensor: LAYOUTS[layout](tensor) if name == "x" else tensor)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 5, 6, 12, 15])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_few_channels_run_along_the_rows(on_cpu_kernels, channels, layout):
+    call = depthwise((2, channels, 23, 30 + channels), [(5, 3), (3, 5)], [1, 2])
+    assert_matches_reference(in_layout(call, layout), layout)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_a_nan_stays_in_its_channel_and_row_end(on_cpu_kernels, layout):
+    call, grad = depthwise((1, 3, 12, 37), [(3, 3)]), LAYOUTS[layout](torch.randn(1, 3, 12, 37))
+    call.tensors["x"][0, 1, 5, -1] = grad[0, 1, 5, -1] = torch.nan
+    found = in_layout(call, layout).results(grad)
+    for name in ("output", "x"):
+        assert found[name].isnan().sum((0, 2, 3)).tolist() == [0, 6, 0]
+    assert found["weights[0]"][::2].isfinite().all()
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (7, 1), (1, 11), (1, 21), (21, 1)])
+@pytest.mark.parametrize(("size", "dilation"), [((25, 8), 1), ((8, 31), 2), ((11, 5), 3)])
+def test_small_kernels_and_strips_on_a_channels_last_map(on_cpu_kernels, kernel, size, dilation):
+    call = depthwise((2, 19, *size), [kernel], [dilation])
+    assert_matches_reference(in_layout(call, "channels_last"), "channels_last")
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize(("channels", "kernel"), [(3, (9, 3)), (19, (21, 1)), (19, (7, 7))])
+def test_the_result_does_not_depend_on_the_threads(on_cpu_kernels, layout, channels, kernel):
+    call, before = (
+        in_layout(depthwise((1, channels, 37, 35), [kernel]), layout),
+        torch.get_num_threads(),
+    )
+    results = []
+    for threads in (1, 5):
+        torch.set_num_threads(threads)
+        results.append(call())
+    torch.set_num_threads(before)
+    assert torch.equal(*results)
 
 
 @pytest.mark.parametrize("wild", [torch.nan, torch.inf])

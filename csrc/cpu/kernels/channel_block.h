@@ -81,6 +81,23 @@ struct ChannelBlock {
   }
 };
 
+// The part [first, last) of a view along one axis.
+inline View slice(View view, int axis, Index first, Index last) {
+  view.data += first * view.stride[axis];
+  view.size[axis] = last - first;
+  return view;
+}
+
+inline bool has_joined_rows(const View& map) {
+  return map.stride[2] == map.size[3] * map.stride[3];
+}
+
+// A map with joined rows as one long row. Short rows would leave the transposes half empty.
+inline View as_one_row(View map) {
+  map.size = {map.size[0], map.size[1], 1, map.size[2] * map.size[3]};
+  return map;
+}
+
 inline Index count_blocks(const View& map) { return ceil_div(map.size[1], kLanes); }
 
 }  // namespace uavkernels::UAVKERNELS_ISA

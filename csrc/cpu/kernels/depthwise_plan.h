@@ -62,6 +62,8 @@ class DepthwisePlan {
     }
   }
 
+  // A table holds a vector for each tap of each pass, and then one for the bias.
+  Index entries() const { return taps + 1; }
   Index centre_tap() const { return passes[0].taps() / 2; }
 
  private:

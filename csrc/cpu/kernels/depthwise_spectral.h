@@ -16,13 +16,13 @@ namespace uavkernels::UAVKERNELS_ISA {
 struct RowPieces {
   Index length, columns;
 
-  // None where the direct sums are the faster.
-  static std::optional<RowPieces> choose(const DepthwisePlan& plan, Index width) {
+  // None where the direct sums are the faster, which cost `direct` for a row of a channel block.
+  static std::optional<RowPieces> choose(const DepthwisePlan& plan, Index width, Index direct) {
     constexpr Index kLeastTaps = 121, kTransformCost = 80;  // As measured, in FMAs a point.
     const Stencil& pass = plan.passes[0];
     if (plan.passes.size() > 1 || pass.dilation > 1 || pass.taps() < kLeastTaps) return {};
     std::optional<RowPieces> best;
-    Index least = pass.taps() * width;
+    Index least = direct;
     for (const Index length : {24, 32, 40, 48, 60, 72, 80, 96, 120, 144}) {  // Two passes each.
       // A whole row's two halos are the same zeros.
       const Index columns = width + pass.radius_x <= length ? width : length - 2 * pass.radius_x;
@@ -80,7 +80,7 @@ class SpectralBand {
   // For rows [top, bottom) of a block: out = map * taps + bias, if there is an `out`, and
   // sums = the correlation of `other` with the map, then the map's sum, if there is an `other`.
   // It gives up at a NaN or infinity, which it would spread along whole rows.
-  bool run(const View& map, ChannelBlock block, Index top, Index bottom, const Vec* taps, Vec bias,
+  bool run(const View& map, ChannelBlock block, Index top, Index bottom, const Vec* taps,
            const View& out, const View& other, Vec* sums) {
     const Index rows = bottom - top, width = map.size[3], taps_across = pass_.columns();
     const Index above = std::min(top, pass_.radius_y), first = pass_.radius_y - above;
@@ -99,7 +99,7 @@ class SpectralBand {
     for (Index left = 0; left < width; left += pieces_.columns) {
       const Index right = std::min(width, left + pieces_.columns), halo = pass_.radius_x;
       const Index start = std::max<Index>(0, left - halo), end = std::min(width, right + halo);
-      const View source = columns_of(map, start, end);
+      const View source = slice(map, 3, start, end);
       transform(input_, read, [&](Index y, Vec* row) {
         block.read_row(source, top - above + y, row + start - left + halo);
         if (other && y >= above && y < above + rows) {
@@ -109,7 +109,7 @@ class SpectralBand {
       });
       if (other) {
         transform(other_, rows, [&](Index y, Vec* row) {
-          block.read_row(columns_of(other, left, right), top + y, row);
+          block.read_row(slice(other, 3, left, right), top + y, row);
           return Span{0, right - left};
         });
       }
@@ -127,8 +127,8 @@ class SpectralBand {
       }
       if (out) {
         transform_back(input_, rows, [&](Index y, Vec* row) {
-          for (Index x = 0; x < right - left; ++x) row[x] += bias;
-          block.write_row(columns_of(out, left, right), top + y, row);
+          for (Index x = 0; x < right - left; ++x) row[x] += taps[pass_.taps()];
+          block.write_row(slice(out, 3, left, right), top + y, row);
         });
       }
     }
@@ -168,12 +168,6 @@ class SpectralBand {
   RealFft fft_;
   Spectra input_, taps_, other_, tap_sums_;
   std::unique_ptr<Complex[]> column_;
-
-  static View columns_of(View map, Index left, Index right) {
-    map.data += left * map.stride[3];
-    map.size[3] = right - left;
-    return map;
-  }
 
   // fill(y, row) writes a span of the row, and the rest is zero.
   template <typename Fill>
