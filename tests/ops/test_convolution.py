@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+import uavkernels
 from uavkernels import ops
 from uavkernels.nn.convolution import FusedConv2d, fuse_activation
 from uavkernels.ops import extension
@@ -19,6 +20,8 @@ ACTIVATIONS = {None: nn.Identity(), "relu": nn.ReLU(), "silu": nn.SiLU()}
 @pytest.fixture(params=ISAS)
 def isa(request, monkeypatch):
     monkeypatch.setattr(extension, "kernels", ISAS[request.param])
+    with uavkernels.backend("cpu"):  # Also on the shapes that would be left to PyTorch.
+        yield
 
 
 def assert_right(x, weight, bias, stride, padding, activation):
@@ -55,15 +58,54 @@ def test_random_shapes_and_strides(isa, data):
     assert_right(x, tensor(outputs, inputs, *kernel), bias, stride, padding, activation)
 
 
-@pytest.mark.parametrize("shape", [(1, 512, 30, 30), (900, 24, 1, 1), (1, 24, 2, 451)])
-@pytest.mark.parametrize("threads", [1, 3, 16])
-def test_winograd_on_deep_tiny_and_thin_maps(isa, shape, threads):
+@pytest.fixture(params=[1, 3, 16])
+def threads(request):
     before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        assert_right(torch.randn(shape), torch.randn(33, shape[1], 3, 3), None, 1, 1, "silu")
-    finally:
-        torch.set_num_threads(before)
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 512, 30, 30), (100, 24, 3, 3), (1, 24, 3, 451), (900, 24, 1, 1), (1, 24, 2, 451)]
+)
+def test_winograd_on_deep_tiny_and_thin_maps(isa, shape, threads):
+    assert_right(torch.randn(shape), torch.randn(33, shape[1], 3, 3), None, 1, 1, "silu")
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_weights_that_outweigh_the_map(isa, threads, layout):
+    weight = LAYOUTS[layout](torch.randn(187, 21, 3, 5))
+    assert_right(torch.randn(2, 21, 3, 4), weight, torch.randn(187), 1, 2, "relu")
+
+
+@pytest.mark.parametrize("padding", [0, 3, 9])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last", "channel_slice"])
+def test_a_stem_with_any_padding(isa, padding, layout):
+    x = LAYOUTS[layout](torch.randn(2, 3, 9, 29))
+    assert_right(x, torch.randn(20, 3, 7, 7), torch.randn(20), 2, padding, None)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "outputs", "side", "calls"),
+    [
+        ((1, 8, 10, 10), "contiguous", 16, 3, 1),
+        ((1, 8, 10, 10), "channels_last", 15, 3, 0),
+        ((1, 8, 10, 10), "channels_last", 16, 5, 0),
+        ((4, 8, 9, 10), "channels_last", 16, 3, 0),
+        ((2, 32, 4, 4), "channels_last", 16, 1, 1),
+        ((2, 32, 4, 4), "contiguous", 16, 1, 0),
+        ((2, 32, 4, 4), "contiguous", 32, 1, 1),
+        ((31, 32, 1, 1), "channels_last", 32, 1, 0),
+    ],
+)
+def test_shapes_that_gain_nothing_are_left_to_pytorch(shape, layout, outputs, side, calls):
+    x, weight = LAYOUTS[layout](torch.randn(shape)), torch.randn(outputs, shape[1], side, side)
+    with Recorder() as recorder:
+        found = ops.fused_conv2d(x, weight, padding=side // 2, activation="relu")
+    assert len(recorder.calls) == calls
+    expected = F.conv2d(x, weight, padding=side // 2).relu()
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("activation", ["relu", "silu"])
@@ -77,11 +119,11 @@ def test_activations_over_their_whole_range(isa, activation):
 
 
 def test_other_calls_are_pytorchs():
-    x, weight = torch.randn(1, 3, 5, 5), torch.randn(4, 3, 3, 3)
+    x, weight = torch.randn(1, 3, 12, 12), torch.randn(16, 3, 3, 3)  # A shape that suits us.
     with Recorder() as recorder:
         assert ops.fused_conv2d(x, weight.clone().requires_grad_()).requires_grad
         assert ops.fused_conv2d(x.double(), weight.double()).dtype == torch.float64
-        assert ops.fused_conv2d(x[:0], weight).shape == (0, 4, 3, 3)
+        assert ops.fused_conv2d(x[:0], weight).shape == (0, 16, 10, 10)
         with torch.autocast("cpu", torch.bfloat16):
             assert ops.fused_conv2d(x, weight).dtype == torch.bfloat16
         tracked = x[None].clone().requires_grad_()

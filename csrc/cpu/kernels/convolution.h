@@ -24,16 +24,8 @@ inline void with_vectors(int vectors, const Visit& visit) {
 }
 
 // Each tap's weights for one vector of output channels, by input channel: (taps, inputs).
-inline void read_weights(const View& weight, Index first_output, Vec* to) {
-  for (Index y = 0; y < weight.size[2]; ++y) {
-    for (Index x = 0; x < weight.size[3]; ++x) {
-      const View tap{weight.at(0, 0, y, x),
-                     {1, weight.size[0], 1, weight.size[1]},
-                     {0, weight.stride[0], 0, weight.stride[1]}};
-      ChannelBlock{0, first_output}.read_row(tap, 0, to + (y * weight.size[3] + x) * tap.size[3]);
-    }
-  }
-}
+// They are written `step` vectors apart.
+void read_weights(const View& weight, Index first_output, Vec* to, Index step);
 
 // Memory that will soon be read. Each term of a sum fetches `step` more bytes of it.
 struct Upcoming {

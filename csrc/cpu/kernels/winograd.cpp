@@ -66,7 +66,7 @@ __attribute__((flatten)) void transform_weights(const View& weight, Index first_
   const Index inputs = weight.size[1], panel = first_output / kPanel;
   const Index vectors = vectors_in(panel, weight.size[0]);
   Vec* to = all + panel * winograd_panel_size(inputs) + first_output % kPanel / kLanes;
-  read_weights(weight, first_output, taps);
+  read_weights(weight, first_output, taps, 1);
   for (Index k = 0; k < inputs; ++k) {
     transform_square<3, kSide>(
         kWeightLine, [&](int y, int x) { return taps[(3 * y + x) * inputs + k]; },
