@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from uavkernels.workloads import rounds
 from uavkernels.workloads.measuring import LAYOUTS, measure
 from uavkernels.workloads.own_shapes import KINDS, make_workload
 
@@ -12,6 +13,7 @@ from .devices import bench_for, dtype_for
 from .rounds import as_id, on_our_clock, record_op
 
 DRAWS_FOR_AN_OP, MOST_NUMBERS, MOST_PRODUCTS = 8, 10**7, 4 * 10**9
+SECONDS_FOR_A_CASE = 0.5  # There are about 200, and all should take about three minutes.
 LAST, PLANAR = LAYOUTS
 
 # The kinds of shape that are hardest for kernels that vectorise across channels.
@@ -19,16 +21,18 @@ HARD_CASES = [
     *(
         (op, (1, channels, 256, 256), layout, {})
         for op in ("fft-attention", "grid-sample")
-        for channels in (1, 3, 4)
+        for channels in (1, 2, 3, 4)
         for layout in LAYOUTS
     ),
     *(("grid-sample", (1, 64, 80, 80), layout, {"groups": 16}) for layout in LAYOUTS),
     ("depthwise", (1, 3, 320, 320), LAST, {"kernels": [(5, 5)]}),
     *(("depthwise", (16, 64, 56, 56), layout, {"kernels": [(3, 3)]}) for layout in LAYOUTS),
     ("depthwise", (8, 768, 7, 7), PLANAR, {"kernels": [(7, 7)]}),
+    ("depthwise", (16, 512, 7, 7), PLANAR, {"kernels": [(3, 3)]}),
     ("depthwise", (8, 384, 14, 14), PLANAR, {"kernels": [(3, 3)]}),
     ("depthwise", (4, 64, 56, 56), LAST, {"kernels": [(1, 11)]}),
     ("depthwise", (4, 64, 56, 56), LAST, {"kernels": [(21, 1)]}),
+    ("depthwise", (1, 32, 160, 160), LAST, {"kernels": [(5, 5)]}),
     ("attention", (8, 1, 8, 64), PLANAR, {"keys": 2048}),
     ("attention", (1, 400, 1, 416), PLANAR, {}),
     *(
@@ -36,6 +40,7 @@ HARD_CASES = [
         for shape, options in [
             ((1, 3, 224, 224), {"kernels": [(7, 7)], "outputs": 64, "stride": 2}),
             ((1, 512, 7, 7), {"kernels": [(3, 3)]}),
+            ((1, 256, 14, 14), {"kernels": [(3, 3)]}),
             ((1, 2048, 1, 1), {"kernels": [(1, 1)], "outputs": 1024}),
         ]
         for layout in LAYOUTS
@@ -98,7 +103,8 @@ def parameters():
 @pytest.mark.parametrize("direction", ["forward", "with_backward"])
 @pytest.mark.parametrize(("workload", "batch", "layout"), list(parameters()))
 @on_our_clock
-def test_sweep(benchmark, pytestconfig, workload, batch, layout, direction):
+def test_sweep(benchmark, pytestconfig, monkeypatch, workload, batch, layout, direction):
+    monkeypatch.setattr(rounds, "SECONDS_FOR_A_CASE", SECONDS_FOR_A_CASE)
     bench = bench_for(False, pytestconfig)
     dtype, backward = dtype_for(bench, pytestconfig), direction == "with_backward"
     result = measure(workload, bench, batch=batch, dtype=dtype, layout=layout, backward=backward)
