@@ -11,7 +11,7 @@ from .harness import EXAMPLES, NATIVE_EXAMPLES, Call, attention, depthwise, slic
 
 
 def convolution():
-    tensors = {"x": torch.randn(2, 3, 5, 6), "weight": torch.randn(4, 3, 3, 3)}
+    tensors = {"x": torch.randn(2, 3, 12, 13), "weight": torch.randn(16, 3, 3, 3)}
     return Call(ops.fused_conv2d, tensors)
 
 
