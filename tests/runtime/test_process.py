@@ -1,4 +1,4 @@
-"""`predict` as a process of its own, in which torch cannot be imported."""
+"""`predict` and `track` as processes of their own, in which torch cannot be imported."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from PIL import Image
 from uavkernels.data import video
 from uavkernels.runtime import Detector
 
+from ..data.servers import encoded, grey_pictures, paced, serving
 from ..helpers import ONE_THREAD, write_clip
 from ..test_structure import NEED_TORCH
 
@@ -30,8 +31,8 @@ main()
 
 @pytest.fixture
 def start(onnx_file, tmp_path):
-    def start(source, *options, limit=0, weights=onnx_file, out="out"):
-        arguments = [limit, "predict", source, "--weights", weights, "--out", out, *options]
+    def start(source, *options, limit=0, weights=onnx_file, out="out", command="predict"):
+        arguments = [limit, command, source, "--weights", weights, "--out", out, *options]
         return subprocess.Popen(
             [sys.executable, "-B", "-c", SCRIPT, *map(str, arguments)],
             cwd=tmp_path,
@@ -96,6 +97,20 @@ def test_the_folder_is_locked_and_no_signal_loses_anything(start, tmp_path):
     assert {path: path.read_bytes() for path in out.glob("[!.]*")} == before
     assert finish(start(write_clip(tmp_path / "b.mp4", 1)))[0] == 0
     assert not list(out.glob(".*.partial"))
+
+
+def test_an_onnx_file_tracks_a_stream_until_it_is_terminated(start, tmp_path):
+    log = tmp_path / "out" / "detections.jsonl"
+    with (
+        serving(paced(encoded(grey_pictures(10**4), "h264"))) as server,
+        start(f"rtsp://{server.place}/", "--threshold", 0, command="track") as job,
+    ):
+        pause_when(job, lambda: log.exists() and log.read_text().count("\n") >= 5)
+        job.terminate()
+        job.send_signal(signal.SIGCONT)
+        assert finish(job)[0] == 128 + signal.SIGTERM
+    (drawn,) = log.parent.glob("*.tracks.mp4")
+    assert 5 <= len(read_lines(log.parent)) == len(list(video.read_frames(drawn)))
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,8 @@ class _Status:
         place = f"{result.source}, " if self._names_sources else ""
         for event in result.events:
             found = event.detection
-            say(f"{place}{result.seconds:.2f} s: {found.label} #{found.track_id} {event.event}")
+            line = f"{place}{result.seconds:.2f} s: {found.label} #{found.track_id} {event.event}"
+            print(line, flush=True)  # Unlike `say`, this is put above the status line.
             if event.event == "confirmed":
                 self._alerts[found.label] += 1
 
