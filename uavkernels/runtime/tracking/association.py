@@ -17,9 +17,7 @@ from uavkernels.runtime.tracking.tracks import Sighting, Track
 # or a new one. Only pairs that are worth more than 0 are made.
 WORTH_AT_THRESHOLD = 9.0  # What is added to the log density, for a detection of strength 1.
 WORTH_OF_STRENGTH = 16.0  # A weak detection must lie much nearer to where it is expected.
-FULL_STRENGTH = (
-    1.1  # More is worth no more, or a sure object would draw its faint neighbour's track.
-)
+FULL_STRENGTH = 1.1  # More adds nothing, or a sure object would draw a faint neighbour's track.
 COST_OF_SIZE = 4.0  # For each factor of e by which the sides differ.
 COST_OF_NOVELTY = 2.0  # A track that is not yet reported may itself be clutter.
 SIZE_SLACK = 4.0  # Pixels that are added to both sides, as a speck's side says little.

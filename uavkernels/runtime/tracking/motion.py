@@ -31,7 +31,7 @@ class Motion:
     def __init__(self, centre: np.ndarray, side: float) -> None:
         self.centre, self.side, self.unseen = centre, side, 0.0
         self._velocity, self._travel = np.zeros(2), np.zeros(2)
-        self._jitter = 0.0  # The variance of late sightings, beyond what was expected.
+        self._jitter = 0.0  # How much more its recent sightings have varied than was expected.
         self._centre_variance, self._covariance = (PLACING_ERROR * self._unit) ** 2, 0.0
         self._velocity_variance = (FIRST_SPEED * self._unit) ** 2
 
