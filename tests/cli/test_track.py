@@ -91,6 +91,24 @@ def test_each_video_and_each_folder_of_images_is_tracked_by_itself(run):
         assert len(list(video.read_frames(Path("out/stills.tracks.mp4")))) == 12
 
 
+def test_patterns_keep_each_others_results_and_a_damaged_image_leaves_a_gap(run):
+    for number, pixels in enumerate(pictures(4)):
+        for name in "ab":
+            Image.fromarray(pixels).save(f"{name}{number}.png")
+    Path("b1.png").write_bytes(b"")
+    assert [run("track", f"{name}*.png", *EVERYTHING)[0] for name in "ab"] == [0, 1]
+    assert [line["frame"] for line in lines("detections.jsonl")] == [0, 1, 2, 3, 0, 2, 3]
+    assert len(list(Path("out").glob("*.tracks.*"))) == 4
+
+
+def test_the_video_goes_on_after_a_break_of_hours(run):
+    for number, pixels in enumerate(pictures(3)):
+        Image.fromarray(pixels).save(f"{number}.png")
+    assert run("track", "*.png", "--fps", 1 / 30_000, *EVERYTHING)[0] == 0
+    drawn = video.read_frames(Path("out/0.png-series.tracks.mp4"))
+    assert [frame.seconds for frame in drawn] == [0, 60, 120]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_every_file_whole_and_an_earlier_run_as_it_was(run, monkeypatch, number):
     usual_run = FindsPaint.run
@@ -109,7 +127,8 @@ def test_a_signal_leaves_every_file_whole_and_an_earlier_run_as_it_was(run, monk
     assert [event["event"] for event in lines("events.jsonl")] == ["confirmed", "ended"]
 
     before = {path: path.read_bytes() for path in Path("out").iterdir()}
-    assert run("track", "a.ts", "--threshold", 1, *EVERYTHING)[0] == 128 + number
+    status, printed = run("track", "a.ts", "--threshold", 1, *EVERYTHING)
+    assert (status, "earlier results of a.ts are kept" in printed.err) == (128 + number, True)
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
 
 
@@ -144,6 +163,7 @@ def test_a_streams_alert_is_written_at_once_and_later_runs_add_to_it(run):
     [
         (["--save", "csv"], "must be one of jsonl, pictures, mot, events"),
         (["--classes", "blue"], "has no class 'blue'"),
+        (["b.ts"], "takes one source; put"),
         (["--sweep", -1], "sweep must be"),
         (["--threshold", 2], "threshold must be"),
     ],

@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import signal
 import ssl
 import subprocess
 import threading
@@ -11,7 +12,7 @@ import av
 import numpy as np
 import pytest
 
-from uavkernels.data import live_connection
+from uavkernels.data import live, live_connection
 from uavkernels.data.addresses import without_secrets
 from uavkernels.data.clips import list_clips
 from uavkernels.data.sources import read_frames
@@ -75,7 +76,7 @@ def test_a_wrong_password_is_refused_at_once_and_not_shown(scheme):
     with serving(is_locked=True) as server:
         secret = PASSWORD.upper()
         _, error = read_until_it_fails(f"{scheme}://admin:{secret}@{server.place}/a?pwd={secret}")
-    assert f"{scheme}://{server.place}/a?pwd=*** cannot be opened" in error
+    assert f"{scheme}://{server.place}/a cannot be opened" in error
     assert "401" in error
     assert secret not in error
 
@@ -85,10 +86,10 @@ def test_a_wrong_password_is_refused_at_once_and_not_shown(scheme):
     [
         ("rtsp://cam.invalid:554/live", "rtsp://cam.invalid:554/live"),
         ("rtsp://me:p@s/s#w?d@cam.invalid/live", "rtsp://cam.invalid/live"),
-        ("http://cam.invalid/v?channel=2&p=123#x", "http://cam.invalid/v?channel=2&p=***"),
-        ("rtsp://cam.invalid/user=me_password=abc_x=1", "rtsp://cam.invalid/user=me_password=***"),
+        ("http://cam.invalid/v?channel=2&p=123#x", "http://cam.invalid/v?channel=2"),
+        ("rtsp://cam.invalid/user=me&psw=abc&x=1", "rtsp://cam.invalid/user=***"),
         ("http://cam.invalid/v?pwd=abc@def", "http://***"),
-        ("http://cam.invalid/v?abcdef", "http://cam.invalid/v"),
+        ("http://cam.invalid/v?YWJjZA==", "http://cam.invalid/v"),
     ],
 )
 def test_what_is_shown_of_an_address(address, shown):
@@ -103,6 +104,15 @@ def test_other_schemes_and_predict_refuse_an_address_without_showing_its_passwor
                 list_clips(scheme + rest)
         with pytest.raises(InputError, match=f"^http://{server.place}/a is an address"):
             next(read_frames("http" + rest))
+        for mistyped in (
+            f"rtsp{rest[1:]}",
+            f" rtsp{rest}",
+            rest[3:],
+            f"rtsp{rest}".replace("@", "/@"),
+        ):
+            with pytest.raises(InputError) as raised:
+                list_clips(mistyped)
+            assert PASSWORD not in str(raised.value)
     assert server.requests == []
 
 
@@ -120,8 +130,12 @@ def test_a_stream_cannot_point_to_another_source(tmp_path):
     assert other.requests == []
 
 
-@pytest.mark.parametrize("count", [30, 300], ids=["decoded", "skipped"])
-def test_a_slow_reader_gets_the_newest_frames_with_their_own_numbers_and_times(count):
+@pytest.mark.parametrize("backlog", [100, 0], ids=["decoded", "skipped"])
+def test_a_slow_reader_gets_the_newest_frames_with_their_own_numbers_and_times(
+    backlog, monkeypatch
+):
+    monkeypatch.setattr(live_connection, "_LONGEST_BACKLOG", backlog)
+    count = 100
     chunks, has_begun = encoded(grey_pictures(50 + count), "mpegts"), threading.Event()
 
     def visit():
@@ -132,17 +146,44 @@ def test_a_slow_reader_gets_the_newest_frames_with_their_own_numbers_and_times(c
     with serving(visit()) as server:
         before = set(threading.enumerate())
         frames = iter(frames_of(f"http://{server.place}/", reconnect=0))
-        next(frames)
+        first = next(frames)
         has_begun.set()
         for thread in set(threading.enumerate()) - before:
             thread.join(30)  # All has been sent and received.
+        time.sleep(0.35)
         rest = []
         with pytest.raises(InputError, match="did not come back"):
             rest.extend(frames)
-    assert len(rest) <= 0.1 * FPS + 1
+    assert len(rest) == 1
     assert rest[-1].number == 50 + count - 1
-    assert rest[-1].seconds == pytest.approx(rest[-1].number / FPS, abs=0.001)
+    assert rest[-1].seconds == pytest.approx((rest[-1].number - first.number) / FPS, abs=0.001)
     assert shade(rest[-1]) == pytest.approx(2 * rest[-1].number % 200, abs=3)
+
+
+def test_a_reader_that_keeps_up_loses_nothing_of_a_burst(monkeypatch):
+    monkeypatch.setattr(live, "_LONGEST_LAG", 30)
+    with serving([b"".join(encoded(grey_pictures(60), "mpegts"))]) as server:
+        frames, _ = read_until_it_fails(f"http://{server.place}/", reconnect=0)
+    assert [frame.number for frame in frames] == list(range(60))
+
+
+def test_a_signal_is_heeded_while_a_camera_does_not_answer():
+    def interrupt_and_stay_mute():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        is_over.wait(30)
+        yield b""
+
+    is_over = threading.Event()
+    with serving(interrupt_and_stay_mute()) as server, pytest.raises(KeyboardInterrupt):
+        list(frames_of(f"http://{server.place}/"))
+    is_over.set()
+
+
+def test_a_stream_that_goes_on_without_pictures_counts_as_broken(monkeypatch):
+    monkeypatch.setattr(live, "TIMEOUT", 0.2)
+    filler = paced(itertools.repeat(b"\x47\x1f\xff\x10" + bytes(184), 1500))
+    with serving(itertools.chain(encoded(grey_pictures(40), "mpegts"), filler)) as server:
+        assert "sends no pictures" in read_until_it_fails(f"http://{server.place}/", reconnect=0)[1]
 
 
 def test_a_silent_stream_counts_as_broken_and_the_duration_ends_a_break(monkeypatch):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from uavkernels.data.video_frames import DecodedFrame, Placement
+from uavkernels.errors import InputError
 
 WINDOWS = [(0, 0, 16, 16), (3, 5, 40, 30), (33, 1, 34, 2), (21, 17, 70, 46), (0, 0, 70, 46)]
 
@@ -40,3 +41,9 @@ def test_other_frames_give_the_windows_of_the_shown_picture(frame):
     for window in WINDOWS:
         np.testing.assert_array_equal(frame.pixels(window), frame.read().crop(window))
     assert frame.brightness(4).shape == (12, 18)
+
+
+@pytest.mark.parametrize("window", [WINDOWS[0], WINDOWS[-1]])
+def test_colours_that_cannot_be_converted_cost_only_their_file(window):
+    with pytest.raises(InputError, match="colours that cannot be converted"):
+        decoded("yuv420p", colorspace=8).pixels(window)

@@ -112,6 +112,15 @@ def test_a_track_that_turns_out_to_be_a_drone_says_so_once():
     assert identities(frames) == {1}
 
 
+@pytest.mark.parametrize(("gap", "x", "delay"), [(1.5, 200, 0.5), (0, 0, 6)])
+def test_a_drone_soon_alerts_after_a_bird_that_was_there_for_long(gap, x, delay):
+    def scene(now):
+        return [speck(0, 0, label=BIRD)] if now < 30 else [speck(x, 0)] * int(now >= 30 + gap)
+
+    _, events = follow(scene, 38, fps=10)
+    assert min(now for _, label, now in events if label == "drone") <= 30 + gap + delay
+
+
 def test_a_part_of_an_object_starts_no_track():
     frames, _ = follow(lambda _: [speck(0, 0, side=80), speck(25, 10, 0.6)], 1)
     assert identities(frames) == {1}

@@ -34,7 +34,7 @@ for command in (
     profile.profile,
     bench.bench,
 ):
-    app.command()(command)
+    app.command(context_settings={"allow_extra_args": command is track.track})(command)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -33,6 +33,7 @@ _RATE_FRAMES = 60  # The frame rate that is shown is that of the last so many fr
 
 
 def track(
+    context: typer.Context,
     source: Annotated[
         str,
         Argument(help="A video, folder or quoted pattern, an RTSP or HTTP URL, or /dev/video0."),
@@ -75,6 +76,8 @@ def track(
     from uavkernels.runtime.tracking.to_folder import track_to_folder
     from uavkernels.runtime.writers import TRACK_WRITERS
 
+    if context.args:  # Typer's own message would show them, with their passwords.
+        raise InputError("track takes one source; put a pattern in quotes")
     formats = choose_writers(TRACK_WRITERS, split_names(save), "each format of --save")
     clips = list_clips(source, fps, duration, reconnect)
     kind: type[Detector] = Detector

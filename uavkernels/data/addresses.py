@@ -2,15 +2,15 @@
 
 import os
 import re
-from urllib.parse import parse_qsl
 
 # A `Path` turns the two slashes into one.
 _ADDRESS = re.compile(r"([a-z][a-z0-9+.-]+)://?(.*)", re.IGNORECASE | re.DOTALL)
 _CAMERA = re.compile(r"/dev/(video\d+|v4l/.+)")
-# Some cameras take a password in the query, or even in the path. Of a query, only the fields that
-# choose a camera's picture are shown.
-_SECRET_IN_PATH = re.compile(r"((?:pass[a-z]*|pwd|token|key|secret|auth)=).*", re.I | re.DOTALL)
-_HARMLESS_FIELDS = {"action", "camera", "channel", "resolution", "stream", "subtype"}
+# Cameras take passwords in the query and even in the path, under many names. So only the fields
+# that choose a camera's picture are shown.
+_HARMLESS_FIELD = re.compile(
+    r"(action|cam|camera|channel|id|profile|resolution|src|stream|subtype)=[\w.-]*", re.IGNORECASE
+)
 
 
 def is_address(text: str) -> bool:
@@ -26,7 +26,7 @@ def camera_device(text: str) -> str | None:
 
 
 def without_secrets(address: str) -> str:
-    """Return a URL without its user and password, and with *** for what else may be secret."""
+    """Return a URL without its user and password, and without what else may be secret."""
     match = _ADDRESS.fullmatch(address)
     assert match is not None
     scheme, rest = match.groups()
@@ -35,9 +35,15 @@ def without_secrets(address: str) -> str:
     if "=" in before and ("?" in before or "/" in before):  # That @ may be inside a password.
         return f"{scheme}://***"
     place, _, query = rest.partition("#")[0].partition("?")
-    fields = [
-        f"{name}={value if name.lower() in _HARMLESS_FIELDS and value.isalnum() else '***'}"
-        for name, value in parse_qsl(query)
-    ]
-    place = _SECRET_IN_PATH.sub(r"\1***", place)
-    return f"{scheme}://{place}?{'&'.join(fields)}".removesuffix("?")
+    fields = filter(_HARMLESS_FIELD.fullmatch, query.split("&"))
+    return f"{scheme}://{re.sub(r'(?s)=.*', '=***', place)}?{'&'.join(fields)}".removesuffix("?")
+
+
+def has_misplaced_at(address: str) -> bool:
+    """Return whether a URL has an @ after a /, ? or #, so that it is unclear which is its host."""
+    return re.search(r"://.*[/?#].*@", address, re.DOTALL) is not None
+
+
+def without_login(text: str) -> str:
+    """Return a text that may be a mistyped URL, less what may be a user and password."""
+    return re.sub(r"(?s)[^/]*:.*@", "***@", text)

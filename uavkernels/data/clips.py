@@ -9,9 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from uavkernels.data.addresses import camera_device, is_address, without_secrets
+from uavkernels.data.addresses import camera_device, has_misplaced_at, is_address, without_secrets
 from uavkernels.data.frames import Frame
-from uavkernels.data.sources import Source, is_video, list_sources, read_ahead, read_frames
+from uavkernels.data.sources import (
+    Source,
+    is_video,
+    list_sources,
+    read_ahead,
+    read_file,
+    read_frames,
+)
 from uavkernels.data.video import decode_frames
 from uavkernels.errors import InputError
 
@@ -88,6 +95,11 @@ def _live_clip(text: str, duration: float, reconnect: float) -> Clip:
     if device is None and not (is_url and scheme.lower() in SCHEMES):
         starts = ", ".join(f"{known}://" for known in SCHEMES)
         raise InputError(f"{shown} cannot be read: an address must be text that starts {starts}")
+    if has_misplaced_at(text):
+        raise InputError(
+            "the address has an @ after a /, ? or #. In a password, write those as %2F, %3F and "
+            "%23; after the host, write @ as %40"
+        )
     place = shown.partition("://")[2] or Path(shown).name
     path = Path("-".join(re.findall(r"[a-zA-Z0-9.]+", place))[:100].strip(".") or "stream")
     return Clip(path, path, LiveSource(device or text, shown, path, duration, reconnect), shown)
@@ -95,19 +107,35 @@ def _live_clip(text: str, duration: float, reconnect: float) -> Clip:
 
 def _clips_of_files(sources: Iterable[str | os.PathLike[str]], fps: float) -> list[Clip]:
     clips, images = [], {}  # The images are by their folder.
-    for paths, root in map(list_sources, map(Path, sources)):
+    for source in map(Path, sources):
+        paths, root = list_sources(source)
         for path in sorted(paths, key=_in_counting_order):
             if is_video(path):
                 clips.append(Clip(path, path.relative_to(root), read_ahead(decode_frames(path))))
                 continue
-            folder = path.parent
-            if folder not in images:
-                images[folder] = list[Path]()
-                name = Path(folder.resolve().name) if folder == root else folder.relative_to(root)
-                frames = read_ahead(_timed(read_frames(images[folder]), folder, fps))
-                clips.append(Clip(folder, name, frames))
-            images[folder].append(path)
+            if path.parent not in images:
+                images[path.parent] = list[Path]()
+                # A pattern may pick only some of a folder's images, and another pattern others.
+                series = path.parent if source.is_dir() else path.with_name(f"{path.name}-series")
+                name = Path(root.resolve().name) if series == root else series.relative_to(root)
+                frames = _timed(_read_images(images[path.parent]), series, fps)
+                clips.append(Clip(series, name, read_ahead(frames)))
+            images[path.parent].append(path)
     return clips
+
+
+def _read_images(paths: list[Path]) -> Iterator[Frame | None]:
+    """Yield None for a damaged image, and raise the first such error after the last image."""
+    errors = []
+    for path in paths:
+        try:
+            yield from read_file(path)
+        except InputError as error:
+            errors.append(str(error))
+            yield None
+    if errors:
+        more = f"; so it is with {len(errors) - 1} more" if len(errors) > 1 else ""
+        raise InputError(errors[0] + more)
 
 
 def _in_counting_order(path: Path) -> list[str | int]:
@@ -116,16 +144,12 @@ def _in_counting_order(path: Path) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def _timed(frames: Iterable[Frame], path: Path | None, fps: float) -> Iterator[Frame]:
+def _timed(frames: Iterable[Frame | None], path: Path | None, fps: float) -> Iterator[Frame]:
     """Number frames that belong to no one video, and give times to those that have none."""
     for number, frame in enumerate(frames):
-        yield replace(
-            frame,
-            path=path,
-            number=number,
-            seconds=frame.seconds or number / fps,
-            is_whole_file=False,
-        )
+        if frame is not None:
+            seconds = frame.seconds or number / fps
+            yield replace(frame, path=path, number=number, seconds=seconds, is_whole_file=False)
 
 
 def _until(frames: Iterable[Frame], seconds: float) -> Iterator[Frame]:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from fractions import Fraction
+from typing import NamedTuple
 
 import av
 
@@ -43,10 +44,24 @@ def _open(address: str) -> av.container.InputContainer:
     )
 
 
+class Arrival(NamedTuple):
+    """Holds a packet of the video.
+
+    Attributes:
+        packet: Its `pts` is in microseconds since the connection's first packet.
+        time: When it came, by the monotonic clock.
+        dropped: How many packets just before it were dropped undecoded.
+    """
+
+    packet: av.Packet
+    time: float
+    dropped: int
+
+
 class Connection:
     """Receives packets as they come, so that none waits in the network while we are busy.
 
-    Each packet's `pts` is set to its microseconds since the connection's first packet.
+    It is opened on that thread too, as a signal that comes during a call of FFmpeg's would be lost.
 
     Args:
         address: A URL of one of the `SCHEMES`, or a camera's device.
@@ -62,45 +77,36 @@ class Connection:
         failure: Once no more packets will come, why; it is "" if the stream simply ended.
     """
 
+    codec: av.VideoCodecContext
+    screen: Screen
+
     def __init__(self, address: str) -> None:
-        try:
-            container = _open(address)
-        except av.ExitError:
-            raise InputError("it does not answer") from None
-        except av.ArgumentError:  # FFmpeg's word for a format or protocol that is not allowed.
-            raise InputError("it is no video of a format that can be read") from None
-        except (av.FFmpegError, OSError) as error:
-            raise InputError(error.strerror) from None
-        stream = next(iter(container.streams.video), None)
-        if stream is None or stream.codec_context is None:
-            container.close()
-            raise InputError("it holds no video that can be decoded")
-        self.codec, self.screen = stream.codec_context, Screen(stream)
-        self.is_recording = (container.size or 0) > 0
+        self.is_recording = self._is_open = self._is_closed = False
         self.failure: str | None = None
-        self._waiting: deque[av.Packet] = deque()
-        self._dropped, self._is_closed = 0, False
+        self._waiting: deque[Arrival] = deque()
         self._changed = threading.Condition()
-        self._thread = threading.Thread(target=self._run, args=(container, stream), daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(address,), daemon=True)
         self._thread.start()
+        try:
+            with self._changed:
+                self._changed.wait_for(lambda: self._is_open or self.failure is not None)
+        except BaseException:
+            self.close()
+            raise
+        if not self._is_open:
+            raise InputError(self.failure)
 
-    def take(self, timeout: float) -> tuple[int, list[av.Packet]] | None:
-        """Take the packets that have come, or of a recording the next one.
+    @property
+    def has_waiting(self) -> bool:
+        """Return whether a packet has come that is yet to be taken."""
+        return bool(self._waiting)
 
-        Args:
-            timeout: The seconds to wait if there are none.
-
-        Returns:
-            How many packets were dropped before these, and the packets. None is the end.
-        """
+    def take(self, timeout: float) -> Arrival | None:
+        """Return the next packet, or None if none comes within these seconds."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self.failure is not None, timeout)
-            if not self._waiting:
-                return (0, []) if self.failure is None else None
-            count = 1 if self.is_recording else len(self._waiting)
-            dropped, self._dropped = self._dropped, 0
             self._changed.notify_all()
-            return dropped, [self._waiting.popleft() for _ in range(count)]
+            return self._waiting.popleft() if self._waiting else None
 
     def close(self) -> None:
         """Hang up. On a silent line, the thread ends by itself within the timeout."""
@@ -109,14 +115,20 @@ class Connection:
             self._changed.notify_all()
         self._thread.join(0.5)
 
-    def _run(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+    def _run(self, address: str) -> None:
         failure = "it cannot be read"
         try:
-            with container:
+            with _open(address) as container:
+                stream = next(iter(container.streams.video), None)
+                if stream is None or stream.codec_context is None:
+                    failure = "it holds no video that can be decoded"
+                    return
                 self._receive(container, stream)
             failure = ""
         except av.ExitError:
-            failure = f"it was silent for {TIMEOUT:g} seconds"
+            failure = "it does not answer"
+        except av.ArgumentError:  # FFmpeg's word for a format or protocol that is not allowed.
+            failure = "it is no video of a format that can be read"
         except (av.FFmpegError, OSError) as error:
             failure = error.strerror or failure
         finally:
@@ -125,37 +137,39 @@ class Connection:
                 self._changed.notify_all()
 
     def _receive(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+        with self._changed:
+            self.codec, self.screen = stream.codec_context, Screen(stream)
+            self.is_recording, self._is_open = (container.size or 0) > 0, True
+            self._changed.notify_all()
         # A series of JPEG pictures has no times, and FFmpeg would make up 25 a second.
         has_stamps = self.is_recording or container.format.name != "mpjpeg"
-        clock, tick = _PacketClock(), float(stream.time_base or 0)
-        for packet in container.demux(stream):
-            if packet.size == 0:
-                continue
-            stamp = packet.pts * tick if has_stamps and packet.pts is not None else None
-            packet.pts = packet.dts = round(clock.place(stamp) / MICROSECOND)
-            with self._changed:
-                if self.is_recording:
-                    self._changed.wait_for(lambda: not self._waiting or self._is_closed)
-                if self._is_closed:
-                    return
-                if self._is_far_behind(packet):
-                    self._dropped += len(self._waiting)
-                    self._waiting.clear()
-                self._waiting.append(packet)
-                self._changed.notify_all()
+        clock, tick = _PacketClock(self.is_recording), float(stream.time_base or 0)
+        for packet in container.demux():  # Sound too, or we could not hang up on sound alone.
+            if self._is_closed:
+                return
+            if packet.size > 0 and packet.stream is stream:
+                stamp = packet.pts * tick if has_stamps and packet.pts is not None else None
+                packet.pts = packet.dts = round(clock.place(stamp) / MICROSECOND)
+                self._add(packet)
 
-    def _is_far_behind(self, newest: av.Packet) -> bool:
-        if not self._waiting:
-            return False
-        backlog = ((newest.pts or 0) - (self._waiting[0].pts or 0)) * MICROSECOND
-        can_skip = newest.is_keyframe and backlog > _LONGEST_BACKLOG
-        return can_skip or len(self._waiting) >= _MOST_WAITING
+    def _add(self, packet: av.Packet) -> None:
+        with self._changed:
+            if self.is_recording:
+                self._changed.wait_for(lambda: not self._waiting or self._is_closed)
+            now, dropped = time.monotonic(), 0
+            is_behind = bool(self._waiting) and now - self._waiting[0].time > _LONGEST_BACKLOG
+            if (is_behind and packet.is_keyframe) or len(self._waiting) >= _MOST_WAITING:
+                dropped = sum(1 + arrival.dropped for arrival in self._waiting)
+                self._waiting.clear()
+            self._waiting.append(Arrival(packet, now, dropped))
+            self._changed.notify_all()
 
 
 class _PacketClock:
     """Times packets by their stamps, and by their arrival where stamps are missing or jump."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_recording: bool) -> None:
+        self._longest_jump = math.inf if is_recording else _LONGEST_JUMP
         self._stamp: float | None = None
         self._arrival: float | None = None
         self._seconds = 0.0
@@ -166,7 +180,7 @@ class _PacketClock:
         step = 0.0 if self._arrival is None else now - self._arrival
         stated = math.inf if stamp is None or self._stamp is None else stamp - self._stamp
         # A stamp may lie before the last, as frames are not sent in the order of showing.
-        if -_LONGEST_JUMP < stated < step + _LONGEST_JUMP:
+        if -_LONGEST_JUMP < stated < step + self._longest_jump:
             step = stated
         self._stamp, self._arrival, self._seconds = stamp, now, self._seconds + step
         return self._seconds

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from uavkernels.data import images, own_files, video
-from uavkernels.data.addresses import is_address, without_secrets
+from uavkernels.data.addresses import is_address, without_login, without_secrets
 from uavkernels.data.arrays import Tensor, to_image
 from uavkernels.data.frames import Frame, ImageFrame
 from uavkernels.errors import DataWarning, InputError
@@ -44,12 +44,14 @@ def list_sources(source: Path) -> Sources:
     if source.is_file():
         return Sources([source], source.parent)
     if is_address(str(source)):
-        raise InputError(f"{without_secrets(str(source))} is an address, which only track can read")
+        raise InputError(
+            f"{without_secrets(str(source))} is an address, which only track reads, by itself"
+        )
     root = list(itertools.takewhile(_is_literal, [*reversed(source.parents), source]))[-1]
     if source.is_dir():
         files = list(_walk(source))
     elif root == source:
-        raise InputError(f"{source}: there is no such file or folder")
+        raise InputError(f"{without_login(str(source))}: there is no such file or folder")
     else:
         files = list(dict.fromkeys(_matches(source.relative_to(root), root)))
     inputs = [file for file in files if not own_files.is_our_picture(file)]
@@ -60,7 +62,9 @@ def list_sources(source: Path) -> Sources:
     _warn_of_others([file for file in others if not own_files.is_our_record(file)], root)
     paths = [file for file in inputs if file.suffix.lower() in SUFFIXES]
     if not paths:
-        raise InputError(f"{source} gives no image or video ({', '.join(sorted(SUFFIXES))})")
+        raise InputError(
+            f"{without_login(str(source))} gives no image or video ({', '.join(sorted(SUFFIXES))})"
+        )
     return Sources(paths, root)
 
 

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from uavkernels.data.frames import Frame, ImageFrame, Window
 from uavkernels.data.stretch import stretch
+from uavkernels.errors import InputError
 
 _LONGEST_PIXEL = 8  # A pixel that is stated to be longer than this is taken as square.
 # The formats of three planes of bytes, of which a window can be converted by itself.
@@ -116,7 +117,7 @@ class DecodedFrame(Frame):
             row = y * whole.shape[0] // self.stored.height
             column = x * whole.shape[1] // self.stored.width
             own[:] = whole[row : row + own.shape[0], column : column + own.shape[1]]
-        rgb = part.to_ndarray(format="rgb24", threads=1)
+        rgb = self._to_rgb(part, threads=1)
         return rgb[top - y : bottom - y, left - x : right - x]
 
     def resized(self, size: tuple[int, int]) -> Frame:
@@ -138,6 +139,13 @@ class DecodedFrame(Frame):
         """Return the same frame with all of its RGB pixels in memory."""
         return ImageFrame(self._image, path=self.path, number=self.number, seconds=self.seconds)
 
+    def _to_rgb(self, frame: av.VideoFrame, threads: int) -> np.ndarray:
+        try:
+            return frame.to_ndarray(format="rgb24", threads=threads)
+        except av.FFmpegError as error:
+            message = f"{self.path} has colours that cannot be converted: {error.strerror}"
+            raise InputError(message) from None
+
     @cached_property
     def _converts_in_parts(self) -> bool:
         stored = self.stored
@@ -154,7 +162,7 @@ class DecodedFrame(Frame):
 
     @cached_property
     def _whole(self) -> np.ndarray:
-        return self.stored.to_ndarray(format="rgb24")
+        return self._to_rgb(self.stored, threads=0)  # As many as there are cores.
 
     @cached_property
     def _image(self) -> Image.Image:

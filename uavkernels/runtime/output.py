@@ -73,7 +73,7 @@ def _warn_of_dropped_classes(destination: Destination) -> None:
     if dropped:
         warnings.warn(
             f"this run leaves out {', '.join(dropped)}, and replaces its sources' earlier results "
-            f"in {destination.folder}, which had them. Labels in coco or yolo would then teach "
+            f"in {destination.folder}, which had them. Any labels in coco or yolo would then teach "
             "such objects as background. To keep them, name all the classes in one run",
             DataWarning,
             stacklevel=2,
@@ -119,7 +119,7 @@ class Output:
                 closing.callback(self._index.save)
                 for writer in self._writers:
                     closing.enter_context(writer)
-                closing.callback(lambda: self._finish(self._is_complete))
+                closing.callback(self._stop)
             for item in results:
                 with interruption.held_back():
                     if isinstance(item, End):
@@ -156,6 +156,15 @@ class Output:
             message = f"the earlier results of {end.source} are kept, as they have more frames"
             warnings.warn(message, DataWarning, stacklevel=2)
         self._finish(replaces)
+
+    def _stop(self) -> None:
+        """End the source that is being written, if the run is interrupted in the middle of one."""
+        source, is_complete = self._source, self._is_complete
+        keeps_earlier = source is not None and not is_complete and self._index[source].frames > 0
+        self._finish(is_complete)
+        if keeps_earlier:
+            message = f"the earlier results of {source} are kept, as this run did not finish it"
+            warnings.warn(message, DataWarning, stacklevel=2)
 
     def _finish(self, replaces: bool) -> None:
         source, frames, refusing = self._source, self._frames, self._refusing

@@ -19,6 +19,9 @@ WORTH_AT_THRESHOLD = 9.0  # What is added to the log density, for a detection of
 WORTH_OF_STRENGTH = 16.0  # A weak detection must lie much nearer to where it is expected.
 FULL_STRENGTH = 1.1  # More adds nothing, or a sure object would draw a faint neighbour's track.
 COST_OF_SIZE = 4.0  # For each factor of e by which the sides differ.
+# For each second that a track went unseen. From frame to frame a class may flicker, but after a gap
+# another class is another object.
+COST_OF_CLASS = 8.0
 COST_OF_NOVELTY = 2.0  # A track that is not yet reported may itself be clutter.
 SIZE_SLACK = 4.0  # Pixels that are added to both sides, as a speck's side says little.
 PART_INSIDE = 0.5  # Of the smaller box's area. Such a detection is a part or a double of the other.
@@ -103,6 +106,8 @@ class Association:
         worth = log_density(motions, centre(found.boxes)) + WORTH_AT_THRESHOLD
         worth += WORTH_OF_STRENGTH * (np.minimum(strengths, FULL_STRENGTH) - 1)
         worth -= COST_OF_SIZE * np.abs(growth) + COST_OF_NOVELTY * is_new
+        is_other = np.array([[track.label] for track in self.tracks]) != found.labels
+        worth -= COST_OF_CLASS * is_other * np.array([[motion.unseen] for motion in motions])
         rows, columns = linear_sum_assignment(np.maximum(worth, 0), maximize=True)
         pairs = zip(rows.tolist(), columns.tolist(), strict=True)
         return {column: self.tracks[row] for row, column in pairs if worth[row, column] > 0}

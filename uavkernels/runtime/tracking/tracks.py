@@ -24,6 +24,7 @@ COUNTS, COUNTS_IN_FULL = 1.0, 1.12
 CONFIRMING_SECONDS = 0.3  # Of sightings that count in full.
 CONFIRMING_SIGHTINGS = 3
 LONGEST_STEP = 0.2  # Seconds. One frame counts for no more, however long ago the last one was.
+VOTE_SECONDS = 5.0  # Votes for a class fade over about this time, so a mistake does not last.
 RELABELLING_LEAD = 1.5  # How many times the votes of a confirmed track's class another one needs.
 
 
@@ -79,6 +80,8 @@ class Track:
         if strength >= STARTS:
             self._last_strong = seconds
 
+        for known in self._votes:
+            self._votes[known] *= 1 - step / VOTE_SECONDS
         self._votes[label] += strength * step
         lead = RELABELLING_LEAD if self.is_confirmed else 1
         if self._votes[label] > lead * self._votes[self.label]:

@@ -54,7 +54,8 @@ class JsonlWriter(Writer):
         return [self._lines.path]
 
     def __enter__(self) -> Self:
-        self._lines.open()
+        index, sources = self.destination.index, self.destination.sources
+        self._lines.open(only_adds=all(map(index.is_live, sources)))
         return self
 
     def __exit__(self, *_: object) -> None:

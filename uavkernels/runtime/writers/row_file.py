@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from uavkernels.files import append_whole, blaming, partial_path, replacing
 
+_END_BYTES = 2**20
+
 
 class RowFile(ABC):
     """Adds a new source's rows at once, and those of a source that has rows already at the end.
@@ -34,10 +36,13 @@ class RowFile(ABC):
         """Yield a file's rows, with their line ends."""
         return iter(file)
 
-    def open(self) -> None:
-        """Learn which sources have rows, and drop half a row that a crash left at the end."""
+    def open(self, only_adds: bool = False) -> None:
+        """Learn which sources have rows, and drop half a row that a crash left at the end.
+
+        A run that `only_adds` replaces no source's rows, so only the file's end is read.
+        """
         with blaming(self.path), self.path.open("a+b") as file:
-            file.seek(0)
+            file.seek(max(0, file.tell() - _END_BYTES) if only_adds else 0)
             row = b"\n"
             for row in self.rows(file):
                 self._earlier.add(self.source_of(row))

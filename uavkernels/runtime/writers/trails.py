@@ -14,6 +14,7 @@ from uavkernels.runtime.tracking.results import TrackedResult
 from uavkernels.runtime.writers.per_clip import PerClipWriter
 
 TRAIL_SECONDS = 3.0
+_LONGEST_STILL = 60.0  # Seconds. A longer break is cut short, as MP4 could not hold one of hours.
 
 
 class Trails:
@@ -50,9 +51,13 @@ class TrailWriter(PerClipWriter):
 
     def start(self, path: Path) -> None:
         self._video, self._trails = VideoWriter(path, in_fragments=True), Trails()
+        self._last_seconds = self._left_out = 0.0
 
     def add(self, frame: Frame, result: TrackedResult) -> None:
-        self._video.write(draw_boxes(frame.read(), self._trails.marks(result)), frame.seconds)
+        self._left_out += max(0, frame.seconds - self._last_seconds - _LONGEST_STILL)
+        self._last_seconds = frame.seconds
+        picture = draw_boxes(frame.read(), self._trails.marks(result))
+        self._video.write(picture, frame.seconds - self._left_out)
 
     def close(self) -> None:
         self._video.close()
