@@ -6,10 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import uavkernels
 from uavkernels import ops
+from uavkernels.ops import extension
 
+from .conftest import ISAS
 from .harness import (
     Call,
+    Recorder,
     assert_matches_reference,
     attention,
     sliced_attention,
@@ -37,7 +41,7 @@ def test_other_head_widths(backend, width, dtype):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 1500), (3, 37), (17, 101)])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 1500), (3, 37), (17, 300), (70, 101)])
 def test_few_queries_and_rows_a_kilobyte_apart(backend, queries, keys):
     assert_matches_reference(attention(1, queries, keys, heads=4, width=64, value_width=21))
 
@@ -85,6 +89,24 @@ def test_the_score_matrix_is_never_stored():
     ):
         call()
     assert sum(saved) < 300 * 300
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(("width", "keys"), [(64, 5), (192, 5), (192, 800)])
+def test_wide_heads_with_few_keys_train_on_the_formula_without_avx512(
+    monkeypatch, isa, width, keys
+):
+    monkeypatch.setattr(extension, "kernels", ISAS[isa])
+    call = attention(1, 3, keys, 1, width).map(lambda _, tensor: tensor.requires_grad_())
+
+    def runs_our_kernel(context):
+        with context, Recorder() as recorder:
+            call()
+        return bool(recorder.calls)
+
+    assert runs_our_kernel(torch.enable_grad()) == (isa == "avx512" or (width, keys) != (192, 5))
+    assert runs_our_kernel(torch.no_grad())
+    assert runs_our_kernel(uavkernels.backend("cpu"))
 
 
 def standalone_attention(x, qkv_weight, qkv_bias, out_weight, out_bias, position):

@@ -7,13 +7,14 @@
 #include "cpu/kernels.h"
 #include "parallel.h"
 #include "parts.h"
+#include "prefetch.h"
 #include "small_product.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 namespace {
 
-constexpr Index kColumns = kProductColumns;  // Vectors of queries in a tile.
-constexpr Index kQueries = kColumns * kLanes;
+constexpr Index kQueries = 64;                 // In a tile, which reads all the keys once.
+constexpr Index kColumns = kQueries / kLanes;  // Vectors of queries in a tile.
 constexpr Index kKeys = 48;
 
 // Up to kQueries queries of one head.
@@ -25,14 +26,6 @@ struct Tile {
   // (tokens, width) of this head.
   Matrix<float> rows_of(const View& tensor) const {
     return {tensor.at(image, 0, head), tensor.stride[1], 1};
-  }
-
-  // A short tile spends less time on a block of keys than it takes to fetch them.
-  void prefetch_keys(const View& key, const View& value, Index start) const {
-    if (count > 32) return;
-    const Index keys = std::min(kKeys, key.size[1] - start);
-    prefetch_rows(rows_of(key).from(start, 0), keys, key.size[3]);
-    prefetch_rows(rows_of(value).from(start, 0), keys, value.size[3]);
   }
 };
 
@@ -85,6 +78,10 @@ class KeyBlock {
   // Rows that lie whole kilobytes apart would evict each other from the cache, so those are copied.
   Matrix<float> read(const Tile& tile, Index first, Index count) {
     const Matrix<float> rows = tile.rows_of(tensor_).from(first, 0);
+    if (tile.first == 0) {  // Later tiles find them in the cache.
+      const Index next = std::min(kKeys, tensor_.size[1] - first - count);
+      prefetch_rows(&rows(count, 0), rows.row_stride, next, tensor_.size[3]);
+    }
     if (tensor_.stride[1] % 256 != 0) return rows;
     read_padded(rows, count, tensor_.size[3], {copy_.get(), vectors_, 1});
     return {reinterpret_cast<float*>(copy_.get()), vectors_ * kLanes, 1};
@@ -159,10 +156,12 @@ __attribute__((flatten, noinline)) void add_by_key(Vec* block, Matrix<Vec> rows,
   });
 }
 
-// Adds up the parts of one head's (keys, vectors of width) sums, which follow each other.
-void write_sums(Matrix<Vec> sums, Index parts, float scale, const View& to, Index head_number) {
-  const Index keys = to.size[1], image = head_number / to.size[2], head = head_number % to.size[2];
-  for (Index key = 0; key < keys; ++key) {
+// Adds up the parts of one head's (keys, vectors of width) sums, which follow each other. It does
+// so for one part's share of the keys.
+void write_sums(Matrix<Vec> sums, const Tasks& tasks, Index task, float scale, const View& to) {
+  const Index keys = to.size[1], parts = tasks.parts, share = task % parts;
+  const Index image = task / parts / tasks.heads, head = task / parts % tasks.heads;
+  for (Index key = keys * share / parts; key < keys * (share + 1) / parts; ++key) {
     for_each_vector(to.size[3], [&](Index c, int count) {
       Vec total{};
       for (Index part = 0; part < parts; ++part) total += sums(part * keys + key, c / kLanes);
@@ -171,11 +170,13 @@ void write_sums(Matrix<Vec> sums, Index parts, float scale, const View& to, Inde
   }
 }
 
-// For each key, a tile takes a step for each unit of width, however few queries it holds.
-// FewQueries takes half as long a step for each vector of each query, and four for its softmax.
+// For each key, a vector of a tile takes a step for each unit of width, however few queries it
+// holds. FewQueries takes half as long a step for each vector of each query, and four for its
+// softmax. It also reads many keys faster.
 bool has_few_queries(const View& query, const View& value) {
-  const Index width = query.size[3] + value.size[3];
-  return query.size[1] <= kLanes && query.size[1] * (ceil_div(width, kLanes) + 4) <= 2 * width;
+  const Index queries = query.size[1], width = query.size[3] + value.size[3];
+  if (queries > (value.size[1] >= 256 ? 24 : 8)) return false;
+  return queries * (ceil_div(width, kLanes) + 4) <= 2 * width * ceil_div(queries, kLanes);
 }
 
 template <typename Visit>
@@ -216,7 +217,6 @@ void attention_forward(View query, View key, View value, float scale, View out, 
       }
       for (Index start = 0; start < keys; start += kKeys) {
         const Index count = std::min(kKeys, keys - start);
-        tile.prefetch_keys(key, value, start + kKeys);
         multiply<false>(key_rows.read(tile, start, count), queries.matrix(), scores, count,
                         key_width, columns);
         for (Index j = 0; j < columns; ++j) {
@@ -252,9 +252,9 @@ void attention_backward(View grad, View query, View key, View value, View out, V
   const Index pitch = key_vectors + value_vectors;
   const auto partial = scratch<Vec>(tasks.count * keys * pitch);
   const Matrix<Vec> key_sums{partial.get(), pitch, 1}, value_sums = key_sums.from(0, key_vectors);
-  const auto write_head = [&](Index head_number, Index first_row) {
-    write_sums(key_sums.from(first_row, 0), tasks.parts, scale, grad_key, head_number);
-    write_sums(value_sums.from(first_row, 0), tasks.parts, 1, grad_value, head_number);
+  const auto write_share = [&](Index task, Index first_row) {
+    write_sums(key_sums.from(first_row, 0), tasks, task, scale, grad_key);
+    write_sums(value_sums.from(first_row, 0), tasks, task, 1, grad_value);
   };
 
   parallel_for(tasks.count, threads, [&](Index first, Index last) {
@@ -288,7 +288,6 @@ void attention_backward(View grad, View query, View key, View value, View out, V
 
         for (Index start = 0; start < keys; start += kKeys) {
           const Index count = std::min(kKeys, keys - start), row = first_row + start;
-          tile.prefetch_keys(key, value, start + kKeys);
           const Matrix<float> key_block = key_rows.read(tile, start, count);
           multiply<false>(key_block, queries.matrix(), weights, count, key_width, columns);
           multiply<false>(value_rows.read(tile, start, count), upstream.matrix(), score_grads,
@@ -309,12 +308,13 @@ void attention_backward(View grad, View query, View key, View value, View out, V
         for (Index j = 0; j < columns; ++j) query_sums.scale(j, splat(scale));
         query_sums.write(grad_query, tile);
       });
-      if (tasks.parts == 1) write_head(task, first_row);
+      if (tasks.parts == 1) write_share(task, first_row);
     }
   });
   if (tasks.parts == 1) return;
-  parallel_for(tasks.count / tasks.parts, threads, [&](Index first, Index last) {
-    for (Index head = first; head < last; ++head) write_head(head, head * tasks.parts * keys);
+  parallel_for(tasks.count, threads, [&](Index first, Index last) {
+    for (Index task = first; task < last; ++task)
+      write_share(task, (task - task % tasks.parts) * keys);
   });
 }
 

@@ -7,17 +7,10 @@
 #include <vector>
 
 #include "parallel.h"
+#include "prefetch.h"
 #include "small_product.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
-
-// One head's rows lie too far apart for the processor to see the next ones coming.
-inline void prefetch_rows(Matrix<float> rows, Index count, Index width) {
-  constexpr Index kCacheLine = 64 / sizeof(float);
-  for (Index i = 0; i < count; ++i) {
-    for (Index c = 0; c < width; c += kCacheLine) __builtin_prefetch(opaque(&rows(i, c)), 0, 2);
-  }
-}
 
 // Some heads of one image. All tensors are (B, tokens, heads, width).
 class FewQueries {
@@ -76,8 +69,8 @@ class FewQueries {
     for_each_vector(keys_, [&](Index first, int count) {
       for (Index head = 0; head < heads_; ++head) {
         const Matrix<float> rows{at(by_key, first, head), by_key.stride[1], 1};
-        prefetch_rows(rows.from(kLanes, 0), std::min<Index>(kLanes, keys_ - first - kLanes),
-                      by_key.size[3]);
+        prefetch_rows(&rows(kLanes, 0), rows.row_stride,
+                      std::min<Index>(kLanes, keys_ - first - kLanes), by_key.size[3]);
         visit(head, first / kLanes, rows, count);
       }
     });

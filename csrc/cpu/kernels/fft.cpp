@@ -20,31 +20,7 @@ std::vector<int> factorise(Index length) {
 // An in-place DFT of Radix points. Every Step-th of `roots` is one of that DFT's own.
 template <int Radix, int Step = 1>
 inline void butterfly(Complex (&a)[Radix], const Phase* roots) {
-  if constexpr (Radix == 6 || Radix == 8 || Radix == 10 || Radix == 12) {
-    // Two rounds of smaller ones in registers, which saves a pass through memory. If their sizes
-    // are coprime, another order of the points saves the twiddles between them (Good and Thomas).
-    constexpr int kFirst = Radix % 4 ? 2 : 4, kSecond = Radix / kFirst;
-    constexpr bool kCoprime = Radix != 8;
-    Complex between[kFirst][kSecond];
-#pragma GCC unroll 8
-    for (int j = 0; j < kSecond; ++j) {
-      Complex part[kFirst];
-#pragma GCC unroll 4
-      for (int i = 0; i < kFirst; ++i)
-        part[i] = a[(kSecond * i + (kCoprime ? kFirst : 1) * j) % Radix];
-      butterfly(part, roots);
-#pragma GCC unroll 4
-      for (int i = 0; i < kFirst; ++i) {
-        between[i][j] = kCoprime || i * j == 0 ? part[i]
-                        : i == 2               ? part[i].times_minus_i()
-                                               : part[i] * roots[i];
-      }
-    }
-#pragma GCC unroll 4
-    for (int i = 0; i < kFirst; ++i) butterfly<kSecond, kFirst>(between[i], roots);
-#pragma GCC unroll 12
-    for (int k = 0; k < Radix; ++k) a[k] = between[k % kFirst][kCoprime ? k % kSecond : k / kFirst];
-  } else if constexpr (Radix == 2) {
+  if constexpr (Radix == 2) {
     const Complex difference = a[0] - a[1];
     a[0] = a[0] + a[1];
     a[1] = difference;
@@ -82,6 +58,66 @@ inline void butterfly(Complex (&a)[Radix], const Phase* roots) {
   }
 }
 
+// A DFT from get(j) to put(k, bin). It gets each point as late and puts each bin as early as it
+// can, because they do not all fit in the registers.
+template <int Radix, typename Get, typename Put>
+inline void transform_points(const Get& get, const Put& put, const Phase* roots) {
+  if constexpr (Radix == 6 || Radix == 8 || Radix == 10 || Radix == 12) {
+    // Two rounds of smaller ones in registers, which saves a pass through memory. If their sizes
+    // are coprime, another order of the points saves the twiddles between them (Good and Thomas).
+    constexpr int kFirst = Radix % 4 ? 2 : 4, kSecond = Radix / kFirst;
+    constexpr bool kCoprime = Radix != 8;
+    Complex between[kFirst][kSecond];
+#pragma GCC unroll 8
+    for (int j = 0; j < kSecond; ++j) {
+      Complex part[kFirst];
+#pragma GCC unroll 4
+      for (int i = 0; i < kFirst; ++i) {
+        part[i] = get((kSecond * i + (kCoprime ? kFirst : 1) * j) % Radix);
+      }
+      butterfly(part, roots);
+#pragma GCC unroll 4
+      for (int i = 0; i < kFirst; ++i) {
+        between[i][j] = kCoprime || i * j == 0 ? part[i]
+                        : i == 2               ? part[i].times_minus_i()
+                                               : part[i] * roots[i];
+      }
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < kFirst; ++i) {
+      butterfly<kSecond, kFirst>(between[i], roots);
+#pragma GCC unroll 8
+      for (int k = i; k < Radix; k += kFirst)
+        put(k, between[i][kCoprime ? k % kSecond : k / kFirst]);
+    }
+  } else {
+    Complex a[Radix];
+#pragma GCC unroll 16
+    for (int j = 0; j < Radix; ++j) a[j] = get(j);
+    butterfly(a, roots);
+#pragma GCC unroll 16
+    for (int k = 0; k < Radix; ++k) put(k, a[k]);
+  }
+}
+
+// Every `step`-th element from `first` on.
+template <typename T>
+class Spaced {
+ public:
+  Spaced(T* first, Index step) : first_(first), bytes_(step * sizeof(T)) {
+    // Else the compiler keeps a pointer for each element across a loop, and spills them all.
+    asm volatile("" : "+r"(first_), "+r"(bytes_));
+  }
+
+  T& operator[](int i) const {
+    return *reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(first_) + i * bytes_);
+  }
+
+ private:
+  T* first_;
+  std::uintptr_t bytes_;
+};
+
 struct Line {
   Complex* data;
   Index stride;
@@ -92,23 +128,22 @@ template <int Radix>
 __attribute__((flatten)) void stockham_pass(Line from, Line to, Index signals,
                                             const std::vector<Phase>& roots) {
   const Index butterflies = static_cast<Index>(roots.size()) / Radix;
+  const Phase* all_roots = roots.data();
   Phase own_roots[Radix];
   for (int k = 0; k < Radix; ++k) own_roots[k] = roots[k * butterflies];
-  for (Index start = 0; start < butterflies; start += signals) {
+  const auto run = [&](Index start, const auto& twiddle) {
     for (Index signal = 0; signal < signals; ++signal) {
-      const Complex* in = from.data + (start + signal) * from.stride;
-      Complex* out = to.data + (start * Radix + signal) * to.stride;
-      Complex a[Radix];
-#pragma GCC unroll 16
-      for (int j = 0; j < Radix; ++j) a[j] = in[j * butterflies * from.stride];
-      butterfly(a, own_roots);
-      if (start > 0) {
-#pragma GCC unroll 16
-        for (int k = 1; k < Radix; ++k) a[k] = a[k] * roots[k * start];
-      }
-#pragma GCC unroll 16
-      for (int k = 0; k < Radix; ++k) out[k * signals * to.stride] = a[k];
+      const Spaced in(from.data + (start + signal) * from.stride, butterflies * from.stride);
+      const Spaced out(to.data + (start * Radix + signal) * to.stride, signals * to.stride);
+      const Spaced twiddles(all_roots, start);
+      transform_points<Radix>(
+          [&](int j) { return in[j]; },
+          [&](int k, Complex bin) { out[k] = k ? twiddle(bin, twiddles[k]) : bin; }, own_roots);
     }
+  };
+  run(0, [](Complex bin, Phase) { return bin; });
+  for (Index start = signals; start < butterflies; start += signals) {
+    run(start, [](Complex bin, Phase root) { return bin * root; });
   }
 }
 

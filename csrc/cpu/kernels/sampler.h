@@ -3,10 +3,9 @@
 
 #include "bilinear.h"
 #include "flat_map.h"
+#include "prefetch.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
-
-constexpr Index kCacheLine = 64 / sizeof(float);
 
 struct SampledMaps {
   FlatMap x, samples;  // The samples are the output, or in a backward pass its gradient.

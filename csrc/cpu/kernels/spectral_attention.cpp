@@ -4,10 +4,31 @@
 #include "cpu/kernels.h"
 #include "fft2.h"
 #include "parallel.h"
+#include "prefetch.h"
 #include "spectral_planes.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 namespace {
+
+// A ChannelBlock that also prefetches from maps with contiguous rows. A transform runs between one
+// row and the next, and the processor loses track of so many channels meanwhile.
+struct Block : ChannelBlock {
+  void read_row(const View& map, Index y, Vec* row) const {
+    prefetch(map, y + rows_ahead);
+    ChannelBlock::read_row(map, y, row);
+  }
+  void write_row(const View& map, Index y, const Vec* row) const {
+    prefetch(map, y + rows_ahead);
+    ChannelBlock::write_row(map, y, row);
+  }
+
+ private:
+  __attribute__((always_inline)) void prefetch(const View& map, Index y) const {
+    if (map.stride[3] != 1) return;
+    prefetch_rows(map.at(image, channel, y), map.stride[1], lanes_from(channel, map.size[1]),
+                  map.size[3]);
+  }
+};
 
 // A complex map of one channel block.
 class Plane {
@@ -48,7 +69,7 @@ class HalfPlane {
         work_(scratch<Complex>(fft.down.work_size())) {}
 
   // Becomes twice the transform of a block of the map.
-  void transform(const View& map, ChannelBlock block) {
+  void transform(const View& map, Block block) {
     for (Index y = 0; y < fft_.height; y += 2) {
       const Index next = std::min(y + 1, fft_.height - 1);
       block.read_row(map, y, across_.row(0));
@@ -100,7 +121,7 @@ class HalfPlane {
 };
 
 // Leaves twice fft2(value) in `spectrum`, and conj(ifft2(weight * fft2(value))) in `filtered`.
-void filter(const Fft2& fft, ChannelBlock block, const View& value, const View& weight,
+void filter(const Fft2& fft, Block block, const View& value, const View& weight,
             HalfPlane& spectrum, Plane& filtered, Vec* buffer) {
   spectrum.transform(value, block);
   const float scale = fft.inverse_scale() / 2;
@@ -166,7 +187,7 @@ void spectral_attention_forward(View x, View value, View weight, View alpha, Vie
     Plane plane(fft);
     const auto buffer = scratch<Vec>(fft.width);
     for (Index task = first; task < last; ++task) {
-      const ChannelBlock block{task / blocks, task % blocks * kLanes};
+      const Block block{{task / blocks, task % blocks * kLanes}};
       const Vec a = block.read_scalars(alpha), b = block.read_scalars(beta);
       filter(fft, block, value ? value : x, weight, spectrum, plane, buffer.get());
       for (Index y = 0; y < fft.height; ++y) {
@@ -195,7 +216,7 @@ void spectral_attention_backward(View grad, View x, View value, View weight, Vie
     const auto buffers = scratch<Vec>(2 * width);
     Vec *buffer = buffers.get(), *upstream = buffer + width;
     for (Index task = first; task < last; ++task) {
-      const ChannelBlock block{task / blocks, task % blocks * kLanes};
+      const Block block{{task / blocks, task % blocks * kLanes}};
       const Vec a = block.read_scalars(alpha) * fft.inverse_scale() / 2,
                 b = block.read_scalars(beta);
       filter(fft, block, value ? value : x, weight, spectrum, plane, buffer);

@@ -6,18 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uavkernels.ops import checks, dispatch
+from uavkernels.ops import checks, dispatch, extension
 from uavkernels.ops.attention import gpu, native, outputs, reference
 from uavkernels.ops.buffers import as_type
 from uavkernels.ops.formula import empty_result, run_reference
 from uavkernels.ops.gradient_layout import guard_tokens
 from uavkernels.ops.registration import register
+from uavkernels.ops.torch_internals import any_requires_grad
 
 _LAYOUT = (
     "multi_head_attention takes (B, tokens, heads, width), so tensors in the layout of torch's "
     "scaled_dot_product_attention, (B, heads, tokens, width), need .transpose(1, 2)"
 )
 _MOST_LIKELY_HEADS = 64
+_WIDE_HEAD = 192
 
 
 def multi_head_attention(
@@ -66,12 +68,25 @@ def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None
     backend = dispatch.select(query, gpu.BACKENDS)
     if query.numel() == 0 or value.numel() == 0:
         return empty_result((*query.shape[:3], value.shape[3]), query, key, value)
-    if backend == "reference":
+    if backend == "reference" or (backend == "cpu" and _is_formula_faster(query, key, value)):
         return _formula(query, key, value, scale)
     # The op takes one type, and only the GPU's kernels compute in half precision.
     is_uniform = backend != "cpu" and query.dtype == key.dtype == value.dtype
     inputs = (as_type(t, t.dtype if is_uniform else torch.float32) for t in (query, key, value))
     return as_type(_op(backend, *inputs, scale)[0], query.dtype)
+
+
+def _is_formula_faster(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """Return whether a CPU should keep the scores, rather than redo them in the backward pass.
+
+    Wide heads are all matrix products, in which our kernels beat BLAS only with AVX-512. With so
+    few keys, the scores take about as much memory as the inputs.
+    """
+    width = query.shape[3]
+    if torch.compiler.is_compiling() or width < _WIDE_HEAD or key.shape[1] > 4 * width:
+        return False
+    is_tracked = torch.is_grad_enabled() and any_requires_grad(query, key, value)
+    return is_tracked and extension.kernels.name != "avx512" and dispatch.requested() is None
 
 
 def _formula(*inputs: Any) -> Tensor:
