@@ -44,6 +44,12 @@ def warping(channels, height, width):
     return *functions, [torch.randn(1, channels, height, width), grid]
 
 
+def lookup(batch, side, places):
+    """One-channel maps that are read at a few places, as masks and correlation volumes are."""
+    functions = (partial(f, align_corners=False) for f in (compat.grid_sample, F.grid_sample))
+    return *functions, [torch.randn(batch, 1, *side), 2 * torch.rand(batch, *places, 2) - 1]
+
+
 def convolution(channels, height, width):
     torchvision = pytest.importorskip("torchvision")
 
@@ -67,6 +73,8 @@ CASES = {
     "flow warping, 64x180x320": partial(warping, 64, 180, 320),
     "flow warping, 128x48x64": partial(warping, 128, 48, 64),
     "flow warping, 256x64x64": partial(warping, 256, 64, 64),
+    "Mask2Former points, 20x256x256": partial(lookup, 20, (256, 256), (12544, 1)),
+    "RAFT lookup, 2852x46x62": partial(lookup, 2852, (46, 62), (9, 9)),
     "DCNv2, 128x64x84": partial(convolution, 128, 64, 84),
     "DCNv2, 256x32x42": partial(convolution, 256, 32, 42),
     "DCNv2, 512x16x21": partial(convolution, 512, 16, 21),

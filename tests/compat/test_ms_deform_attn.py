@@ -60,7 +60,7 @@ def test_drawn_calls_equal_the_formula(data):
     }
     tensors = {name: data.draw(layouts)(tensor) for name, tensor in tensors.items()}
     functions = (partial(function, shapes=shapes, starts=starts) for function in (ours, original))
-    assert assert_same(*functions, tensors, data.draw(layouts)) == (width > 1)
+    assert assert_same(*functions, tensors, data.draw(layouts))
 
 
 @pytest.mark.parametrize("width", [1, 5])

@@ -13,9 +13,6 @@ from uavkernels.ops.buffers import as_type
 from uavkernels.ops.deformable_attention import sample_by_level
 from uavkernels.ops.deformable_attention.levels import checked_levels
 from uavkernels.ops.formula import run_reference
-from uavkernels.ops.gradient_layout import guard_tokens
-
-LEAST_HEAD_WIDTH_ON_CPU = 2  # A narrower head is faster by torch's `grid_sample`.
 
 
 class MSDeformAttnFunction:
@@ -56,10 +53,9 @@ class MSDeformAttnFunction:
 
         value = _levels_in_order(value, [height * width for height, width in shapes], starts)
         locations, weights = _beside(sampling_locations, value), _beside(attention_weights, value)
-        is_narrow = value.is_cpu and value.shape[3] < LEAST_HEAD_WIDTH_ON_CPU
         # A trace is to hold standard operators only, so that it runs without this package.
-        if torch.jit.is_tracing() or (is_narrow and min(value.numel(), weights.numel()) > 0):
-            return run_reference(_formula, *map(guard_tokens, (value, locations, weights)), shapes)
+        if torch.jit.is_tracing():
+            return run_reference(_formula, value, locations, weights, shapes)
         return sample_by_level(value, shapes, locations, weights)
 
 

@@ -23,7 +23,11 @@ class ChannelSampler : public Sampler {
       for (Index i = samples.first; i < samples.last; ++i) {
         const Sample sample(cells[vector], i - samples.first, map);
         for_each_channels(channels, [&](Index c, int count) {
-          __builtin_prefetch(map.at(i + ahead) + c, 0, 2);
+          if (c % kCacheLine == 0) {
+            __builtin_prefetch(map.at(i + ahead) + c, 0, 2);
+            __builtin_prefetch(addend.at(i + kPixelsAhead) + c, 0, 2);
+            __builtin_prefetch(out.at(i + kPixelsAhead) + c, 1, 2);
+          }
           store_channels(out.at(i) + c,
                          load_channels(addend.at(i) + c, count) + sample.read(c, count), count);
         });
@@ -39,8 +43,10 @@ class ChannelSampler : public Sampler {
     span.for_each_vector([&](Index vector, Range samples) {
       Dots dots;
       for (Index i = samples.first; i < samples.last; ++i) {
-        for (Index c = 0; c < channels; c += kCacheLine)
+        for (Index c = 0; c < channels; c += kCacheLine) {
           __builtin_prefetch(map.at(i + ahead) + c, 0, 2);
+          __builtin_prefetch(grad.at(i + kPixelsAhead) + c, 0, 2);
+        }
         dots.differentiate(span.cells[vector], i - samples.first, grad.at(i), channels, map,
                            grad_map);
       }
@@ -52,6 +58,7 @@ class ChannelSampler : public Sampler {
   // Offsets are mostly small, but scatter the first reads of a row too much for the processor to
   // see them coming.
   static constexpr Index kRowsAhead = 3;
+  static constexpr Index kPixelsAhead = 16;  // In the other maps, at which the groups take turns.
 
   std::vector<float> zeros_, unused_;
 

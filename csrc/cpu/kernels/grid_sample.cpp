@@ -47,6 +47,7 @@ class Tasks {
         is_one_sweep_(way_ != kByBlocks && maps.x.has_contiguous_channels()) {
     const Index groups = places.groups(), channels = maps.x.channels() / groups;
     const Index step = is_one_sweep_ ? kCacheLine : way_ == kByBlocks ? kLanes : 1;
+    swept_ = is_one_sweep_ ? maps.x.channels() : way_ == kByBlocks ? kLanes : kPlanesAtOnce;
     const Index steps = ceil_div(channels, step);
     cuts_ = by_channels_ ? std::min(steps, parts_for(groups, parts_)) : 1;
     for (Index group = 0; group < groups; ++group) {
@@ -60,6 +61,7 @@ class Tasks {
   }
 
   Index slices_in_a_group() const { return cuts_; }
+  bool spans_whole_groups() const { return cuts_ == 1 && slices_[0].channels.size() <= swept_; }
 
   // Calls visit(sampler, span, slice, is_first) for all samples and channels. `is_first` says that
   // the span's channels begin the slice, whose others come later.
@@ -82,11 +84,13 @@ class Tasks {
   }
 
  private:
+  static constexpr Index kPlanesAtOnce = 5;
+
   const SampledMaps& maps_;
   const Places& places_;
   Way way_;
   int threads_;
-  Index parts_, cuts_;
+  Index parts_, cuts_, swept_;  // Tasks in an image, slices in a group, channels in a sweep.
   bool by_channels_, is_one_sweep_;
   std::vector<Slice> slices_;
 
@@ -101,15 +105,11 @@ class Tasks {
   // Follows the map's order in memory: all channels at once if they are contiguous, else a few.
   template <typename Visit>
   void for_each_sweep(Range slices, const Visit& visit) const {
-    constexpr Index kPlanesAtOnce = 5;
     for (Index i = slices.first; i < slices.last;) {
       const Index end = is_one_sweep_ ? slices.last : i + 1;
       const Range channels{slices_[i].channels.first, slices_[end - 1].channels.last};
-      const Index most = is_one_sweep_       ? channels.size()
-                         : way_ == kByBlocks ? kLanes
-                                             : kPlanesAtOnce;
-      for (Index c = channels.first; c < channels.last; c += most) {
-        visit(Range{i, end}, Range{c, std::min(c + most, channels.last)});
+      for (Index c = channels.first; c < channels.last; c += swept_) {
+        visit(Range{i, end}, Range{c, std::min(c + swept_, channels.last)});
       }
       i = end;
     }
@@ -155,38 +155,31 @@ void sample(View x, View at, View gate, int units, int padding, View add_to, Vie
   maps.samples.write_back(threads);
 }
 
-}  // namespace
-
-void resample_forward(View x, View at, View gate, int units, int padding, View out, int threads) {
-  sample(x, at, gate, units, padding, {}, out, threads);
+// Does a span's backward pass, and writes or adds its samples' gradients to `found`.
+void differentiate(Sampler& sampler, const Span& span, bool adds, SampleGradient* found) {
+  Corners<Vec> dots[Span::kMostVectors];
+  sampler.differentiate(span, dots);
+  span.for_each_vector([&](Index i, Range) {
+    const SampleGradient own = span.cells[i].gradient(dots[i]);
+    found[i] = adds ? found[i] + own : own;
+  });
 }
 
-void resample_backward(View grad, View x, View at, View gate, int units, int padding, View grad_x,
-                       View grad_places, View grad_gate, int threads) {
-  const SampledMaps maps{{x, threads}, {grad, threads}, {{}, threads}, {grad_x, threads}};
-  const Places places(x, at, gate, units, padding, threads);
-  const Tasks tasks(maps, places, threads);
+// For gradients of the places and the gate that several sweeps or tasks add to.
+void differentiate_in_shares(const SampledMaps& maps, const Places& places, const Tasks& tasks,
+                             const FlatMap& to_places, const FlatMap& to_gate, int threads) {
   const Index samples = maps.samples.pixels(), vectors = ceil_div(samples, kLanes);
   const Index groups = places.groups(), cuts = tasks.slices_in_a_group();
-
-  // Each slice's share of the gradients of the places and the gate.
-  const auto shares = scratch<SampleGradient>(x.size[0] * groups * cuts * vectors);
+  const auto shares = scratch<SampleGradient>(maps.x.images() * groups * cuts * vectors);
   const auto shares_of = [&](Index image, Index slice, Index sample) {
     return &shares[(image * groups * cuts + slice) * vectors + sample / kLanes];
   };
   tasks.for_each_span([&](Sampler& sampler, const Span& span, Index slice, bool is_first) {
-    Corners<Vec> dots[Span::kMostVectors];
-    sampler.differentiate(span, dots);
-    SampleGradient* share = shares_of(span.image, slice, span.samples.first);
-    span.for_each_vector([&](Index i, Range) {
-      const SampleGradient found = span.cells[i].gradient(dots[i]);
-      share[i] = is_first ? found : share[i] + found;
-    });
+    differentiate(sampler, span, !is_first, shares_of(span.image, slice, span.samples.first));
   });
 
-  const FlatMap to_places(grad_places, threads), to_gate(grad_gate, threads);
   const Index spans = ceil_div(samples, Span::kMostSamples);
-  parallel_for(x.size[0] * spans, threads, [&](Index first, Index last) {
+  parallel_for(maps.x.images() * spans, threads, [&](Index first, Index last) {
     for (Index task = first; task < last; ++task) {
       const Index image = task / spans, start = task % spans * Span::kMostSamples;
       const Range spanned{start, std::min(start + Span::kMostSamples, samples)};
@@ -204,6 +197,28 @@ void resample_backward(View grad, View x, View at, View gate, int units, int pad
             .write(i, gate_sums[i / kLanes], lanes_from(i, spanned.size()));
       }
     }
+  });
+}
+
+}  // namespace
+
+void resample_forward(View x, View at, View gate, int units, int padding, View out, int threads) {
+  sample(x, at, gate, units, padding, {}, out, threads);
+}
+
+void resample_backward(View grad, View x, View at, View gate, int units, int padding, View grad_x,
+                       View grad_places, View grad_gate, int threads) {
+  const SampledMaps maps{{x, threads}, {grad, threads}, {{}, threads}, {grad_x, threads}};
+  const Places places(x, at, gate, units, padding, threads);
+  const Tasks tasks(maps, places, threads);
+  const FlatMap to_places(grad_places, threads), to_gate(grad_gate, threads);
+  if (to_gate || !tasks.spans_whole_groups()) {
+    return differentiate_in_shares(maps, places, tasks, to_places, to_gate, threads);
+  }
+  tasks.for_each_span([&](Sampler& sampler, const Span& span, Index group, bool) {
+    SampleGradient found[Span::kMostVectors];
+    differentiate(sampler, span, false, found);
+    places.write_gradient(span.image, group, span.samples, found, to_places);
   });
 }
 

@@ -75,13 +75,19 @@ class PlaneSampler : public Sampler {
   using Sampler::Sampler;
 
   // A warp moves down the map, and reads each row first at scattered places. So this fetches the
-  // rows that come next, unless the samples have leapt.
+  // rows that come next. If the samples leap, it fetches what they leapt over, but only in a map
+  // that fits in the cache and that they cover densely.
   void prepare(Index image, Range channels, Range pixels) override {
     Sampler::prepare(image, channels, pixels);
-    const Index ahead = 2 * maps_.x.width();
-    if (pixels.size() > 2 * ahead + Span::kMostSamples || maps_.x.step() != 1) return;
+    constexpr Index kCachedFloats = 1 << 17;
+    const Index rows = 2 * maps_.x.width(), all = maps_.x.pixels();
+    const bool has_leapt = pixels.size() > 2 * rows + Span::kMostSamples;
+    const bool is_covered =
+        all * channels.size() <= kCachedFloats && all <= 8 * maps_.samples.pixels();
+    if (maps_.x.step() != 1 || (has_leapt && !is_covered)) return;
+    const Range fetched{pixels.first + (has_leapt ? 0 : rows), std::min(pixels.last + rows, all)};
     for (Index c = channels.first; c < channels.last; ++c) {
-      for (Index i = pixels.first + ahead; i < pixels.last + ahead; i += kCacheLine) {
+      for (Index i = fetched.first; i < fetched.last; i += kCacheLine) {
         __builtin_prefetch(maps_.x.at(image, c, i), 0, 2);
         if (maps_.grad_x) __builtin_prefetch(maps_.grad_x.at(image, c, i), 1, 2);
       }
