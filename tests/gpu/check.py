@@ -120,6 +120,11 @@ def build(stage):
 
 def tests(stage):
     stage.test_in_parallel(*KERNEL_TESTS, *([] if HAS_GPU else ["-k", "test_a_script"]))
+    if HAS_GPU:  # The tests of a back end that is missing were only skipped.
+        if torch.cuda.get_device_capability() >= (8, 0):
+            stage.require("triton")
+        if not any(SITE.glob("uavkernels/_cuda.*")):
+            raise NotPassedError("SKIPPED the CUDA kernels, which the build left out")
 
 
 def sanitizer(stage):
@@ -175,6 +180,8 @@ def run_stages(results, names):
         stage, start = Stage(results, name), time.monotonic()
         print(f"{name}: writing {stage.log}", flush=True)
         try:
+            if HAS_GPU and name != "build" and not SITE.exists():
+                raise NotPassedError("SKIPPED, as the build stage has not been run")
             STAGES[name](stage)
             verdict = "; ".join(["passed" if HAS_GPU else "the dry run worked", *stage.counts])
         except NotPassedError as error:

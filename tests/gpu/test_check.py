@@ -36,11 +36,28 @@ def test_a_stage_that_did_not_finish_fails_the_check_and_the_next_runs(
 ):
     says_so = [sys.executable, "-c", "print('it ran')"]
     monkeypatch.setattr(check, "STAGES", {"bad": stage, "good": lambda own: own.run(says_so)})
+    monkeypatch.setattr(check, "SITE", tmp_path)
     (tmp_path / "bad.json").write_text("an earlier run's figures")
     assert not check.run_stages(tmp_path, ["bad", "good"])
     assert f"bad: {verdict} (" in (tmp_path / "bad.log").read_text()
     assert (tmp_path / "good.log").read_text().startswith("it ran\n")
     assert not (tmp_path / "bad.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("built", "verdict"),
+    [(None, "SKIPPED, as the build"), ("_C.so", "SKIPPED the CUDA"), ("_cuda.so", "passed")],
+)
+def test_a_gpus_tests_pass_only_on_a_whole_build(built, verdict, tmp_path, monkeypatch):
+    monkeypatch.setattr(check, "HAS_GPU", True)
+    monkeypatch.setattr(check, "SITE", tmp_path / "site")
+    monkeypatch.setattr(check.torch.cuda, "get_device_capability", lambda: (7, 5))
+    monkeypatch.setattr(check.Stage, "test_in_parallel", lambda *_: None)
+    if built:
+        (check.SITE / "uavkernels").mkdir(parents=True)
+        (check.SITE / "uavkernels" / built).touch()
+    assert check.run_stages(tmp_path, ["tests"]) == (verdict == "passed")
+    assert (tmp_path / "tests.log").read_text().startswith(f"tests: {verdict}")
 
 
 def test_the_results_of_a_real_run_become_tables_and_a_dry_runs_never_do(tmp_path, monkeypatch):

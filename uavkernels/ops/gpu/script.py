@@ -51,7 +51,7 @@ class _Step(NamedTuple):
 class Script:
     """Repeats the steps of `function(*arguments)`, given the tensors among such arguments.
 
-    Making it launches nothing of ours.
+    Making it runs the torch calls once, but none of our kernels, whose outputs stay unwritten.
     """
 
     def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
