@@ -146,6 +146,13 @@ def test_bad_input_is_refused_as_torchvision_refuses_it(at_any_size, change):
             function(**small_call() | change)
 
 
+def test_a_second_derivative_is_refused(at_any_size):
+    tensors = small_call()
+    x = tensors["input"].requires_grad_()
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(deform_conv2d(**tensors, padding=1).sum(), x, create_graph=True)
+
+
 def test_a_zero_stride_is_refused(at_any_size):
     with pytest.raises(RuntimeError, match="stride must be at least 1"):
         deform_conv2d(**small_call(), stride=0)

@@ -5,7 +5,14 @@ import torch
 
 from uavkernels import ops
 
-from .harness import LAYOUTS, Call, assert_matches_reference, deformable_attention, grid_sample
+from .harness import (
+    LAYOUTS,
+    Call,
+    Recorder,
+    assert_matches_reference,
+    deformable_attention,
+    grid_sample,
+)
 
 WILD = [torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 3e9]
 
@@ -104,6 +111,15 @@ def test_outside_deterministic_mode(backend, example, width, dtype):
     call = example((2, 2 * width, 7, 9)) if example is grid_sample else example(width=width)
     positions = ("offsets", "locations")
     assert_matches_reference(call.map(lambda name, t: t if name in positions else t.to(dtype)))
+
+
+@pytest.mark.parametrize("example", [grid_sample, deformable_attention])
+def test_a_map_with_too_many_pixels_for_the_cpu_kernels_takes_the_formula(monkeypatch, example):
+    monkeypatch.setattr("uavkernels.ops.grid_sample.native.MOST_SAMPLED_PIXELS", 50)
+    monkeypatch.setattr("uavkernels.ops.deformable_attention.MOST_SAMPLED_PIXELS", 50)
+    with Recorder() as recorder:
+        assert_matches_reference(example())
+    assert not recorder.calls
 
 
 def test_eighty_groups(backend):

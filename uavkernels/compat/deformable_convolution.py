@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from uavkernels.compat import sampling
 from uavkernels.compat.sampling import Units, is_within, suits_cpu_kernel
@@ -167,9 +166,9 @@ class _Convolution(torch.autograd.Function):
         return _joined(outs)
 
     @staticmethod
-    @once_differentiable
-    @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("deform_conv2d has no second derivative")
         (x, places, gates, kernels), wanted = ctx.saved_tensors, ctx.needs_input_grad
         grad_kernels, by_turn = torch.zeros_like(kernels), []
         for images in _in_turns(x, places):

@@ -10,6 +10,7 @@ from uavkernels.ops import dispatch, extension
 from uavkernels.ops.buffers import empty_map, view
 from uavkernels.ops.grid_sample.native import MOST_SAMPLED_PIXELS
 from uavkernels.ops.torch_internals import is_transformed
+from uavkernels.ops.training.library import as_op
 
 PADDING_MODES = ("zeros", "border", "reflection")  # In the order of torch's numbers, and ours.
 
@@ -86,16 +87,6 @@ def _multiply(left: Tensor, right: Tensor) -> Tensor:
     return out
 
 
-_library = torch.library.Library("uavkernels", "FRAGMENT")
-
-
-def _as_op(name: str, kernel: Any) -> Any:
-    """Register a kernel, so that profilers and dispatch modes see its calls."""
-    _library.define(torch.library.infer_schema(kernel, mutates_args=(), op_name=name))
-    _library.impl(name, kernel, "CPU")
-    return getattr(torch.ops.uavkernels, name).default
-
-
-sample = _as_op("resample", _sample)
-differentiate = _as_op("resample_backward", _differentiate)
-multiply = _as_op("matrix_product", _multiply)
+sample = as_op("resample", _sample)
+differentiate = as_op("resample_backward", _differentiate)
+multiply = as_op("matrix_product", _multiply)

@@ -56,13 +56,6 @@ def channels_last(tensor: Tensor) -> Tensor:
     return relayout(tensor, empty_channels_last(tensor))
 
 
-def laid_out_like(tensor: Tensor, like: Tensor) -> Tensor:
-    """Convert a dense channels-last float32 map to the layout and type of `empty_map(like)`."""
-    if like.stride(1) != 1:
-        tensor = relayout(tensor, tensor.new_empty(tensor.shape))
-    return tensor.to(like.dtype)
-
-
 def relayout(source: Tensor, destination: Tensor) -> Tensor:
     """Copy a float32 map into another layout, and return the destination."""
     extension.kernels.relayout(view(source), view(destination), torch.get_num_threads())
