@@ -12,6 +12,7 @@ from uavkernels.models.deploy.devices import choose_dtype
 from uavkernels.models.deploy.replay import Replayed
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.networks.structures import Predictions
+from uavkernels.models.networks.transfers import download, upload
 from uavkernels.runtime.card import ModelCard
 from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
 
@@ -20,25 +21,13 @@ MEMORY_SHARE, BYTES_PER_PIXEL = 1 / 4, 1024
 MOST_GPU_PIXELS = 2**24  # These keep any GPU busy, and more would only make frames wait.
 
 
-def upload(batches: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
-    """Return uint8 arrays as tensors on a device. A GPU gets them in one copy, and with no wait."""
-    if device.type != "cuda":
-        # Torch takes neither a read-only array nor one that is read backwards.
-        arrays = (np.require(pixels, requirements=["C", "W"]) for pixels in batches)
-        return [torch.from_numpy(pixels).to(device) for pixels in arrays]
-    sizes = [pixels.size for pixels in batches]
-    pinned = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=True)
-    np.concatenate([pixels.reshape(-1) for pixels in batches], out=pinned.numpy())
-    parts = pinned.to(device, non_blocking=True).split(sizes)
-    return [part.view(pixels.shape) for part, pixels in zip(parts, batches, strict=True)]
+def _upload(batches: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    # Torch takes neither a read-only array nor one that is read backwards.
+    return upload([np.require(pixels, requirements=["C", "W"]) for pixels in batches], device)
 
 
-def download(predictions: Sequence[Predictions]) -> list[Outputs]:
-    """Return the predictions as float32 arrays. They come from a GPU in one copy."""
-    tensors = [tensor for each in predictions for tensor in each]
-    together = torch.cat([tensor.float().flatten() for tensor in tensors]).cpu()
-    parts = together.split([tensor.numel() for tensor in tensors])
-    arrays = [part.view(like.shape).numpy() for part, like in zip(parts, tensors, strict=True)]
+def _download(predictions: Sequence[Predictions]) -> list[Outputs]:
+    arrays = download([tensor.float() for each in predictions for tensor in each])
     return list(map(Outputs, arrays[::2], arrays[1::2]))
 
 
@@ -48,12 +37,12 @@ def _as_images(pixels: Tensor) -> Tensor:
 
 def to_inputs(pixels: np.ndarray, device: torch.device) -> Tensor:
     """Turn uint8 pixels (B, H, W, 3) into a network's float32 inputs (B, 3, H, W) in [0, 1]."""
-    return _as_images(upload([pixels], device)[0])
+    return _as_images(_upload([pixels], device)[0])
 
 
 def to_outputs(predictions: Predictions) -> Outputs:
     """Turn a network's tensors into float32 arrays."""
-    return download([predictions])[0]
+    return _download([predictions])[0]
 
 
 def gpu_pixels_for(device: torch.device) -> int | None:
@@ -88,5 +77,5 @@ class TorchRunner(Runner):
 
     @torch.no_grad()
     def _run_together(self, batches: Sequence[np.ndarray]) -> list[Outputs]:
-        inputs = (_as_images(pixels).to(self._dtype) for pixels in upload(batches, self._device))
-        return download([self._network(images) for images in inputs])
+        inputs = (_as_images(pixels).to(self._dtype) for pixels in _upload(batches, self._device))
+        return _download([self._network(images) for images in inputs])
