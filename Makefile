@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CPP := $(shell find csrc -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
-HARNESS := $(wildcard tests/gpu/cuda_on_host/*.h)
+HARNESS := $(wildcard tests/gpu/cuda_on_host/*.h tests/neon/*.cpp)
 RESULTS ?= runs/gpu-check
 FLOORS ?= build/floors
 

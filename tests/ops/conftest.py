@@ -6,8 +6,10 @@ from uavkernels.ops import extension
 from uavkernels.ops.gpu.availability import GPU_BACKENDS, why_absent
 
 from ..gpu.stand_ins import DEVICE, HAS_GPU, emulate_cuda, hurry_the_interpreter, send_ops_to_gpu
+from ..neon.emulation import emulated, neon
 
 ISAS = {isa.name: isa for isa in extension.instruction_sets if isa.supported}
+ON_CPU = [*(f"cpu-{name}" for name in ISAS), *emulated("cpu-neon")]
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in GPU_BACKENDS]
 
 
@@ -59,13 +61,13 @@ def _prepare_gpu_backend(name, test, monkeypatch):
         hurry_the_interpreter(monkeypatch)
 
 
-@pytest.fixture(params=["reference", *(f"cpu-{name}" for name in ISAS), *ON_GPU])
+@pytest.fixture(params=["reference", *ON_CPU, *ON_GPU])
 def backend(request, monkeypatch):
     """Runs the test on every back end and instruction set. With no GPU, Triton's kernels are
     interpreted and CUDA's are compiled for the host."""
     name, _, isa = request.param.partition("-")
     if isa:
-        monkeypatch.setattr(extension, "kernels", ISAS[isa])
+        monkeypatch.setattr(extension, "kernels", ISAS.get(isa) or neon())
     if name in GPU_BACKENDS:
         _prepare_gpu_backend(name, request.node, monkeypatch)
     with uavkernels.backend(name):
