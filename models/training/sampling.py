@@ -128,7 +128,7 @@ class TrainingSamples(Dataset[Sample]):
             side = scale * long_side(box)
             scale *= draw_zoom(settings, random, side, 0.8 * room.min())
         elif settings.zoom_range > 1:
-            scale *= settings.zoom_range ** random.uniform(-0.5, 1)
+            scale *= settings.zoom_range ** random.uniform(-1, 1)
 
         extent = scale * self.split.sizes[image]
         if box is None:
