@@ -26,13 +26,15 @@ struct Packing {
 
   // Of one row of all channels, in the time of an FMA. The constants are as measured.
   Index cost(const DepthwisePlan& plan, const View& map) const {
-    constexpr Index kCopies = 6, kTransposes = 20, kFlatRow = 8, kFlatStart = 600;
+    constexpr Index kCopies = 6, kTransposes = 20, kFlatRow = 8, kFlatStart = 600, kBusySums = 7;
     const Index vectors = vectors_in_row(map.size[3]), rows = ceil_div(map.size[1], channels);
     if (!flat) return rows * vectors * (plan.taps + (map.stride[1] == 1 ? kCopies : kTransposes));
     Index unaligned_loads = 0;
     for (const Stencil& pass : plan.passes) unaligned_loads += pass.columns();
     const Index overhead = kFlatRow + kFlatStart / map.size[2];
-    return rows * (vectors * (plan.taps + unaligned_loads + kCopies) + overhead);
+    // Flat tiles are columns, and the few sums of a short one wait for each other.
+    const Index sums = plan.taps * kBusySums / std::min(kBusySums, map.size[2]);
+    return rows * (vectors * (sums + unaligned_loads + kCopies) + overhead);
   }
 
  private:
