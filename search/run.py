@@ -83,7 +83,8 @@ def search(
         pretrained: Whether the backbone starts from timm's weights.
         format: The labels' format, where the data has several.
         device: Where to train. By default it is a CUDA GPU if there is one, else the CPU.
-        workers: The number of processes that load data. By default there are none on a CPU.
+        workers: The number of processes that load data. By default there are none on a CPU,
+            and on a GPU their number follows the cores.
         seed: Decides the initial weights, the order of the data and the augmentation.
         progress: Whether to show progress bars.
         **options: Changes to the model's config, its recipe, the space and the search's settings.

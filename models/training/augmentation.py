@@ -3,6 +3,8 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from PIL import Image
 from pydantic import Field, model_validator
 
@@ -13,6 +15,7 @@ from uavkernels.settings import InputSize, Settings
 MIN_VISIBLE_SHARE = 0.25
 MIN_SIDE = 1.0  # Pixels.
 LEAST_ZOOMED_SIDE = 4  # `zoom_range` makes no object smaller than this many pixels.
+LARGE_WINDOW = 2**17  # Pixels. From here, reducing by torch's vector code repays a copy.
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -152,7 +155,7 @@ class Sample(NamedTuple):
 class Piece(NamedTuple):
     """The part of a labelled image that shows in `region` once it is scaled and moved."""
 
-    image: Image.Image
+    image: np.ndarray  # (H, W, 3) uint8
     boxes: np.ndarray
     labels: np.ndarray
     scale: np.ndarray  # x, y
@@ -202,16 +205,27 @@ def _paste(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the boxes and labels that show. Reducing takes no box's side below `least_side`."""
     image, boxes, labels, scale, offset, region = piece
+    size = image.shape[1::-1]
     low = np.maximum(region[:2], np.ceil(offset - 1e-6)).astype(int)
-    high = np.minimum(region[2:], np.floor(offset + scale * image.size + 1e-6)).astype(int)
+    high = np.minimum(region[2:], np.floor(offset + scale * size + 1e-6)).astype(int)
     if (high <= low).any():
         return boxes[:0], labels[:0]
-    window = ((np.array([low, high]) - offset) / scale).clip(0, image.size).ravel()
-    patch = image.resize(tuple(high - low), Image.Resampling.BILINEAR, tuple(window))
+    window = ((np.array([low, high]) - offset) / scale).clip(0, size)
+    if scale.max() < 1 and (window[1] - window[0]).prod() >= LARGE_WINDOW:
+        window = np.array([np.floor(window[0]), np.ceil(window[1])])  # torch takes whole pixels.
+        scale = (high - low) / (window[1] - window[0])
+        offset = low - window[0] * scale
+        patch = _reduced(_cut(image, window), *(high - low).tolist())
+    else:
+        reach = 1 + np.maximum(1, 1 / scale)  # Of Pillow's filter, beyond the window.
+        around = np.array([np.floor(window[0] - reach).clip(0), np.ceil(window[1] + reach)])
+        patch = Image.fromarray(_cut(image, around)).resize(
+            tuple(high - low), Image.Resampling.BILINEAR, tuple((window - around[0]).ravel())
+        )
     without_offsets = np.hstack([colours, np.zeros((3, 1))])
     canvas.paste(patch.convert("RGB", tuple(without_offsets.ravel().tolist())), tuple(low.tolist()))
 
-    whole = boxes.reshape(-1, 2, 2).clip(0, image.size) * scale + offset
+    whole = boxes.reshape(-1, 2, 2).clip(0, size) * scale + offset
     # Blur keeps a reduced object wider than its scale says.
     wanted = np.minimum(boxes[:, 2:] - boxes[:, :2], least_side)
     lack = np.maximum(wanted - (whole[:, 1] - whole[:, 0]), 0)
@@ -222,6 +236,18 @@ def _paste(
     possible = np.minimum(whole_sides, high - low).prod(1)
     keep = (sides >= MIN_SIDE).all(1) & (sides.prod(1) >= MIN_VISIBLE_SHARE * possible)
     return shown[keep].reshape(-1, 4), labels[keep]
+
+
+def _cut(image: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    (left, top), (right, bottom) = corners.astype(int)
+    return image[top:bottom, left:right]
+
+
+def _reduced(image: np.ndarray, width: int, height: int) -> Image.Image:
+    """Return what Pillow's bilinear `resize` gives, up to rounding, several times faster."""
+    pixels = torch.from_numpy(image).unsqueeze(0).permute(0, 3, 1, 2)
+    reduced = F.interpolate(pixels, (height, width), mode="bilinear", antialias=True)
+    return Image.fromarray(reduced[0].permute(1, 2, 0).numpy())
 
 
 def colour_matrix(settings: Augmentation, random: np.random.Generator) -> np.ndarray:

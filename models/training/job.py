@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import warnings
 import zlib
 from collections.abc import Collection, Iterator
@@ -14,18 +13,14 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader
 
 from uavkernels.data.dataset import Marks, Split
 from uavkernels.data.division import Division
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.models.deploy.devices import choose_device
-from uavkernels.models.networks.boxes import to_centres
 from uavkernels.models.networks.config import ModelConfig
-from uavkernels.models.networks.structures import Target
-from uavkernels.models.training.augmentation import Sample, stitch
-from uavkernels.models.training.interruption import follow_only_the_parent
+from uavkernels.models.training.augmentation import stitch
+from uavkernels.models.training.loading import Batch, choose_workers, count_lanes, load, to_batch
 from uavkernels.models.training.pasting import Stamp, collect_stamps
 from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
@@ -37,8 +32,6 @@ from uavkernels.runtime.card import InferenceSettings
 
 DOTA_TILE = 1024
 LEAST_OVERLAP = 0.05  # Boxes are joined by what two tiles both see.
-
-Batch = tuple[Tensor, list[Target]]
 
 
 @dataclass(frozen=True)
@@ -76,8 +69,6 @@ class Job:
         if not 0 <= seed < 2**32:
             raise InputError(f"seed must be from 0 to 2**32 - 1, not {seed}")
         chosen = choose_device(ranks.device(device))
-        if workers is None:
-            workers = 0 if chosen.type == "cpu" else min(4, os.cpu_count() or 1)
         with ranks.one_voice():
             sets = data if isinstance(data, Sets) else Sets([data])
             joined = read_sets(sets, format, seed, trained_on, ranks.share)
@@ -91,6 +82,10 @@ class Job:
                 raise InputError("mining_rounds places crops, so it needs tiled=true")
             inference = _inference(training, recipe, config)
             _warn_of_crowds(training, inference, config.num_queries)
+        if workers is None:
+            lanes = count_lanes(recipe.batch_size * recipe.accumulate * ranks.count, ranks.count)
+            on_scenes = bool(recipe.scene_tile)
+            workers = 0 if chosen.type == "cpu" else choose_workers(lanes // ranks.count, on_scenes)
         config = config.replace(num_classes=len(training.classes))
         return cls(
             config,
@@ -156,36 +151,18 @@ class Job:
             self.workers,
             self.stamps,
             false_alarms,
+            count_lanes(self.inputs_per_step, self.ranks.count),
         )
         own = recipe.batch_size * recipe.accumulate
         starts = itertools.count(
             first_step * self.inputs_per_step + self.ranks.rank * own, self.inputs_per_step
         )
-        loader = DataLoader(
-            samples,
-            batch_sampler=(list(range(start, start + own)) for start in starts),
-            num_workers=self.workers,
-            collate_fn=list,
-            worker_init_fn=follow_only_the_parent,
-        )
         # To any other network, an object in a larger input is a smaller one.
         share = recipe.stitch if self.config.local and recipe.batch_size % 4 == 0 else 0
-        for step, batch in enumerate(loader, first_step):
+        for step, batch in enumerate(load(samples, starts, own, self.workers), first_step):
             if int((step + 1) * share) > int(step * share):
                 batch = [stitch(batch[first : first + 4]) for first in range(0, len(batch), 4)]
-            yield self._to_tensors(batch)
-
-    def _to_tensors(self, batch: list[Sample]) -> Batch:
-        pixels = torch.from_numpy(np.stack([sample.pixels for sample in batch])).to(self.device)
-        sides = torch.tensor([pixels.shape[2], pixels.shape[1]] * 2)
-        targets = [
-            Target(
-                torch.from_numpy(sample.labels).to(self.device),
-                to_centres(torch.from_numpy(sample.boxes) / sides).to(self.device),
-            )
-            for sample in batch
-        ]
-        return pixels.permute(0, 3, 1, 2) / 255, targets
+            yield to_batch(batch, self.device)
 
 
 def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> InferenceSettings:

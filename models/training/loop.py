@@ -23,7 +23,8 @@ from uavkernels.models.tensor_file import read_tensors, under, write_tensors
 from uavkernels.models.training.checkpoint import Checkpoint, check_same_settings
 from uavkernels.models.training.evaluation import estimate_scoring_seconds, find_in_split
 from uavkernels.models.training.folder import CHECKPOINT_FILE
-from uavkernels.models.training.job import Batch, Job
+from uavkernels.models.training.job import Job
+from uavkernels.models.training.loading import Batch
 from uavkernels.models.training.mining import NO_ALARMS, mine_false_alarms
 from uavkernels.models.training.record import Row, RunRecord
 from uavkernels.models.training.schedule import Pacer, Schedule, TimeLimit, learning_rate
@@ -200,7 +201,9 @@ class TrainingLoop:
             self._record.log(row)
 
     def _detector(self) -> Detector:
-        return Detector(self.stepper.average, self.job.training.classes, self.job.inference)
+        # It is used once, which would not repay capturing a graph.
+        classes = self.job.training.classes
+        return Detector(self.stepper.average, classes, self.job.inference, cuda_graph=False)
 
     def _time_scoring(self) -> float:
         return estimate_scoring_seconds(self._detector(), self.job.validation) / self.ranks.count

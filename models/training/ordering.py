@@ -8,9 +8,13 @@ from uavkernels.data.dataset import Split
 from uavkernels.data.tiling import TileGrid
 
 CACHE_BYTES = 2 << 30  # Of decoded images, over all workers.
-BYTES_PER_PIXEL = 4  # As Pillow stores RGB.
+BYTES_PER_PIXEL = 3
 GROUP_BYTES = CACHE_BYTES // 8  # Every worker holds a group's scenes.
 MAX_REPEATS = 4
+# Samples are dealt into lanes by turns, and a mosaic's images all come from one lane. Workers are
+# dealt samples by turns too, so if their number divides the lanes', each has whole lanes to itself.
+LANES = 12
+LEAST_DEPTH = 3  # Of a lane's earlier images, to choose a mosaic's three others from.
 
 
 class View(NamedTuple):
@@ -43,7 +47,9 @@ class ImageOrder(_Shuffles):
     With `by_area`, so do those that are larger than most.
     """
 
-    def __init__(self, split: Split, seed: int, balanced: bool, by_area: bool = False) -> None:
+    def __init__(
+        self, split: Split, seed: int, balanced: bool, by_area: bool = False, lanes: int = LANES
+    ) -> None:
         super().__init__(split, seed)
         self.views_per_epoch = len(split)
         repeats = self._repeats() if balanced else np.ones(len(split), int)
@@ -53,12 +59,17 @@ class ImageOrder(_Shuffles):
             repeats = np.maximum(repeats, by_size.astype(int))
         self._pass = np.arange(len(split)).repeat(repeats)
         fitting = CACHE_BYTES / (BYTES_PER_PIXEL * split.sizes.prod(1).mean())
-        self._pool = int(np.clip(fitting, 1, len(self._pass)))
+        # An image stays in the cache after its last use as a partner, for as long again.
+        reach = min(fitting / 2, len(self._pass))
+        self._lanes, self._depth = lanes, max(LEAST_DEPTH, int(reach) // lanes)
 
     def views(self, position: int, count: int, random: np.random.Generator) -> list[View]:
-        """The image at a position and, for a mosaic, recent ones, which are still decoded."""
-        earlier = np.abs(position - random.integers(1, self._pool + 1, count - 1))
-        places = (divmod(int(p), len(self._pass)) for p in random.permutation([position, *earlier]))
+        """The image at a position and, for a mosaic, recent ones of its lane, still decoded."""
+        turn, lane = divmod(position, self._lanes)
+        back = 1 + random.choice(self._depth, count - 1, replace=False)
+        # In the first turns, later ones stand in for those before the start.
+        others = lane + self._lanes * np.where(back <= turn, turn - back, back)
+        places = (divmod(int(p), len(self._pass)) for p in random.permutation([position, *others]))
         images = [int(self._shuffled(shuffle)[place]) for shuffle, place in places]
         return [View(image, np.zeros(2), self.split.sizes[image]) for image in images]
 

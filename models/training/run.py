@@ -70,7 +70,8 @@ def train(
         backgrounds: Pictures and videos that hold none of the classes, as files, folders or
             patterns. They teach what not to report.
         device: Where to train. By default it is a CUDA GPU if there is one, else the CPU.
-        workers: The number of processes that load data. By default there are none on a CPU.
+        workers: The number of processes that load data. By default there are none on a CPU,
+            and on a GPU their number follows the cores.
         seed: Decides the initial weights, the order of the data and the augmentation.
         compile: Whether the backbone and neck run through `torch.compile`.
         tensorboard: Whether to log for TensorBoard too.

@@ -16,7 +16,12 @@ from uavkernels.models.training.augmentation import (
     draw_zoom,
 )
 from uavkernels.models.training.degradation import degrade
-from uavkernels.models.training.ordering import BYTES_PER_PIXEL, CACHE_BYTES, ImageOrder, TileOrder
+from uavkernels.models.training.ordering import (
+    CACHE_BYTES,
+    LANES,
+    ImageOrder,
+    TileOrder,
+)
 from uavkernels.models.training.pasting import Stamp, paste_objects
 from uavkernels.runtime.passes import STEP
 
@@ -25,6 +30,7 @@ EVEN_WEIGHT = 0.1  # With false alarms of this total weight, an image gets half 
 # Enlarged objects are blurred. Unless enlarged clutter is as common, a model learns that blur means
 # an object.
 ENLARGED_ALARM_SHARE = 0.5
+STRIP_ROWS = 32
 
 
 def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
@@ -33,14 +39,27 @@ def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
     return float(min(1.0, min(size) / 2 / np.quantile(long_side(boxes), 0.9)))
 
 
-def order_of(split: Split, settings: Augmentation, seed: int) -> ImageOrder | TileOrder:
+def order_of(
+    split: Split, settings: Augmentation, seed: int, lanes: int = LANES
+) -> ImageOrder | TileOrder:
     if not settings.scene_tile:
         tiled = settings.tiled
-        return ImageOrder(split, seed, tiled and settings.balance, tiled and settings.by_area)
+        return ImageOrder(
+            split, seed, tiled and settings.balance, tiled and settings.by_area, lanes
+        )
     height, width = (
         round(side * settings.scene_tile / max(settings.size)) for side in settings.size
     )
     return TileOrder(split, seed, (height, width), settings.scene_overlap / settings.scene_tile)
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    """Return an image's pixels. Taken whole, they would be copied three times."""
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    for top in range(0, image.height, STRIP_ROWS):
+        strip = pixels[top : top + STRIP_ROWS]
+        strip[:] = image.crop((0, top, image.width, top + len(strip)))
+    return pixels
 
 
 class TrainingSamples(Dataset[Sample]):
@@ -55,13 +74,14 @@ class TrainingSamples(Dataset[Sample]):
         workers: int = 0,
         stamps: Sequence[Stamp] = (),
         false_alarms: Marks | None = None,
+        lanes: int = LANES,
     ) -> None:
         self.stamps, self.false_alarms = stamps, false_alarms
         self.split, self.augmentation, self.scale, self.seed = split, augmentation, scale, seed
         self._cache_bytes = CACHE_BYTES // max(1, workers)
-        self._cache: dict[int, Image.Image] = {}
+        self._cache: dict[int, np.ndarray] = {}
         self._cached_bytes = 0
-        self._order = order_of(split, augmentation, seed)
+        self._order = order_of(split, augmentation, seed, lanes)
         counts = np.bincount(split.labels[~split.crowd], minlength=len(split.classes))
         stretch = np.sqrt(np.prod(augmentation.size) / np.median(split.sizes.prod(1)))
         self._usual_scale = scale if augmentation.tiled or augmentation.scene_tile else stretch
@@ -148,14 +168,14 @@ class TrainingSamples(Dataset[Sample]):
             return None
         return boxes[random.choice(len(boxes), p=weights / total)]
 
-    def _image(self, index: int) -> Image.Image:
+    def _image(self, index: int) -> np.ndarray:
         image = self._cache.pop(index, None)
         if image is None:
-            image = self.split.read_image(index)
-            hide_unlabelled(image, self.split, index)
-            self._cached_bytes += BYTES_PER_PIXEL * image.width * image.height
+            decoded = self.split.read_image(index)
+            hide_unlabelled(decoded, self.split, index)
+            image = _as_array(decoded)
+            self._cached_bytes += image.nbytes
         while self._cache and self._cached_bytes > self._cache_bytes:
-            oldest = self._cache.pop(next(iter(self._cache)))
-            self._cached_bytes -= BYTES_PER_PIXEL * oldest.width * oldest.height
+            self._cached_bytes -= self._cache.pop(next(iter(self._cache))).nbytes
         self._cache[index] = image
         return image

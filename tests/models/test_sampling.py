@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from uavkernels.data.dataset import Category, DetectionArrays, Marks, Split
-from uavkernels.models.training import sampling
-from uavkernels.models.training.augmentation import Augmentation, Sample, stitch
+from uavkernels.models.training import loading, ordering, sampling
+from uavkernels.models.training.augmentation import Augmentation, Piece, Sample, compose, stitch
 from uavkernels.models.training.degradation import degrade
 from uavkernels.models.training.mining import NO_ALARMS, mine_false_alarms
 from uavkernels.models.training.ordering import ImageOrder
@@ -98,11 +98,71 @@ def test_a_sample_depends_on_its_index_and_seed_alone(split):
 
 
 def test_the_cache_keeps_to_its_budget(split, monkeypatch):
-    monkeypatch.setattr(sampling, "CACHE_BYTES", 2 * 200 * 120 * 4)
+    monkeypatch.setattr(sampling, "CACHE_BYTES", 2 * 200 * 120 * 3)
     samples = TrainingSamples(split, Augmentation(size=64), 1, 0)
     for index in range(20):
         samples[index]
     assert len(samples._cache) == 2
+
+
+@pytest.mark.parametrize(("workers", "ranks"), [(1, 1), (4, 1), (12, 1), (3, 2), (4, 8)])
+def test_each_worker_decodes_one_image_for_a_mosaic(split, monkeypatch, workers, ranks):
+    """The set is far larger than the cache. This follows the first worker of the last rank."""
+    count, batch, decoded = 20_000, 4, []
+    many = dataclasses.replace(
+        split,
+        paths=np.arange(count),
+        sizes=np.tile([8, 8], (count, 1)),
+        starts=np.zeros(count + 1, int),
+    )
+    for module in (ordering, sampling):
+        monkeypatch.setattr(module, "CACHE_BYTES", 96 * 8 * 8 * 3)
+    monkeypatch.setattr(
+        Split, "read_image", lambda _, i: decoded.append(i) or Image.new("RGB", (8, 8))
+    )
+    lanes = loading.count_lanes(batch * ranks, ranks)
+    samples = TrainingSamples(many, Augmentation(size=64), 1, 0, workers, lanes=lanes)
+    own = [index for index in range(count) if index // batch % ranks == ranks - 1][::workers]
+    for index in own[:60]:
+        samples[index]
+    decoded.clear()
+    for index in own[60:100]:
+        samples[index]
+    assert len(decoded) == 40
+
+
+def test_a_mosaic_joins_four_different_images(split):
+    many = dataclasses.replace(split, paths=np.arange(500), sizes=np.tile([8, 8], (500, 1)))
+    order, random = ImageOrder(many, 0, balanced=False), np.random.default_rng(0)
+    mosaics = [{view.image for view in order.views(place, 4, random)} for place in range(300)]
+    assert {len(images) for images in mosaics} == {4}
+
+
+@pytest.mark.parametrize(
+    ("cores", "ranks", "on_scenes", "workers"),
+    [(1, 1, False, 1), (6, 1, False, 4), (64, 1, False, 12), (64, 8, False, 6), (64, 1, True, 6)],
+)
+def test_the_workers_follow_a_ranks_cores(monkeypatch, cores, ranks, on_scenes, workers):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    assert loading.choose_workers(12, on_scenes) == workers
+
+
+@pytest.mark.parametrize("scale", [0.3, 0.71, 2.6])
+@pytest.mark.parametrize("side", [40, 256])
+def test_a_piece_is_the_whole_image_resized(scale, side):
+    """Large windows are reduced by torch, and the others by Pillow from a part of the image."""
+    random = np.random.default_rng(0)
+    image = Image.fromarray(random.integers(256, size=(50, 60, 3), dtype=np.uint8))
+    image, box = image.resize((1200, 1000)), np.array([[106.0, 109, 110, 113]])
+    offset, region = np.full(2, -100.4 * scale), np.array([0, 0, side, side])
+    piece = Piece(np.array(image), box, np.zeros(1), np.full(2, scale), offset, region)
+    settings = Augmentation(size=256, flip=0, **NO_RECOLOURING)
+    pixels, boxes, _ = compose([piece], settings, random)
+    window = (100.4, 100.4, *[100.4 + side / scale] * 2)
+    expected = np.array(image.resize((side, side), Image.Resampling.BILINEAR, window), int)
+    assert np.abs(pixels[:side, :side] - expected).mean() < (4 if side / scale > 362 else 0.01)
+    np.testing.assert_allclose(boxes, (box - 100.4) * scale, atol=0.5)
 
 
 def test_large_objects_shrink_to_fit_a_tile(split):
