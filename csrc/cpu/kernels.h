@@ -90,6 +90,11 @@ using BatchNormBackward = void(View grad, View x, View weight, View bias, View m
                                int activation, View scale, View grad_x, View grad_weight,
                                View grad_bias, View grad_scale, View grad_shift, int threads);
 
+// In place, on stacks (1, matrices, rows, columns). `least_square` is added to each squared norm.
+using Polynomial = std::array<float, 3>;
+using NewtonSchulz = void(const Views& stacks, Polynomial terms, int steps, float least_square,
+                          int threads);
+
 // One step of a plan. kernels/steps.h says what each kernel's arguments mean.
 struct Call {
   const Views& operands;
@@ -123,6 +128,7 @@ using Relayout = void(View from, View to, int threads);
   X(PackConvolution, pack_convolution)                          \
   X(ConvolutionInputGradient, convolution_input_gradient)       \
   X(ConvolutionWeightGradient, convolution_weight_gradient)     \
+  X(NewtonSchulz, newton_schulz)                                \
   X(BatchNormForward, batch_norm_forward)                       \
   X(BatchNormBackward, batch_norm_backward)                     \
   X(Relayout, relayout)

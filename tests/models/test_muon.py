@@ -1,11 +1,13 @@
 import pytest
 import torch
 
-from uavkernels.models.training.muon import NEWTON_SCHULZ, Muon, orthogonalise
+import uavkernels
+from uavkernels.models.training.muon import Muon
+from uavkernels.ops.training.newton_schulz import POLYNOMIAL, orthogonalise
 
 
 def by_the_formula(matrix):
-    a, b, c = NEWTON_SCHULZ
+    a, b, c = POLYNOMIAL
     x = matrix.double() / (matrix.double().norm() + 1e-12)
     for _ in range(5):
         gram = x @ x.T
@@ -27,11 +29,14 @@ def precision(request):
     torch.backends.mkldnn.matmul.fp32_precision = earlier
 
 
-def test_orthogonalise_is_newton_schulz_at_any_rank_and_size(precision):
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_orthogonalise_is_newton_schulz_at_any_rank_and_size(precision, backend):
     fading = torch.randn(64, 64) * torch.logspace(0, -6, 64) @ torch.randn(64, 576)
     low_rank = torch.randn(96, 2) @ torch.randn(2, 50)
     matrices = [fading, low_rank, 1e-9 * fading[:40], 1e9 * torch.randn(9, 9), torch.zeros(8, 12)]
-    for matrix, found in zip(matrices, orthogonalise([m[None] for m in matrices]), strict=True):
+    with uavkernels.backend(backend):
+        results = orthogonalise([matrix[None] for matrix in matrices])
+    for matrix, found in zip(matrices, results, strict=True):
         expected = by_the_formula(matrix)
         assert (found[0] - expected).norm() <= 0.01 * expected.norm()
     assert torch.backends.mkldnn.matmul.fp32_precision == precision

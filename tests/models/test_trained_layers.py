@@ -4,11 +4,13 @@ import copy
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import uavkernels
 from uavkernels.models import create_model
 from uavkernels.models.networks.backbones.timm_backbone import TimmBackbone
 from uavkernels.models.networks.layers.conv import ConvNorm
+from uavkernels.models.networks.layers.trained import Linear
 from uavkernels.models.networks.layers.windows import in_windows
 
 from ..gpu.stand_in_device import CallCounter
@@ -47,6 +49,15 @@ def test_so_has_a_backbone_with_affine_blocks():
         TimmBackbone("hgnetv2_b0", pretrained=False),
         lambda model, dtype: [level.sin().mean() for level in model(images.to(dtype))],
     )
+
+
+def test_the_count_of_flops_is_that_of_pytorchs_layers():
+    model, counts = torch.nn.Sequential(ConvNorm(3, 32, 3, 2), ConvNorm(32, 32), Linear(32, 50)), []
+    for is_training in (True, False):
+        with FlopCounterMode(display=False) as counter:
+            model.train(is_training)(torch.rand(1, 3, 64, 64)).sum().backward()
+        counts.append(counter.get_total_flops())
+    assert counts[0] == counts[1] > 0
 
 
 @pytest.mark.parametrize("part", ["conv", "norm", "activation"])

@@ -134,3 +134,18 @@ def test_only_tracked_float32_calls_on_our_back_end_are_suited():
     ):
         with context():
             assert not training.is_suited(x, weight)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_orthogonalising_equals_the_reference(threads):
+    torch.set_num_threads(threads)
+    stacks = [torch.randn(4, 70, 9), torch.randn(1, 21, 130), torch.randn(2, 40, 33).mT]
+    expected = training.orthogonalise([stack.double() for stack in stacks])
+    found = training.orthogonalise(stacks)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4, check_dtype=False)
+
+
+def test_a_second_derivative_is_refused():
+    x = torch.ones(2, 2, requires_grad=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(training.linear(x, x, None).sum(), x, create_graph=True)

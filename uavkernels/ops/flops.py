@@ -15,6 +15,7 @@ from torch.utils.flop_counter import register_flop_formula
 from uavkernels.ops import attention, convolution, deformable_attention, fft_attention, grid_sample  # noqa: F401
 from uavkernels.ops.depthwise.taps import Branches
 from uavkernels.ops.torch_internals import CPU_FLASH_ATTENTION
+from uavkernels.ops.training import dense  # noqa: F401
 
 Shape = Sequence[int]
 Formula = Callable[..., int]
@@ -61,6 +62,18 @@ def _convolution(x: Shape, weight: Shape, *_: Any, out_shape: Shape, **__: Any) 
     return 2 * math.prod(out_shape) * math.prod(weight[1:])
 
 
+def _trained_convolution_backward(
+    grad: Shape, x: Shape, weight: Shape, stride: int, padding: int, of_x: bool, *_: Any, **__: Any
+) -> int:
+    return (1 + of_x) * _convolution(x, weight, out_shape=grad)
+
+
+def _trained_linear_backward(
+    grad: Shape, x: Shape, weight: Shape, of_x: bool, *_: Any, **__: Any
+) -> int:
+    return (1 + of_x) * _convolution(x, weight, out_shape=grad)
+
+
 def _depthwise_backward(backend: str, grad: Shape, *arguments: Any, **_: Any) -> int:
     *inputs, for_input, for_parameters = arguments
     return (for_input + for_parameters) * _depthwise(backend, *inputs)
@@ -84,6 +97,10 @@ _OUR_FORMULAS: dict[Any, Formula] = {
     _ours.multi_head_attention: _attention,
     _ours.multi_head_attention_backward: _twice(_attention),
     _ours.fused_conv2d: _convolution,
+    _ours.trained_conv2d: _convolution,
+    _ours.trained_conv2d_backward: _trained_convolution_backward,
+    _ours.trained_linear: _convolution,
+    _ours.trained_linear_backward: _trained_linear_backward,
 }
 for _op, _formula in _OUR_FORMULAS.items():
     register_flop_formula(_op)(_formula)

@@ -29,8 +29,13 @@ struct Strip {
     Index step;
     int lanes;
 
-    Vec operator[](Index i) const { return load(data + i * step, lanes); }
-    void set(Index i, Vec value) const { store(data + i * step, value, lanes); }
+    // A map is seldom in cache, and the processor does not see the next strips coming.
+    float* at(Index i) const {
+      __builtin_prefetch(data + i * step + std::max<Index>(2 * kStrip * step, 1024), 0, 2);
+      return data + i * step;
+    }
+    Vec operator[](Index i) const { return load(at(i), lanes); }
+    void set(Index i, Vec value) const { store(at(i), value, lanes); }
   };
   Pixels of(const View& map) const {
     return {map.at(image, 0, y, x) + channel, map.stride[3], lanes};

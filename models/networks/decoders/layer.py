@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from uavkernels.models.networks.config import DetectorConfig
 from uavkernels.models.networks.decoders.queries import Context, zero_output_mlp
+from uavkernels.models.networks.layers.trained import as_trained
 from uavkernels.models.networks.layers.transformer import SelfAttention, mlp
 from uavkernels.nn import MultiScaleDeformableAttention
 
@@ -21,6 +22,8 @@ class DecoderLayer(nn.Module):
         self.cross_attention = MultiScaleDeformableAttention(
             width, config.heads, config.points, project=not gated
         )
+        if not gated:  # It maps every token, and so is the largest product here.
+            self.cross_attention.value_proj = as_trained(self.cross_attention.value_proj)
         self.gate = zero_output_mlp(2 * width, 2 * width) if gated else None
         self.cross_attention_norm = nn.LayerNorm(width)
         self.feedforward = mlp(width, config.feedforward_width, width)

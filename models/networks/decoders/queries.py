@@ -22,6 +22,7 @@ from uavkernels.models.networks.layers.reshaping import to_tokens
 from uavkernels.models.networks.layers.trained import Linear
 from uavkernels.models.networks.layers.transformer import mlp
 from uavkernels.models.networks.structures import Predictions
+from uavkernels.ops.constants import cached_table
 
 PRIOR_PROBABILITY = 0.01
 
@@ -89,7 +90,11 @@ class QuerySelection(nn.Module):
         """Return the best tokens as queries, their boxes, and the proposals for the loss."""
         # Boxes stay in float32: one bfloat16 step near 1 is several pixels.
         box_dtype = torch.promote_types(tokens.dtype, torch.float32)
-        anchors = make_anchors(shapes, tokens.device, box_dtype, self.config.local)
+        if self.training and not torch.compiler.is_compiling():  # A run has few sizes.
+            arguments = tuple(shapes), torch.device("cpu"), box_dtype, self.config.local
+            anchors = cached_table(tokens.device, make_anchors, *arguments)
+        else:
+            anchors = make_anchors(shapes, tokens.device, box_dtype, self.config.local)
         codes = anchors if self.config.local else torch.logit(anchors)
         if self.config.mask_border_anchors:
             inside = ((anchors > 0.01) & (anchors < 0.99)).all(-1, keepdim=True)

@@ -27,6 +27,13 @@ class Linear(nn.Linear):
         return linear(x, self.weight, self.bias) if self.training else super().forward(x)
 
 
+def as_trained(layer: Any) -> Linear:
+    """Return a `Linear` that shares the parameters of a plain one."""
+    twin = Linear(layer.in_features, layer.out_features, device="meta")
+    twin.weight, twin.bias = layer.weight, layer.bias
+    return twin
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `F.linear`, for a layer that is being trained."""
     is_suited = training.is_suited(x, weight) and x.shape[-1] == weight.shape[1]
@@ -52,20 +59,15 @@ def normalise(
     if not _is_plain_training(norm) or has_forward_hooks(norm):
         return affine(activation(norm(x)))
     weight, running = norm.weight, (norm.running_mean, norm.running_var)
-    if (
-        training.is_suited(x, weight)
-        and x.numel() > x.shape[1] == weight.shape[0]
-        and type(activation) in _ACTIVATION_NAMES
-        and not (has_forward_hooks(activation) or has_forward_hooks(affine))
-    ):
-        name = _ACTIVATION_NAMES[type(activation)]
-        after = (None, None) if type(affine) is nn.Identity else (affine.scale, affine.bias)
-        return training.batch_norm(
-            x, weight, norm.bias, running, norm.momentum, norm.eps, name, after
-        )
-    return affine(
-        activation(F.batch_norm(x, *running, weight, norm.bias, True, norm.momentum, norm.eps))
-    )
+    settings = norm.momentum, norm.eps
+    if not (training.is_suited(x, weight) and x.numel() > x.shape[1] == weight.shape[0]):
+        return affine(activation(F.batch_norm(x, *running, weight, norm.bias, True, *settings)))
+    is_watched = has_forward_hooks(activation) or has_forward_hooks(affine)
+    if is_watched or type(activation) not in _ACTIVATION_NAMES:
+        return affine(activation(training.batch_norm(x, weight, norm.bias, running, *settings)))
+    name = _ACTIVATION_NAMES[type(activation)]
+    after = (None, None) if type(affine) is nn.Identity else (affine.scale, affine.bias)
+    return training.batch_norm(x, weight, norm.bias, running, *settings, name, after)
 
 
 def _is_plain_training(norm: nn.Module) -> bool:

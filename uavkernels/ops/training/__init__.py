@@ -1,7 +1,7 @@
-"""CPU kernels, with gradients, for the plain layers on which a detector's training spends most.
+"""CPU kernels for the plain layers, and the optimiser, on which training spends most.
 
-They are not public ops: `is_suited` says whether they can take a call, and callers use PyTorch's
-own layers for every other. Like our other kernels, they have no second derivative.
+They are not public ops. `is_suited` says whether a layer's kernel can take a call, and callers use
+PyTorch's own layers for every other. Like our other kernels, they have no second derivative.
 """
 
 import torch
@@ -11,8 +11,9 @@ from uavkernels.ops import checks, dispatch
 from uavkernels.ops.torch_internals import is_transformed
 from uavkernels.ops.training.batch_norm import batch_norm
 from uavkernels.ops.training.dense import conv2d, has_input_gradient, linear
+from uavkernels.ops.training.newton_schulz import orthogonalise
 
-__all__ = ["batch_norm", "conv2d", "has_input_gradient", "is_suited", "linear"]
+__all__ = ["batch_norm", "conv2d", "has_input_gradient", "is_suited", "linear", "orthogonalise"]
 
 
 def is_suited(x: Tensor, weight: Tensor) -> bool:

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from uavkernels.ops import extension
 from uavkernels.ops.buffers import channels_last, empty_channels_last, view
 from uavkernels.ops.convolution import ACTIVATIONS
-from uavkernels.ops.training.library import as_op, optional_vector
+from uavkernels.ops.library import as_op
+from uavkernels.ops.training.shared import optional_vector, refuse_second_derivative
 
 
 def batch_norm(
@@ -103,6 +103,6 @@ class _BatchNorm(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivative()
         return *_backward_op(grad, *ctx.saved_tensors, ctx.activation), None

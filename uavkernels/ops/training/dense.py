@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from uavkernels.ops import extension
 from uavkernels.ops.buffers import View, channels_last, empty_channels_last, view
-from uavkernels.ops.training.library import as_op, optional_vector
+from uavkernels.ops.library import as_op
+from uavkernels.ops.training.shared import optional_vector, refuse_second_derivative
 
 NO_ACTIVATION = 0
 
@@ -121,8 +121,8 @@ class _Convolution(torch.autograd.Function):
         return _convolve_op(x, weight, bias, stride, padding)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivative()
         of_x, _, of_bias, _, _ = ctx.needs_input_grad
         grads = _convolve_backward_op(grad, *ctx.saved_tensors, *ctx.geometry, of_x, of_bias)
         return *grads, None, None
@@ -136,7 +136,7 @@ class _Linear(torch.autograd.Function):
         return _multiply_op(x, weight, bias)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivative()
         of_x, _, of_bias = ctx.needs_input_grad
         return _multiply_backward_op(grad, *ctx.saved_tensors, of_x, of_bias)
