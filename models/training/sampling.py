@@ -58,7 +58,7 @@ def _as_array(image: Image.Image) -> np.ndarray:
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     for top in range(0, image.height, STRIP_ROWS):
         strip = pixels[top : top + STRIP_ROWS]
-        strip[:] = image.crop((0, top, image.width, top + len(strip)))
+        strip[:] = np.asarray(image.crop((0, top, image.width, top + len(strip))))
     return pixels
 
 

@@ -78,7 +78,8 @@ def _backward(
         *(optional_vector(scale), view(grad_x), *map(optional_vector, others)),
         torch.get_num_threads(),
     )
-    return grad_x, *others
+    grads: Any = grad_x, *others
+    return grads
 
 
 _forward_op = as_op("trained_batch_norm", _forward, changes=("mean", "variance"))
