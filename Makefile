@@ -43,9 +43,9 @@ sanitize: .venv/.test
 	CXXFLAGS="-Og -g1 $(SANITIZE)" LDFLAGS="$(SANITIZE)" TORCH_CUDA_ARCH_LIST=none \
 		$(BIN)/pip install --no-deps --target build/sanitize .
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/sanitize $(BIN)/python -P -m pytest tests/ops \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/sanitize $(BIN)/python -P -m pytest tests/ops tests/compat \
 		tests/plan/test_steps.py tests/plan/test_executor.py \
-		--capture=sys -k "(test_steps or test_executor or random_shapes or winograd or branch_sets or large_kernel or every_width or radix) and not (triton or cuda or reference)"
+		--capture=sys -k "(test_steps or test_executor or random_shapes or winograd or branch_sets or large_kernel or every_width or radix or drawn_calls or each_instruction or few_and_many or few_queries) and not (triton or cuda or reference)"
 
 # It installs nothing, so it runs offline: in .venv if `make test` has made one, else in PYTHON.
 gpu-check:

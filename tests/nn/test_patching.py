@@ -227,3 +227,8 @@ def test_an_unpatched_model_can_be_scripted_and_exports_no_op_of_ours():
 def test_only_a_module_can_be_patched(function):
     with pytest.raises(TypeError, match=r"model must be an nn\.Module"):
         function("resnet18")
+
+
+@pytest.mark.parametrize("name", ["DepthwiseConv2d", "RTDetrSampling", "_dfine_sampling"])
+def test_what_the_release_swapped_in_is_found_by_a_stored_model(name):
+    assert callable(pickle.loads(f"cuavkernels.nn.patching\n{name}\n.".encode()))

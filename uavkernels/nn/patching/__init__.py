@@ -9,11 +9,11 @@ from collections import Counter
 from torch import nn
 
 from uavkernels.nn.patching import attention, convolution
-from uavkernels.nn.patching.attention import _dfine_sampling
+from uavkernels.nn.patching.attention import RTDetrSampling, _dfine_sampling
 from uavkernels.nn.patching.convolution import DepthwiseConv2d
 
 # Pickled models look up the classes and functions that were swapped in by these names.
-__all__ = ["DepthwiseConv2d", "Swaps", "_dfine_sampling", "patch", "unpatch"]
+__all__ = ["DepthwiseConv2d", "RTDetrSampling", "Swaps", "_dfine_sampling", "patch", "unpatch"]
 
 
 class Swaps(dict[str, str]):

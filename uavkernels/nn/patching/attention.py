@@ -71,30 +71,36 @@ def _stand_in_for(function: Any) -> Callable[..., Tensor] | None:
     return functools.partial(_ours_or_theirs, ours, function)
 
 
-def _rt_detr_forward(
-    self: Any,
-    value: Tensor,
-    value_spatial_shapes: Tensor,
-    value_spatial_shapes_list: Shapes,
-    level_start_index: Tensor,
-    sampling_locations: Tensor,
-    attention_weights: Tensor,
-    im2col_step: int,
-) -> Tensor:
-    """Stand in for the `forward` of transformers' MultiScaleDeformableAttention."""
-    shapes, samples = value_spatial_shapes_list, (sampling_locations, attention_weights)
-    if _suits_our_op(value, shapes):
-        return sample_by_level(value, shapes, *samples)
-    return self.class_before_patching.forward(
-        self, value, value_spatial_shapes, shapes, level_start_index, *samples, im2col_step
-    )
+class RTDetrSampling(nn.Module):
+    """Holds the `forward` for transformers' MultiScaleDeformableAttention.
+
+    A model that was stored whole after the first release's `patch` holds this class itself.
+    """
+
+    def forward(
+        self,
+        value: Tensor,
+        value_spatial_shapes: Tensor,
+        value_spatial_shapes_list: Shapes,
+        level_start_index: Tensor,
+        sampling_locations: Tensor,
+        attention_weights: Tensor,
+        im2col_step: int,
+    ) -> Tensor:
+        shapes, samples = value_spatial_shapes_list, (sampling_locations, attention_weights)
+        theirs = getattr(self, "class_before_patching", None)
+        if theirs is None or _suits_our_op(value, shapes):
+            return sample_by_level(value, shapes, *samples)
+        return theirs.forward(
+            self, value, value_spatial_shapes, shapes, level_start_index, *samples, im2col_step
+        )
 
 
 def _forward_for(original: Any) -> Callable[..., Any] | None:
     """Return a `forward` on our op for one of transformers' classes, or None if we have none."""
     forward = original.forward
     if original.__name__ == "MultiScaleDeformableAttention":
-        ours = _rt_detr_forward
+        ours = RTDetrSampling.forward
         theirs_takes, ours_takes = (list(inspect.signature(f).parameters) for f in (forward, ours))
         return ours if theirs_takes == ours_takes else None
     if not inspect.isfunction(forward):
