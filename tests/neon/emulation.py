@@ -112,6 +112,8 @@ class Neon:
         for start, end in joined(word for word in line if isinstance(word, Span)):
             offset = free + (start - free) % ALIGNMENT
             free = offset + end - start
+            if free > FILE_BYTES:
+                pytest.skip("the arrays span more than the file that is shared with the emulator")
             self._memory[offset:free] = ctypes.string_at(start, end - start)
             places.append((start, end, offset))
 
