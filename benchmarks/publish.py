@@ -60,7 +60,7 @@ def main():
         ours = [result for result in results if result.get("is_cpu") is is_cpu]
         replace_block(DOCS / page, "ops", op_tables(ours, areas=["papers"]))
         pages = {"prediction": page, "training": page, "patched": "patch.md", "plan": "plan.md"}
-        pages["array to boxes"] = "plan.md"
+        pages |= {"array to boxes": "plan.md", "drop-in": "compat.md"}
         for task, place in pages.items():
             of_task = [result for result in ours if result.get("task", "").startswith(task)]
             replace_block(DOCS / place, task, model_tables(of_task))

@@ -11,7 +11,6 @@ from uavkernels.ops.buffers import empty_map, view
 from uavkernels.ops.grid_sample.native import MOST_SAMPLED_PIXELS
 from uavkernels.ops.library import as_op
 from uavkernels.ops.torch_internals import is_transformed
-from uavkernels.ops.training.library import as_op
 
 PADDING_MODES = ("zeros", "border", "reflection")  # In the order of torch's numbers, and ours.
 
