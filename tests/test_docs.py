@@ -17,6 +17,7 @@ from uavkernels import cli
 from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.models import Detector, InferenceSettings, create_model
 
+from .data.servers import encoded, grey_pictures, paced, serving
 from .data.writers import write_set
 from .helpers import TINY_AUTOUAVFORMER, TINY_MODEL, as_assignments, on_two_ranks, write_clip
 from .models.test_sets import write_set as write_plain_set
@@ -129,6 +130,12 @@ def workplace(page, template, tmp_path, monkeypatch):
 
 
 def run(arguments, monkeypatch):
+    """A camera in an example is played by a server on the loopback address."""
+    if any("camera.local" in word for word in arguments):
+        with serving(paced(encoded(grey_pictures(10**4), "h264"))) as server:
+            on_loopback = [word.replace("camera.local", server.place) for word in arguments]
+            run([*on_loopback, "--duration=0.2"], monkeypatch)
+        return
     monkeypatch.setattr(sys, "argv", ["uavkernels", *shrunk(*arguments)])
     with warnings.catch_warnings(), pytest.raises(SystemExit) as stopped:
         cli.main()

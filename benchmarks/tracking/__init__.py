@@ -1,0 +1,1 @@
+"""The scenes, the score and the rivals of `test_tracking.py`."""
