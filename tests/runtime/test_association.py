@@ -41,7 +41,7 @@ def test_one_object_has_one_identity_and_one_alert_at_any_speed_and_rate(fps, sp
     def scene(now):
         return [speck(*noise.normal((speed * now, 50 * np.sin(2 * now)), 1))] if now < 2 else []
 
-    frames, events = follow(scene, 4.5, fps)
+    frames, events = follow(scene, 6.5, fps)
     assert identities(frames) == {1}
     assert sum(map(len, frames)) == 2 * fps
     assert [event[:2] for event in events] == [("confirmed", "drone"), ("ended", "drone")]

@@ -36,7 +36,7 @@ class Patience(NamedTuple):
 
 
 NEW_PATIENCE, REPORTED_PATIENCE = Patience(0.1, 0.3), Patience(1.2, 2.0)
-CONFIRMED_PATIENCE = Patience(2.0, 10.0)
+CONFIRMED_PATIENCE = Patience(3.0, 10.0)
 
 
 class Sighting(NamedTuple):
