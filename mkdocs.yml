@@ -36,6 +36,7 @@ nav:
       - options.md
       - scores.md
       - prediction.md
+      - tracking.md
       - plan.md
       - export.md
       - starter.md
