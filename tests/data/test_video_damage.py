@@ -28,6 +28,13 @@ def test_a_hole_anywhere_is_reported_and_moves_no_later_frame(tmp_path, suffix, 
         ]
 
 
+def test_a_whole_program_stream_keeps_its_times_wherever_its_blocks_begin(tmp_path):
+    frames = list(map(numbered_frame, range(60)))
+    for bit_rate in range(40_000, 100_000, 2_000):
+        path = write_frames(tmp_path / "a.mpg", frames, bit_rate=bit_rate)
+        assert [round(25 * f.seconds, 2) for f in read_frames(path)] == list(range(60)), bit_rate
+
+
 @pytest.mark.parametrize("suffix", [".flv", ".mpg", ".vob", ".ts", ".m2ts"])
 def test_a_pause_in_a_whole_file_is_no_damage(tmp_path, suffix):
     times = [40 * number + 400 * (number > 20) for number in range(40)]

@@ -1,5 +1,6 @@
 """Decodes a video stream past any damage, and tells whether there was any."""
 
+import itertools
 import math
 import os
 import re
@@ -21,6 +22,19 @@ _LONGEST_MPEG_STEP = 1.75  # Frames. One that repeats a field lasts for 1.5.
 _SLACK = 0.1  # Seconds by which a whole video may fall short of its stated length.
 
 
+def _without_twin_stamps(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+    """Take the stamps off a packet that has the next one's.
+
+    Where a frame begins at the very start of a program stream's block, FFmpeg may give its stamp
+    to the frame before it as well.
+    """
+    for packet, following in itertools.pairwise(itertools.chain(packets, [None])):
+        assert packet is not None
+        if following is not None and packet.pts is not None and packet.pts == following.pts:
+            packet.pts = packet.dts = None
+        yield packet
+
+
 class Decoder:
     """Yields each frame of a stream with its seconds and number, when it is iterated.
 
@@ -33,7 +47,11 @@ class Decoder:
         assert isinstance(stream.container, av.container.InputContainer)
         self._stream, self._container, self._file = stream, stream.container, file
         self._format = self._container.format.name.split(",")[0]
-        self._step = 1 / float(stream.guessed_rate or _USUAL_RATE)
+        rate = stream.guessed_rate
+        if (self._format, stream.codec_context.name) == ("mpeg", "h264"):
+            # Few of its frames have stamps, and FFmpeg may guess the rate of those alone.
+            rate = stream.codec_context.framerate or rate
+        self._step = 1 / float(rate or _USUAL_RATE)
         self._tick = float(stream.time_base or 0)
         self._clock = FrameClock(
             self._step,
@@ -113,7 +131,7 @@ class Decoder:
         """Watch for gaps in time, as a program stream has no counters that would show a loss."""
         has_fixed_rate = self._stream.codec_context.name in ("mpeg1video", "mpeg2video")
         due = math.inf
-        for packet in self._read_checking_the_framing():
+        for packet in _without_twin_stamps(self._read_checking_the_framing()):
             if has_fixed_rate and packet.dts is not None:
                 if packet.dts * self._tick > due:
                     self._clock.note_doubt()
