@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from uavkernels.data.frames import Frame
 from uavkernels.errors import DataWarning, InputError
@@ -20,6 +20,7 @@ from uavkernels.runtime.writers.source_index import SourceIndex
 
 MakeWriter = Callable[[Destination], Writer]
 Report = Callable[[Result | InputError], None]
+Item = TypeVar("Item")
 
 
 class End(NamedTuple):
@@ -27,6 +28,27 @@ class End(NamedTuple):
 
     source: Path
     error: InputError | None
+
+
+def each_file_once(paths: Iterable[Path]) -> list[Path]:
+    """Return the first path of each file, as through links one file may be listed twice."""
+    by_file: dict[str, Path] = {}
+    for path in paths:
+        by_file.setdefault(os.path.realpath(path), path)
+    return list(by_file.values())
+
+
+def with_ends(
+    sources: Iterable[Path], read: Callable[[Path], Iterable[Item]]
+) -> Iterator[Item | End]:
+    """Yield what `read` gives for each source and then its `End`, so an error costs no other."""
+    for source in sources:
+        try:
+            yield from read(source)
+        except InputError as error:
+            yield End(source, error)
+        else:
+            yield End(source, None)
 
 
 @contextmanager

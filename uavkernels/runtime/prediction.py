@@ -1,14 +1,19 @@
 """Predicts for files, and adds the results to a folder in the chosen formats."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from uavkernels.data.frames import Frame
 from uavkernels.data.sources import Sources, read_file
 from uavkernels.errors import InputError
 from uavkernels.runtime.detector import Detector
-from uavkernels.runtime.output import End, MakeWriter, Output, Report, opened_index
+from uavkernels.runtime.output import (
+    MakeWriter,
+    Output,
+    Report,
+    each_file_once,
+    opened_index,
+    with_ends,
+)
 from uavkernels.runtime.scanning import SCORE_FLOOR
 from uavkernels.runtime.writers.base import Destination
 
@@ -48,23 +53,10 @@ def predict_to_folder(
     """
     threshold = detector.checked_threshold(threshold)
     wanted = detector.class_indices(classes)
-    by_file: dict[str, Path] = {}  # Through links, one file may be listed twice.
-    for source in sources.paths:
-        by_file.setdefault(os.path.realpath(source), source)
-    paths = list(by_file.values())
+    paths = each_file_once(sources.paths)
     with opened_index(out) as index:
         for source in paths:
             index.add(source, source.relative_to(sources.root))
         output = Output(Destination(out, index, paths, detector.classes, wanted), formats, report)
         lowest = min(threshold, SCORE_FLOOR) if output.takes_weak_detections else threshold
-        output.write_all(detector.predict_frames(_frames_and_ends(paths), lowest), threshold)
-
-
-def _frames_and_ends(sources: Iterable[Path]) -> Iterator[Frame | End]:
-    for source in sources:
-        try:
-            yield from read_file(source)
-        except InputError as error:
-            yield End(source, error)
-        else:
-            yield End(source, None)
+        output.write_all(detector.predict_frames(with_ends(paths, read_file), lowest), threshold)

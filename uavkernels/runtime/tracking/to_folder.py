@@ -1,15 +1,18 @@
 """Tracks through videos or a live source, and adds the results to a folder."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from uavkernels.data.clips import Clip
-from uavkernels.data.frames import Frame
-from uavkernels.errors import InputError
 from uavkernels.runtime.detector import Detector
-from uavkernels.runtime.output import End, MakeWriter, Output, Report, opened_index
-from uavkernels.runtime.results import Result
+from uavkernels.runtime.output import (
+    MakeWriter,
+    Output,
+    Report,
+    each_file_once,
+    opened_index,
+    with_ends,
+)
 from uavkernels.runtime.tracking.tracker import SWEEP, Tracker
 from uavkernels.runtime.writers.base import Destination
 
@@ -44,29 +47,18 @@ def track_to_folder(
 
     new_tracker()  # It refuses bad options before the folder is touched.
     by_path: dict[Path, Clip] = {}
-    files = set()  # Through links, one file may be listed twice.
+    for clip in clips:
+        assert clip.path is not None
+        by_path.setdefault(clip.path, clip)
+    paths = each_file_once(by_path)
     with opened_index(out) as index:
-        for clip in clips:
-            assert clip.path is not None
-            if clip.address is not None:
-                index.add_live(clip.path, clip.address)
-            elif os.path.realpath(clip.path) in files:
-                continue
+        for path in paths:
+            clip = by_path[path]
+            if clip.address is None:
+                index.add(path, clip.name)
             else:
-                files.add(index.add(clip.path, clip.name).file)
-            by_path[clip.path] = clip
+                index.add_live(path, clip.address)
         wanted = detector.class_indices(classes)
-        destination = Destination(out, index, list(by_path), detector.classes, wanted)
-        Output(destination, formats, report).write_all(_results(by_path, new_tracker), threshold=0)
-
-
-def _results(
-    clips: dict[Path, Clip], new_tracker: Callable[[], Tracker]
-) -> Iterator[tuple[Frame, Result] | End]:
-    for path, clip in clips.items():
-        try:
-            yield from new_tracker().follow(clip)
-        except InputError as error:
-            yield End(path, error)
-        else:
-            yield End(path, None)
+        output = Output(Destination(out, index, paths, detector.classes, wanted), formats, report)
+        results = with_ends(paths, lambda path: new_tracker().follow(by_path[path]))
+        output.write_all(results, threshold=0)
