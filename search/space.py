@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from uavkernels.models.networks.architecture import Architecture
-from uavkernels.models.networks.config import Count, Width
+from uavkernels.models.networks.config.shared import Count, Width
 from uavkernels.settings import OneOrMore, Settings
 
 STRUCTURE_MUTATION, LAYER_MUTATION = 0.4, 0.2
