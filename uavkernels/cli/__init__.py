@@ -10,7 +10,19 @@ from typing import Any
 import typer
 
 from uavkernels.allocator import keep_freed_memory
-from uavkernels.cli import bench, data, demo, detect, info, learn, models, predict, profile, track
+from uavkernels.cli import (
+    bench,
+    data,
+    demo,
+    detect,
+    info,
+    learn,
+    models,
+    predict,
+    profile,
+    search,
+    track,
+)
 from uavkernels.errors import DETECT_ADVICE, BackendError, DivergenceError, DriftError, InputError
 
 app = typer.Typer(
@@ -26,7 +38,7 @@ for command in (
     models.models,
     data.check_data,
     learn.train,
-    learn.search,
+    search.search,
     detect.evaluate,
     predict.predict,
     track.track,
