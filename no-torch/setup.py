@@ -8,7 +8,7 @@ from setuptools import find_packages, setup
 
 project = tomllib.loads(Path("../pyproject.toml").read_text())["project"]
 requirements = [*project["dependencies"], *project["optional-dependencies"]["runtime"]]
-parts = ["cli", "data", "metrics", "runtime"]
+parts = ["cli", "data", "experiments", "metrics", "runtime"]
 
 setup(
     name=project["name"],

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from pydantic import BaseModel
 
-PACKAGES = ["ops", "nn", "compat", "models", "runtime", "search"]
+PACKAGES = ["ops", "nn", "compat", "models", "runtime", "search", "experiments"]
 
 
 def public_objects():

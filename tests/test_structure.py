@@ -16,7 +16,7 @@ BELOW = {
     "cli": ["search", "workloads"],
     "search": ["models"],
     "models": ["models.training"],  # The public names.
-    "models.training": ["models.deploy"],
+    "models.training": ["models.deploy", "experiments"],
     "models.deploy": ["models.weights"],
     "models.weights": ["models.networks", "runtime"],
     "models.networks": ["nn"],
@@ -24,6 +24,7 @@ BELOW = {
     "compat": ["ops"],
     "nn": ["ops"],
     "ops": ["shared"],
+    "experiments": ["metrics"],
     "runtime": ["metrics"],
     "metrics": ["data"],
     "data": ["shared"],
@@ -71,7 +72,7 @@ def test_imports_run_one_way():
             package, _, rest = imported.partition(".")
             if package == "uavkernels":
                 assert part_of(rest) in allowed(part), f"{file} imports {imported}"
-            elif part in allowed("runtime"):
+            elif part in allowed("runtime") | allowed("experiments"):
                 assert package not in NEED_TORCH, f"{file} imports {imported}"
     assert seen == BELOW.keys()
 

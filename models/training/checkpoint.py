@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator
 
 from uavkernels.errors import InputError
+from uavkernels.experiments.run_file import IMPLIED
 from uavkernels.metrics.scores import Scores
 from uavkernels.models.tensor_file import read_tensors
 from uavkernels.models.training.folder import CHECKPOINT_FILE
@@ -15,27 +16,7 @@ from uavkernels.models.training.record import Row
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.runtime.header import Header
 
-# What a run of format version 1 had where it names no value.
-_IMPLIED = {
-    "precision": "float32",
-    "scene_tile": 0,
-    "scene_overlap": 200,
-    "background_share": 0.15,
-    "accumulate": 1,
-    "ranks": 1,
-    "zero_pad_stem": False,
-    "local": False,
-    "balance": True,
-    "by_area": False,
-    "zoom_range": 1.0,
-    "paste": 0.0,
-    "paste_turn": 0.0,
-    "paste_specks": 0.0,
-    "degrade": 0.0,
-    "stitch": 0.0,
-    "mining_rounds": 0,
-}
-SavedSettings = Annotated[dict[str, Any], AfterValidator(lambda settings: _IMPLIED | settings)]
+SavedSettings = Annotated[dict[str, Any], AfterValidator(lambda settings: IMPLIED | settings)]
 
 
 class Checkpoint(Header):

@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 
 from uavkernels.errors import InputError
+from uavkernels.experiments.run_file import METRICS_FILE
 from uavkernels.files import unused_folder
 from uavkernels.models.weights import WEIGHTS_FILE
 
-CHECKPOINT_FILE, METRICS_FILE = "checkpoint.safetensors", "metrics.jsonl"
+CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
 def run_folder(

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from uavkernels.experiments.run_file import METRICS_FILE, RUN_FILE
 from uavkernels.files import write_atomically
-from uavkernels.models.training.folder import METRICS_FILE
 
-SETTINGS_FILE, CURVES_FILE, TENSORBOARD_FOLDER = "run.json", "curves.png", "tensorboard"
+CURVES_FILE, TENSORBOARD_FOLDER = "curves.png", "tensorboard"
 
 Row = dict[str, int | float]
 
@@ -27,7 +27,7 @@ class RunRecord:
             self._board = SummaryWriter(str(folder / TENSORBOARD_FOLDER), purge_step=first_new)
 
     def save_settings(self, settings: Mapping[str, Any]) -> None:
-        write_atomically(self.folder / SETTINGS_FILE, json.dumps(settings, indent=2).encode())
+        write_atomically(self.folder / RUN_FILE, json.dumps(settings, indent=2).encode())
 
     def log(self, row: Row) -> None:
         self.rows.append(row)

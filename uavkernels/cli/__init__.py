@@ -12,6 +12,7 @@ import typer
 from uavkernels.allocator import keep_freed_memory
 from uavkernels.cli import (
     bench,
+    compare,
     data,
     demo,
     detect,
@@ -39,6 +40,7 @@ for command in (
     data.check_data,
     learn.train,
     search.search,
+    compare.compare,
     detect.evaluate,
     predict.predict,
     track.track,

@@ -16,6 +16,7 @@ _PLOT_COMPANIONS = {
     "curves.png": "metrics.jsonl",
     "precision-recall.png": "scores.json",
     "confusion.png": "scores.json",
+    "comparison.png": "comparison.json",
     "candidates.png": "candidates.csv",
 }
 _RECORDS = {DETECTIONS_FILE, "detections.csv", "counts.csv", "coco-results.json", "division.json"}

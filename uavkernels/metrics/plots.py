@@ -29,7 +29,7 @@ def save_plots(comparison: Comparison, scores: Scores, folder: Path) -> None:
     title_runs = split_by_font(f"{scores.protocol} protocol, split {scores.split}{rule}")
     title = "".join(run.text for run in title_runs)
     names = [drawable_name(row.name[:_LONGEST_NAME], row.id) for row in scores.classes]
-    families = _font_families([title, *names])
+    families = font_families([title, *names])
     # Names are the user's text, never a formula.
     with matplotlib.rc_context({"text.parse_math": False, "font.family": families}):
         for file, plot in ((CURVES_FILE, _curves), (CONFUSION_FILE, _confusion)):
@@ -37,7 +37,7 @@ def save_plots(comparison: Comparison, scores: Scores, folder: Path) -> None:
                 plot(comparison, scores, title, names).savefig(picture, format="png", dpi=120)
 
 
-def _font_families(texts: list[str]) -> list[str]:
+def font_families(texts: list[str]) -> list[str]:
     """Name the fonts that these texts need. Matplotlib tries them in turn for each character."""
     files = dict.fromkeys([DEFAULT_FONT, *(run.font for run in split_by_font("".join(texts)))])
     families = []
