@@ -62,6 +62,7 @@ PRESETS = {
             stem_width=16,
             stage_widths=(32, 64, 96, 96),
             stage_depths=(1, 1, 1, 1),
+            resnet_widths=(16, 32, 48, 64),  # As many parameters as this HPFNet.
             neck_depth=1,
             **_NANO_DECODER,
         ),
@@ -84,6 +85,11 @@ PRESETS = {
         AutoUAVFormerConfig().replace(architecture="{6; 2,2,2,1,1,2; 16,4,4,16,2,4; 256; 1}"),
         _AUTOUAVFORMER_RECIPE,
         "Swarms of drones, with the architecture for UAVSwarm.",
+    ),
+    "d-fine-m": Preset(
+        AutoUAVFormerConfig().replace(architecture="{1; 4; 8; 256; 1}", mkcd=False, sr_weight=0),
+        _AUTOUAVFORMER_RECIPE,
+        "The baseline that AutoUAVFormer is compared with.",
     ),
     "autouavformer-nano": Preset(
         AutoUAVFormerConfig().replace(
@@ -112,7 +118,7 @@ def create_model(name: str, *, pretrained: bool = False, **options: Any) -> Dete
 
     Args:
         name: The model's name, such as "hsf-detr" or "autouavformer-nano".
-        pretrained: Whether AutoUAVFormer's backbone starts from timm's weights.
+        pretrained: Whether a backbone of timm's starts from timm's weights.
         **options: Changes to fields of its config, such as `num_classes`.
 
     Returns:

@@ -1,6 +1,5 @@
 """Builds the network that a config describes."""
 
-from uavkernels.errors import InputError
 from uavkernels.models.networks.autouavformer import AutoUAVFormer
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.networks.config import AutoUAVFormerConfig, ModelConfig
@@ -11,6 +10,4 @@ def build_model(config: ModelConfig, pretrained: bool = False) -> DetectionModel
     """Return a network with random weights or, if `pretrained`, with timm's in its backbone."""
     if isinstance(config, AutoUAVFormerConfig):
         return AutoUAVFormer(config, pretrained)
-    if pretrained:
-        raise InputError("HSF-DETR's backbones have no pretrained weights")
-    return HSFDETR(config)
+    return HSFDETR(config, pretrained)

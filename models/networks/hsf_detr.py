@@ -2,8 +2,10 @@
 
 from torch import Tensor, nn
 
+from uavkernels.errors import InputError
 from uavkernels.models.networks.backbones.hpfnet import HPFNet
 from uavkernels.models.networks.backbones.resnet import ResNet18
+from uavkernels.models.networks.backbones.timm_backbone import TimmBackbone
 from uavkernels.models.networks.base import DetectionModel, configure_layers
 from uavkernels.models.networks.config import HSFDETRConfig
 from uavkernels.models.networks.decoders.rtdetr import RTDETRDecoder
@@ -15,14 +17,22 @@ from uavkernels.models.networks.necks.pacst import PACST
 from uavkernels.models.networks.necks.pyramid import Pyramid
 
 
-class HSFDETR(DetectionModel):
-    backbone: HPFNet | ResNet18
+def _build_backbone(config: HSFDETRConfig, pretrained: bool) -> HPFNet | ResNet18 | TimmBackbone:
+    if config.backbone is not None:
+        return TimmBackbone(config.backbone, pretrained, strides=(4, 8, 16, 32))
+    if pretrained:
+        raise InputError("HSF-DETR's backbones have no pretrained weights")
+    return HPFNet(config) if config.hpfnet else ResNet18(config.resnet_widths)
 
-    def __init__(self, config: HSFDETRConfig) -> None:
+
+class HSFDETR(DetectionModel):
+    backbone: HPFNet | ResNet18 | TimmBackbone
+
+    def __init__(self, config: HSFDETRConfig, pretrained: bool = False) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.pretrained = config, pretrained
         width = config.width
-        self.backbone = HPFNet(config) if config.hpfnet else ResNet18()
+        self.backbone = _build_backbone(config, pretrained)
         p2_width, p3_width, p4_width, p5_width = self.backbone.widths
         fine_window, coarse_window = window_side(config, 8), window_side(config, 32)
 
@@ -42,7 +52,8 @@ class HSFDETR(DetectionModel):
         self.pyramid = Pyramid(width, config.neck_depth, multiscalenet)
         self.pacst = PACST(width, coarse_window) if config.pacst else nn.Identity()
         self.decoder = RTDETRDecoder(config, (width, width, width // 2 if config.pacst else width))
-        configure_layers(self, config)
+        for part in self.children():
+            configure_layers(part, None if isinstance(part, TimmBackbone) else config)
 
     def encode(self, images: Tensor) -> list[Tensor]:
         p2, p3, p4, p5 = self.backbone(images)

@@ -1,6 +1,6 @@
 """HPFNet: partial convolutions in the shallow stages, single-head attention in the deep ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch.nn.functional as F
@@ -13,24 +13,30 @@ from uavkernels.models.networks.layers.reshaping import to_map, to_tokens
 from uavkernels.models.networks.layers.windows import in_windows, window_side
 
 
+def _step_width(channels: int, step: int) -> int:
+    """Return how many of a cascade's channels reach one of its steps, counted from 1."""
+    return max(1, channels >> (step - 1))
+
+
 class Cascade(nn.Module):
     """A dense 3x3, then ever wider depthwise kernels on an ever smaller half of the channels."""
 
     def __init__(self, channels: int, steps: int) -> None:
         super().__init__()
         self.dense = ConvNorm(channels, channels, 3)
-        self.widths = [max(1, channels >> step) for step in range(1, steps)]
+        self.widths = [_step_width(channels, step) for step in range(2, steps + 1)]
         self.steps = nn.ModuleList(
             DepthwiseNorm(width, 5 + 2 * step) for step, width in enumerate(self.widths)
         )
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.dense(x)
+    def forward(self, x: Tensor, before: Mapping[int, Callable[[Tensor], Tensor]] = {}) -> Tensor:
+        """`before` holds layers to run ahead of some steps, which are numbered from 1."""
+        x = self.dense(before[1](x) if 1 in before else x)
         set_aside: list[Tensor] = []
-        for step, width in zip(self.steps, self.widths, strict=True):
+        for number, (step, width) in enumerate(zip(self.steps, self.widths, strict=True), 2):
             x, rest = x.split([width, x.shape[1] - width], dim=1)
             set_aside.insert(0, rest)
-            x = step(x)
+            x = step(before[number](x) if number in before else x)
         return concatenate(x, *set_aside)
 
 
@@ -47,9 +53,8 @@ class MPC(nn.Module):
 
 
 class SingleHeadAttention(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, key_width: int) -> None:
         super().__init__()
-        key_width = max(8, channels // 4)
         self.widths = [key_width, key_width, channels]
         self.norm = nn.GroupNorm(1, channels)
         self.qkv = ConvNorm(channels, sum(self.widths), activation=nn.Identity)
@@ -60,15 +65,20 @@ class SingleHeadAttention(nn.Module):
 
 
 class MSPAF(nn.Module):
-    """Attention and then a cascade on a third of the channels, between two residual branches."""
+    """A cascade with attention in it, on a third of the channels, between two residual branches."""
 
-    def __init__(self, channels: int, steps: int, window: int | None = None) -> None:
+    def __init__(
+        self, channels: int, steps: int, attention_step: int = 1, window: int | None = None
+    ) -> None:
         super().__init__()
-        self.window = window
-        self.widths = [channels // 3, channels - channels // 3]
+        self.attention_step, self.window = attention_step, window
+        third = channels // 3
+        self.widths = [third, channels - third]
         self.local = DepthwiseNorm(channels, 3, activation=nn.Identity)
-        self.attention = SingleHeadAttention(self.widths[0])
-        self.cascade = Cascade(self.widths[0], steps)
+        self.attention = SingleHeadAttention(
+            _step_width(third, attention_step), key_width=max(8, third // 4)
+        )
+        self.cascade = Cascade(third, steps)
         self.mix = ConvNorm(channels, channels, activation=nn.Identity)
         self.expand = ConvNorm(channels, 2 * channels)
         self.contract = ConvNorm(2 * channels, channels, activation=nn.Identity)
@@ -78,8 +88,9 @@ class MSPAF(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.local(x)
         attended, passed = x.split(self.widths, dim=1)
-        attended = in_windows(self.attention, attended, self.window)
-        x = x + self.mix(F.silu(concatenate(self.cascade(attended), passed)))
+        attend = partial(in_windows, self.attention, side=self.window)
+        attended = self.cascade(attended, {self.attention_step: attend})
+        x = x + self.mix(F.silu(concatenate(attended, passed)))
         return x + self.contract(self.expand(x))
 
 
@@ -89,7 +100,10 @@ class HPFNet(nn.Module):
         self.widths = config.stage_widths
         self.stem = ConvNorm(3, config.stem_width, 3, 2)
         blocks: list[Callable[..., nn.Module]] = [MPC, MPC]
-        blocks += [partial(MSPAF, window=window_side(config, stride)) for stride in (16, 32)]
+        blocks += [
+            partial(MSPAF, attention_step=config.attention_step, window=window_side(config, stride))
+            for stride in (16, 32)
+        ]
         self.stages = nn.ModuleList(
             nn.Sequential(
                 ConvNorm(inputs, width, 3, 2),

@@ -1,5 +1,7 @@
 """ResNet-18-vd, the baseline's backbone."""
 
+from collections.abc import Sequence
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -24,20 +26,20 @@ class BasicBlock(nn.Module):
 
 
 class ResNet18(nn.Module):
-    widths = (64, 128, 256, 512)
-
-    def __init__(self) -> None:
+    def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
+        self.widths = widths
+        narrow = widths[0] // 2
         self.stem = nn.Sequential(
-            ConvNorm(3, 32, 3, 2, nn.ReLU),
-            ConvNorm(32, 32, 3, 1, nn.ReLU),
-            ConvNorm(32, 64, 3, 1, nn.ReLU),
+            ConvNorm(3, narrow, 3, 2, nn.ReLU),
+            ConvNorm(narrow, narrow, 3, 1, nn.ReLU),
+            ConvNorm(narrow, widths[0], 3, 1, nn.ReLU),
             nn.MaxPool2d(3, 2, 1),
         )
         self.stages = nn.ModuleList(
             nn.Sequential(BasicBlock(inputs, width, stride, project=True), BasicBlock(width, width))
             for inputs, width, stride in zip(
-                (64, *self.widths[:-1]), self.widths, (1, 2, 2, 2), strict=True
+                (widths[0], *widths[:-1]), widths, (1, 2, 2, 2), strict=True
             )
         )
 

@@ -1,5 +1,6 @@
 """Any backbone of timm's by name, and a narrow HGNetv2 of our own sizes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,14 +25,21 @@ _NANO_SIZES = {
 }
 
 
-def _create(name: str, pretrained: bool) -> Any:
+def _indices(strides: Sequence[int], wanted: Sequence[int]) -> list[int]:
+    """Return the place of the last map at each wanted stride."""
+    return [len(strides) - 1 - strides[::-1].index(stride) for stride in wanted]
+
+
+def _create(name: str, pretrained: bool, wanted: Sequence[int]) -> Any:
     import timm  # Here, as it takes seconds to import and HSF-DETR does without it.
 
     if name == NANO_NAME:
         if pretrained:
             raise InputError(f"the backbone {name} has no pretrained weights")
         network = timm.models.hgnet.HighPerfGpuNet(_NANO_SIZES, num_classes=0)
-        return timm.models.FeatureListNet(network, (1, 2, 3), flatten_sequential=True)
+        return timm.models.FeatureListNet(
+            network, _indices((4, *STRIDES), wanted), flatten_sequential=True
+        )
     if not timm.is_model(name):
         raise InputError(f"timm has no backbone {name!r}")
     try:
@@ -40,11 +48,11 @@ def _create(name: str, pretrained: bool) -> Any:
         strides = outline.feature_info.reduction()
     except (RuntimeError, AttributeError) as error:
         raise InputError(f"{name} cannot be a backbone: {error}") from None
-    if not set(STRIDES) <= set(strides):
-        raise InputError(f"the backbone {name} has maps at strides {strides}, not at {STRIDES}")
+    if not set(wanted) <= set(strides):
+        raise InputError(f"the backbone {name} has maps at strides {strides}, not at {wanted}")
     if outline.pretrained_cfg.get("fixed_input_size"):
         raise InputError(f"the backbone {name} takes inputs of one size only; choose another")
-    indices = [len(strides) - 1 - strides[::-1].index(stride) for stride in STRIDES]
+    indices = _indices(strides, wanted)
     try:
         return timm.create_model(name, pretrained, features_only=True, out_indices=indices)
     except Exception as error:  # The hub's client raises many kinds.
@@ -97,11 +105,17 @@ class TimmBackbone(Foldable):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, pretrained: bool, zero_pad_stem: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        pretrained: bool,
+        zero_pad_stem: bool = False,
+        strides: Sequence[int] = STRIDES,
+    ) -> None:
         from timm.models.hgnet import ConvBNAct
 
         super().__init__()
-        self.network = _create(name, pretrained)
+        self.network = _create(name, pretrained, strides)
         # Only in HGNet's blocks do we know that nothing else uses a BatchNorm's input.
         for path, block in list(self.network.named_modules()):
             if type(block) is ConvBNAct:

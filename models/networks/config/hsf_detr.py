@@ -1,8 +1,8 @@
 """What HSF-DETR is built from."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from uavkernels.models.networks.config.shared import Count, DetectorConfig, Width
 
@@ -21,8 +21,14 @@ class HSFDETRConfig(DetectorConfig):
     )
     hpfnet: bool = Field(
         default=True,
-        description="Whether the backbone is HPFNet. Otherwise it is ResNet-18-vd, whose sizes "
-        "are fixed.",
+        description="Whether the backbone is HPFNet. Otherwise it is the baseline's ResNet-18-vd.",
+    )
+    # A plain name: timm would fetch or read the model that a name with a prefix points to.
+    backbone: str | None = Field(
+        default=None,
+        pattern=r"^[\w.]+$",
+        description="The name of [a backbone](models.md#backbones), such as a model of timm's. In "
+        "HSF-DETR it takes the place of the one that `hpfnet` chooses.",
     )
     multiscalenet: bool = Field(
         default=True,
@@ -38,6 +44,12 @@ class HSFDETRConfig(DetectorConfig):
         le=5,
         description="The number of steps, from 2 to 5, in each of HPFNet's convolution cascades.",
     )
+    attention_step: int = Field(
+        default=1,
+        ge=1,
+        description="The step of the cascade before which HPFNet's deep stages attend. Steps 1, 2 "
+        "and 3 are the 3x3, 5x5 and 7x7 convolutions.",
+    )
     stem_width: Width = Field(default=64, description="The number of channels in HPFNet's stem.")
     stage_widths: tuple[Width, Width, Width, Width] = Field(
         default=(128, 256, 384, 384),
@@ -46,6 +58,19 @@ class HSFDETRConfig(DetectorConfig):
     stage_depths: tuple[Count, Count, Count, Count] = Field(
         default=(1, 1, 1, 3), description="The number of blocks in each of HPFNet's four stages."
     )
+    resnet_widths: tuple[Width, Width, Width, Width] = Field(
+        default=(64, 128, 256, 512),
+        description="The number of channels in each of the ResNet's four stages.",
+    )
     neck_depth: Count = Field(
         default=3, description="The number of blocks in each of the neck's RepC3 modules."
     )
+
+    @model_validator(mode="after")
+    def _check_attention_step(self) -> Self:
+        if self.attention_step > self.mpc_steps:
+            raise ValueError(
+                f"attention_step ({self.attention_step}) must be at most mpc_steps "
+                f"({self.mpc_steps})"
+            )
+        return self
