@@ -7,10 +7,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from uavkernels.data.bands import checked_bands
 from uavkernels.errors import InputError
 
 WEIGHTS_HELP = "A weights or ONNX file, a run's folder, or a bundled name from `uavkernels models`."
 
+Bands = Annotated[
+    str | None, Option(help="A TIFF's band for grey, or its three for RGB, as in 4,2,1.")
+]
 BatchSize = Annotated[
     int | None, Option(help="Images or tiles at a time. By default it suits the device.")
 ]
@@ -72,6 +76,14 @@ def parse_map(pairs: list[str]) -> dict[str, str]:
 def split_names(names: str) -> list[str]:
     """Split a list at its commas."""
     return [name.strip() for name in names.split(",")]
+
+
+def split_bands(text: str | None) -> tuple[int, ...] | None:
+    """Read the numbers of --bands."""
+    try:
+        return None if text is None else checked_bands(list(map(int, split_names(text))))
+    except ValueError:
+        raise InputError(f"--bands takes one or three numbers from 1 on, not {text!r}") from None
 
 
 def split_class_names(text: str, known: list[str]) -> list[str]:

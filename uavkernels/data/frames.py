@@ -2,13 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from uavkernels.data.georeference import Georeference, RasterGeoreference
+
 Window = tuple[int, int, int, int]  # Left, top, right and bottom, in pixels.
+Colour = tuple[int, int, int]
+
+RESOLUTION_TOLERANCE = 1.1  # Pixels within this factor of the wanted size are left as they are.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,12 +26,19 @@ class Frame(ABC):
         number: Its place among the frames or pages of its source, from 0.
         seconds: Its time since its video began, and 0 for any other picture.
         is_whole_file: Whether its file holds this one picture and no other.
+        georeference: Where its pixels lie on the ground, if that is known.
+        block: The width and height of the pieces in which its file holds it, or None if all its
+            pixels are in memory.
+        fill_colours: The colours of pixels that may hold no data.
     """
 
     path: Path | None = None
     number: int = 0
     seconds: float = 0.0
     is_whole_file: bool = False
+    georeference: Georeference | None = None
+    block: tuple[int, int] | None = None
+    fill_colours: tuple[Colour, ...] = ()
 
     @property
     @abstractmethod
@@ -65,6 +78,56 @@ class Frame(ABC):
         """
         return np.asarray(self.read(window))
 
+    def is_stored(self, window: Window) -> bool:
+        """Tell without reading whether a part of the picture may hold anything.
+
+        Args:
+            window: The part's left, top, right and bottom, in pixels.
+
+        Returns:
+            False if it lies in blocks that a sparse file leaves out.
+        """
+        return True
+
+    def holds_data(self, window: Window) -> np.ndarray:
+        """Find the pixels that have none of the fill colours.
+
+        Args:
+            window: The left, top, right and bottom of a part of the picture, in pixels.
+
+        Returns:
+            Booleans (H, W).
+        """
+        # One number for each pixel is compared many times faster than its three bands.
+        packed = np.asarray(self.read(window).convert("RGBA")).view("<u4")[..., 0]
+        holds = np.ones(packed.shape, bool)
+        for colour in self.fill_colours:
+            holds &= packed != int.from_bytes([*colour, 255], "little")
+        return holds
+
+    def pixel_size(self) -> tuple[float, float] | None:
+        """Return the metres of a raster's pixel along x and y, or None for any other picture."""
+        # A photo's pixels have no one size, and its altitude is too rough to scale it by.
+        if not isinstance(self.georeference, RasterGeoreference):
+            return None
+        metres = self.georeference.metres_per_pixel((self.size[0] / 2, self.size[1] / 2))
+        return metres if min(metres) > 0 and math.isfinite(sum(metres)) else None
+
+    def size_at(self, metres: float) -> tuple[int, int]:
+        """Return the width and height at which a raster's pixels are squares of so many metres.
+
+        Args:
+            metres: The side of a pixel on the ground.
+
+        Returns:
+            The frame's own size if it is near enough, or if it is no raster.
+        """
+        factors = np.divide(self.pixel_size() or metres, metres)
+        if np.all(np.abs(np.log(factors)) <= math.log(RESOLUTION_TOLERANCE)):
+            return self.size
+        width, height = (max(1, round(side)) for side in factors * self.size)
+        return width, height
+
     def reduced(self, factor: int) -> "Frame":
         """Return the picture shrunk by a whole factor.
 
@@ -88,6 +151,12 @@ class Frame(ABC):
         """
         return np.asarray(self.reduced(factor).read().convert("L"))
 
+    def _georeference_at(self, size: tuple[int, int]) -> Georeference | None:
+        """Return the georeference of a resized copy. Only a raster's copy has one."""
+        if not isinstance(self.georeference, RasterGeoreference):
+            return None
+        return self.georeference.scaled(*np.divide(size, self.size).tolist())
+
 
 @dataclass(frozen=True)
 class ImageFrame(Frame):
@@ -105,10 +174,13 @@ class ImageFrame(Frame):
     def resized(self, size: tuple[int, int]) -> Frame:
         if size == self.size:
             return self
-        return replace(self, image=self.image.resize(size, Image.Resampling.BILINEAR))
+        return self._with_image(self.image.resize(size, Image.Resampling.BILINEAR))
 
     def reduced(self, factor: int) -> Frame:
-        return replace(self, image=self.image.reduce(factor))
+        return self._with_image(self.image.reduce(factor))
+
+    def _with_image(self, image: Image.Image) -> Frame:
+        return replace(self, image=image, georeference=self._georeference_at(image.size))
 
 
 @dataclass(frozen=True)
@@ -124,15 +196,38 @@ class EnlargedFrame(Frame):
 
     def read(self, window: Window | None = None) -> Image.Image:
         window = window or (0, 0, *self.size)
-        box = np.multiply(window, self.original.size * 2) / (self.size * 2)
-        # The pixels at the window's edges are mixed from those beyond it too.
-        low = np.maximum(np.floor(box[:2]) - 1, 0).astype(int)
-        high = np.minimum(np.ceil(box[2:]) + 1, self.original.size).astype(int)
-        around = self.original.read((*low.tolist(), *high.tolist()))
-        size = window[2] - window[0], window[3] - window[1]
-        return around.resize(size, Image.Resampling.BILINEAR, tuple(box - np.tile(low, 2)))
+        return resample(self.original.read, self.original.size, self.size, window)
 
     def resized(self, size: tuple[int, int]) -> Frame:
         if size[0] > self.original.size[0]:
             return replace(self, new_size=size)
         return self.original.resized(size)
+
+
+def resample(
+    read: Callable[[Window], Image.Image],
+    size: tuple[int, int],
+    new_size: tuple[int, int],
+    window: Window,
+) -> Image.Image:
+    """Make a window of a resized picture, from no more of the picture than that needs.
+
+    Args:
+        read: Reads a window of the picture.
+        size: The picture's width and height.
+        new_size: Those of the resized picture.
+        window: The part of the resized picture to make.
+
+    Returns:
+        The pixels that resizing the whole would give there.
+    """
+    if size == new_size:
+        return read(window)
+    box = np.multiply(window, size * 2) / (new_size * 2)
+    # The pixels at the window's edges are mixed from those beyond it too.
+    reach = np.ceil(np.divide(size, new_size))
+    low = np.maximum(np.floor(box[:2]) - reach, 0).astype(int)
+    high = np.minimum(np.ceil(box[2:]) + reach, size).astype(int)
+    around = read((*low.tolist(), *high.tolist()))
+    sides = window[2] - window[0], window[3] - window[1]
+    return around.resize(sides, Image.Resampling.BILINEAR, tuple(box - np.tile(low, 2)))

@@ -3,7 +3,7 @@
 import os
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from uavkernels.data import tiff_pages
+from uavkernels.data.georeference import RasterGeoreference
 from uavkernels.data.stretch import stretch
 from uavkernels.errors import InputError
 
@@ -58,12 +59,13 @@ class _WithoutPillowsLimit:
 _without_pillows_limit = _WithoutPillowsLimit()
 
 
-def read_image(path: Path, page: int = 0) -> Image.Image:
+def read_image(path: Path, page: int = 0, bands: Sequence[int] | None = None) -> Image.Image:
     """Read an image file, whose format is known by its content.
 
     Args:
         path: A JPEG, PNG, TIFF, BMP or WebP file.
         page: Which of a TIFF's pages to read, from 0.
+        bands: Which of a TIFF's bands are grey, or red, green and blue, counted from 1.
 
     Returns:
         The upright picture in 8-bit RGB. A deeper one is stretched to its own range.
@@ -71,9 +73,9 @@ def read_image(path: Path, page: int = 0) -> Image.Image:
     Raises:
         InputError: The file is no such image, is damaged, or is over the limit of pixels.
     """
-    with _naming(path):
-        if _is_tiff(path):
-            return _read_tiff(path, _find_page(path, page))
+    with naming(path):
+        if is_tiff(path):
+            return _read_tiff(path, find_page(path, page), bands)
         if page != 0:
             raise ValueError(f"it has only page 0, not page {page}")
         if _is_deep_png(path):
@@ -92,16 +94,30 @@ def count_pages(path: Path) -> int:
         A TIFF's pages, less its overviews, masks and thumbnails, or 1 for any other file. The
         place where a TIFF breaks off counts as a page, which `read_image` reports as cut off.
     """
-    with _naming(path):
-        if not _is_tiff(path):
+    with naming(path):
+        if not is_tiff(path):
             return 1
         contents = tiff_pages.list_pages(path)
         return len(contents.pages) + contents.is_cut
 
 
+def read_georeference(path: Path, page: int = 0) -> RasterGeoreference | None:
+    """Return where a GeoTIFF's page lies on the map, or None for any other image."""
+    with naming(path):
+        if not is_tiff(path):
+            return None
+        found = find_page(path, page)
+        # The transform is of the stored pixels, and not of the picture that is turned upright.
+        if not found.is_on_map or found.orientation in _TO_UPRIGHT:
+            return None
+        from uavkernels.data import tiff
+
+        return tiff.read_georeference(path, found)
+
+
 def count_animation_frames(path: Path) -> int:
     """Return how many frames an animated PNG or WebP has, or 1 for any other image."""
-    with _naming(path):
+    with naming(path):
         if not _header(path).startswith((b"\x89PNG", b"RIFF")):
             return 1
         with _open_with_pillow(path) as image:
@@ -110,9 +126,10 @@ def count_animation_frames(path: Path) -> int:
 
 def stated_size(path: Path) -> tuple[int, int]:
     """Return the upright width and height of a file's first picture, from its header."""
-    with _naming(path):
-        if _is_tiff(path):
-            page = _find_page(path, 0)
+    with naming(path):
+        if is_tiff(path):
+            page = find_page(path, 0)
+            check_limit(page.size)
             return _upright_size(page.size, page.orientation)
         with _open_with_pillow(path) as image:
             return _upright_size(image.size, _stated_orientation(image))
@@ -120,9 +137,9 @@ def stated_size(path: Path) -> tuple[int, int]:
 
 def checked_size(path: Path) -> tuple[int, int]:
     """Return the upright width and height of a file's first picture, having decoded all of it."""
-    with _naming(path):
-        if _is_tiff(path):
-            page = _find_page(path, 0)
+    with naming(path):
+        if is_tiff(path):
+            page = find_page(path, 0)
             with _room_for(page.size):
                 return _read_tiff(path, page).size
         with _open_with_pillow(path) as image:
@@ -148,10 +165,10 @@ def to_rgb(image: Image.Image) -> Image.Image:
     filename = getattr(image, "filename", None)
     if image.format in ("TIFF", "PNG") and filename and os.path.isfile(filename):
         path = Path(os.fsdecode(filename))
-        with _naming(path):
+        with naming(path):
             if _is_deep_png(path) and _is_unchanged(image, path):
                 return read_image(path)
-            if _is_tiff(path) and _is_unchanged(image, path):
+            if is_tiff(path) and _is_unchanged(image, path):
                 for page in tiff_pages.list_pages(path).pages:
                     if page.directory == image.tell():
                         return _read_tiff(path, page)
@@ -204,7 +221,7 @@ def _stated_orientation(image: Image.Image) -> int:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
     """Turn what a decoder raises into an error that names the file."""
     try:
         yield
@@ -216,7 +233,8 @@ def _naming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _check_limit(size: tuple[int, int]) -> None:
+def check_limit(size: tuple[int, int]) -> None:
+    """Raise ValueError for a picture that is too large to be held whole."""
     if size[0] * size[1] > MOST_PIXELS:
         raise ValueError(f"{size[0]}x{size[1]} is over the limit of {MOST_PIXELS:,} pixels")
 
@@ -229,7 +247,7 @@ def _room_for(size: tuple[int, int]) -> AbstractContextManager[object]:
 @contextmanager
 def _open_with_pillow(path: Path) -> Iterator[Image.Image]:
     with _without_pillows_limit, Image.open(path, formats=_PILLOW_FORMATS) as image:
-        _check_limit(image.size)
+        check_limit(image.size)
         yield image
 
 
@@ -238,7 +256,8 @@ def _header(path: Path) -> bytes:
         return file.read(26)
 
 
-def _is_tiff(path: Path) -> bool:
+def is_tiff(path: Path) -> bool:
+    """Return whether a file starts as a TIFF does."""
     return _header(path).startswith(tiff_pages.SIGNATURES)
 
 
@@ -247,20 +266,23 @@ def _is_deep_png(path: Path) -> bool:
     return header.startswith(b"\x89PNG") and header[24:] in _DEEP_PNG_KINDS
 
 
-def _find_page(path: Path, number: int) -> tiff_pages.Page:
+def find_page(path: Path, number: int) -> tiff_pages.Page:
+    """Return a TIFF's page, or raise ValueError if it has no such page."""
     pages, is_cut = tiff_pages.list_pages(path)
     if is_cut and number >= len(pages):
         raise ValueError(f"it is cut off or damaged after {len(pages)} pages")
     if not 0 <= number < len(pages):
         raise ValueError(f"it has pages 0 to {len(pages) - 1}, not page {number}")
-    _check_limit(pages[number].size)
     return pages[number]
 
 
-def _read_tiff(path: Path, page: tiff_pages.Page) -> Image.Image:
+def _read_tiff(
+    path: Path, page: tiff_pages.Page, bands: Sequence[int] | None = None
+) -> Image.Image:
     from uavkernels.data import tiff
 
-    return _turn_upright(tiff.read_page(path, page), page.orientation)
+    check_limit(page.size)
+    return _turn_upright(tiff.read_page(path, page, bands), page.orientation)
 
 
 def _read_deep_png(path: Path) -> Image.Image:

@@ -1,9 +1,16 @@
 """The one description of a trained model, which weights files and ONNX files both hold."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
+from uavkernels.data.bands import checked_bands
 from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
 from uavkernels.runtime.header import Header
@@ -33,6 +40,9 @@ class InferenceSettings(Settings):
             Larger ones are sought in coarser passes. With None, there is only one pass.
         tile: With `any_size`, the side of the finest pass's square tiles, in place of fitted ones.
             No tile of a coarser pass is larger, unless it has the least size.
+        ground_resolution: The metres of a pixel in the rasters that the model was trained on. A
+            raster with other pixels is resampled to it, and `scale` applies after that.
+        bands: The bands of a TIFF that the model was trained on, counted from 1.
     """
 
     size: InputSize = (640, 640)
@@ -45,20 +55,24 @@ class InferenceSettings(Settings):
     any_size: bool = False
     object_side: int | None = Field(default=None, ge=16, le=8192)
     tile: int | None = Field(default=None, ge=LEAST_TILE, le=LARGEST_TILE)
+    ground_resolution: float | None = Field(default=None, gt=0)
+    bands: Annotated[tuple[int, ...], AfterValidator(checked_bands)] | None = None
 
     @model_serializer(mode="wrap")
-    def _without_unset_tile(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Leave the field out of files that do not use it, as earlier releases would refuse it."""
+    def _without_unset_options(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave fields out of files that do not use them, as earlier releases would refuse them."""
         fields = dump(self)
-        if self.tile is None:
-            fields.pop("tile", None)
+        for name in ("tile", "ground_resolution", "bands"):
+            if getattr(self, name) is None:
+                fields.pop(name, None)
         return fields
 
     def with_scan(self, scale: float | None, tile: int | None) -> Self:
         """Apply a user's choice of the scale and the tiles.
 
         Args:
-            scale: The scale of the finest pass, or None to keep it.
+            scale: The scale of the finest pass, or None to keep it. It takes the place of any
+                resampling to the ground resolution.
             tile: The side of the finest pass's square tiles, or None to keep the model's own.
 
         Returns:
@@ -68,7 +82,7 @@ class InferenceSettings(Settings):
         if scale is not None:
             if not 0 < scale <= MOST_SCALE:
                 raise InputError(f"scale must be above 0 and at most {MOST_SCALE}, not {scale}")
-            settings = settings.replace(tiled=True, scale=scale)
+            settings = settings.replace(tiled=True, scale=scale, ground_resolution=None)
         if tile is not None:
             if not self.any_size and self.size != (tile, tile):
                 height, width = self.size
