@@ -154,6 +154,10 @@ def test_a_streams_alert_is_written_at_once_and_later_runs_add_to_it(run):
             assert PASSWORD not in printed.out + printed.err
     assert {event["source"] for event in earlier} == {f"http://{server.place}/cam"}
     assert datetime.fromisoformat(earlier[0]["time"]).tzinfo is not None
+    # Both runs count their frames and identities from the start, so only the times tell them apart.
+    times = [line["time"] for line in lines("detections.jsonl")]
+    assert times == sorted(times)
+    assert {event["time"] for event in earlier} <= set(times)
     for file in Path("out").iterdir():
         assert PASSWORD.encode() not in bytes(file) + file.read_bytes()
 

@@ -68,12 +68,14 @@ class TrackedResult(Result):
         place: As for any result.
         events: What became of the tracks in this frame.
         camera_shift: How many pixels the background has moved right and down since the last frame.
+        time: For a live source, the clock's time in UTC as ISO 8601 text. Otherwise it is None.
     """
 
     detections: list[TrackedDetection]  # type: ignore[assignment]
     _: KW_ONLY
     events: list[TrackEvent]
     camera_shift: tuple[float, float]
+    time: str | None = None
 
     @property
     def track_id(self) -> np.ndarray:

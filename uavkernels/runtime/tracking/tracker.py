@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from uavkernels.data.clips import Clip
@@ -99,6 +100,7 @@ class Tracker:
             self._count - 1 if frame.path is None else 0,
             events=list(self._reported(events)),
             camera_shift=tuple((shift.round(1) + 0.0).tolist()),
+            time=datetime.now(UTC).isoformat(timespec="milliseconds") if address else None,
         )
 
     def _find(self, frame: Frame, step: float) -> DetectionArrays:

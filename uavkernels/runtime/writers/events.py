@@ -1,7 +1,6 @@
 """Writes `events.jsonl`, with a line when a track is confirmed, changes its class, or ends."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from uavkernels.data.frames import Frame
@@ -20,7 +19,7 @@ class EventWriter(JsonlWriter):
     def __init__(self, destination: Destination) -> None:
         super().__init__(destination)
         self._endings: dict[int, TrackEvent] = {}  # For each living track, how it would end now.
-        self._last: Result | None = None
+        self._last: TrackedResult | None = None
 
     def write(self, frame: Frame, result: Result) -> None:
         assert isinstance(result, TrackedResult)
@@ -43,7 +42,7 @@ class EventWriter(JsonlWriter):
 
     def _add(self, source: Path | None, event: TrackEvent) -> None:
         assert self._last is not None
-        is_live, found = self.destination.index.is_live(source), event.detection
+        found = event.detection
         line = {
             "source": self._last.source,
             "event": event.event,
@@ -51,7 +50,7 @@ class EventWriter(JsonlWriter):
             "label": found.label,
             "frame": self._last.frame,
             "seconds": self._last.seconds,
-            "time": datetime.now(UTC).isoformat(timespec="milliseconds") if is_live else None,
+            "time": self._last.time,
             "score": found.score,
             "box": found.box,
             "first_seen": round(event.first_seen, 6),
