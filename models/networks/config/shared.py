@@ -10,6 +10,10 @@ from uavkernels.settings import Settings
 Count = Annotated[int, Field(ge=1, le=64)]
 Width = Annotated[int, Field(ge=8, le=8192, multiple_of=8)]
 
+BoxLoss = Literal[
+    "giou", "mpdiou", "adaptdist", "focaler-giou", "wise-giou", "wise-mpdiou", "focaler-wise-giou"
+]
+
 WINDOW = 192  # In pixels: the side of the squares within which a local network attends and pools.
 
 
@@ -67,9 +71,11 @@ class DetectorConfig(Settings):
         description="The momentum of BatchNorm. A timm backbone keeps its own.",
     )
 
-    box_loss: Literal["giou", "mpdiou", "adaptdist"] = Field(
+    box_loss: BoxLoss = Field(
         default="adaptdist",
-        description="The loss on box overlap: `giou`, `mpdiou`, or HSF-DETR's `adaptdist`.",
+        description="The [loss on box overlap](hsf-detr.md#box-losses): `giou`, `mpdiou`, "
+        "HSF-DETR's `adaptdist`, `focaler-giou`, `wise-giou`, `wise-mpdiou` or "
+        "`focaler-wise-giou`.",
     )
     adhw: float = Field(
         default=2.5,
