@@ -12,7 +12,7 @@ from uavkernels.models.networks.decoders.dfine import edge_shifts
 from uavkernels.models.networks.decoders.queries import DecoderOutput
 from uavkernels.models.networks.losses.assignment import assign
 from uavkernels.models.networks.losses.distributions import distillation_loss, fine_grained_loss
-from uavkernels.models.networks.losses.terms import class_loss, overlap_loss
+from uavkernels.models.networks.losses.terms import WiseGain, class_loss, overlap_loss
 from uavkernels.models.networks.structures import Objects, Predictions
 
 WEIGHTS = {"class": 1.0, "l1": 5.0, "overlap": 2.0, "fgl": 0.15, "ddf": 1.5}
@@ -36,6 +36,7 @@ def detection_losses(
     objects: Objects,
     extent: Tensor,
     config: DetectorConfig,
+    wise_gain: WiseGain | None = None,
 ) -> Losses:
     """Return the weighted terms, each summed over the proposals, heads and denoising queries.
 
@@ -57,10 +58,11 @@ def detection_losses(
         pair = table.boxes.detach()[chosen.class_rows], objects.boxes[chosen.class_targets]
         class_quality = iou(*map(to_corners, pair))
     positives = chosen.class_rows, objects.labels[chosen.class_targets]
+    overlap = overlap_loss(corners, true_corners, config, wise_gain)
     terms = {
         "class": class_loss(table.logits, positives, class_quality, config, chosen.class_shares),
         "l1": ((predicted - true).abs() * chosen.box_shares[:, None]).sum(),
-        "overlap": (overlap_loss(corners, true_corners, config) * chosen.box_shares).sum(),
+        "overlap": (overlap * chosen.box_shares).sum(),
     }
     if output.edges is not None:
         edges, quality = output.edges.logits.flatten(1, 2), box_quality[chosen.refined]
