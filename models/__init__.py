@@ -8,6 +8,7 @@ try:
     from uavkernels.models.deploy.exporting import export
     from uavkernels.models.networks.config import AutoUAVFormerConfig, HSFDETRConfig
     from uavkernels.models.networks.structures import Target
+    from uavkernels.models.training.callbacks import Callback, TrainingState
     from uavkernels.models.training.evaluation import evaluate
     from uavkernels.models.training.recipe import Recipe
     from uavkernels.models.training.run import train
@@ -18,6 +19,7 @@ except ModuleNotFoundError as error:
 
 __all__ = [
     "AutoUAVFormerConfig",
+    "Callback",
     "Detection",
     "Detector",
     "HSFDETRConfig",
@@ -25,6 +27,7 @@ __all__ = [
     "Recipe",
     "Result",
     "Target",
+    "TrainingState",
     "create_model",
     "evaluate",
     "export",

@@ -1,12 +1,33 @@
-"""Checks of the arguments that training and search share."""
+"""The arguments of a run, and the checks of them that training and search share."""
 
 import math
+import os
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from uavkernels.errors import InputError
 from uavkernels.models.catalog import Preset
 from uavkernels.settings import Settings, apply_options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Those of `train`'s arguments that decide the weights. None or empty means not stated."""
+
+    data: list[Path]
+    format: str | None
+    class_map: Mapping[str, str] | None
+    loose: list[Path]
+    backgrounds: list[Path]
+    weights: str | os.PathLike[str] | None
+    pretrained: bool
+    model: str | None
+    minutes: float | None
+    seed: int | None
+    compile: bool | None
+    options: Mapping[str, Any]  # With `epochs`.
 
 
 def check_length(epochs: int | None, minutes: float | None) -> None:

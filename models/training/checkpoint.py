@@ -8,9 +8,10 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator
 
 from uavkernels.errors import InputError
-from uavkernels.experiments.run_file import IMPLIED
+from uavkernels.experiments.run_file import IMPLIED, Replanning
 from uavkernels.metrics.scores import Scores
 from uavkernels.models.tensor_file import read_tensors
+from uavkernels.models.training.finetuning.baseline import StartScores
 from uavkernels.models.training.folder import CHECKPOINT_FILE
 from uavkernels.models.training.record import Row
 from uavkernels.models.training.schedule import Schedule
@@ -26,10 +27,13 @@ class Checkpoint(Header):
     settings: SavedSettings
     schedule: Schedule | None  # None while a time limit's steps are still being timed.
     done: int
-    best: Scores | None
+    best: Scores | None  # Of trained weights.
     log: list[Row]
     unlogged: tuple[dict[str, float] | None, ...] = ()  # The losses of the steps since then.
     mined: int = 0  # The rounds of mining so far, whose false alarms are among the tensors.
+    pacing: tuple[Replanning, ...] = ()  # In a repeated run, those to come too.
+    start: StartScores | None = None
+    start_checksum: str | None = None  # The file of that name may hold other weights by now.
 
 
 def saved_settings(folder: Path) -> dict[str, Any] | None:

@@ -3,7 +3,8 @@
 import signal
 import statistics
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,21 +16,36 @@ from rich.progress import Progress, TaskID
 from torch import Tensor
 
 from uavkernels.data.dataset import Marks
+from uavkernels.errors import DataWarning
+from uavkernels.experiments.run_file import Replanning, StopReason
 from uavkernels.interruption import Interruption
 from uavkernels.metrics.scores import Scores, score
 from uavkernels.models.deploy.detector import Detector
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.tensor_file import read_tensors, under, write_tensors
+from uavkernels.models.training.best import BestWeights
+from uavkernels.models.training.callbacks import Callback, Callbacks, TrainingState
 from uavkernels.models.training.checkpoint import Checkpoint, check_same_settings
 from uavkernels.models.training.evaluation import estimate_scoring_seconds, find_in_split
+from uavkernels.models.training.finetuning.baseline import Baseline
 from uavkernels.models.training.folder import CHECKPOINT_FILE
+from uavkernels.models.training.freezing import freeze_parameters, freeze_statistics, frozen_names
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loading import Batch
 from uavkernels.models.training.mining import NO_ALARMS, mine_false_alarms
+from uavkernels.models.training.provenance import Provenance
 from uavkernels.models.training.record import Row, RunRecord
-from uavkernels.models.training.schedule import Pacer, Schedule, TimeLimit, learning_rate
+from uavkernels.models.training.schedule import (
+    Pacer,
+    Replay,
+    Schedule,
+    TimeLimit,
+    is_out_of_patience,
+    learning_rate,
+    planned_schedule,
+)
 from uavkernels.models.training.stepper import Stepper
-from uavkernels.models.weights import WEIGHTS_FILE, save_weights
+from uavkernels.models.weights import WEIGHTS_FILE
 from uavkernels.progress import progress_bars
 
 LOG_EVERY = 20
@@ -43,6 +59,8 @@ class TrainingResult:
     scores: Scores  # Of those weights, on the validation split.
     steps: int
     rank: int = 0
+    start_scores: Scores | None = None  # Of the starting weights, where they were scored.
+    stopped_by: StopReason | None = None
 
 
 class TrainingLoop:
@@ -58,23 +76,28 @@ class TrainingLoop:
         folder: Path,
         settings: dict[str, Any],
         tensorboard: bool = False,
+        *,
+        callbacks: Sequence[Callback] = (),
+        baseline: Baseline | None = None,
+        provenance: Provenance | None = None,
     ) -> None:
         self.job, self.folder, self.settings, self.ranks = job, folder, settings, job.ranks
+        self._callbacks = Callbacks(callbacks, job.ranks)
+        self._baseline, self._provenance = baseline, provenance
+        frozen = frozen_names(model, job.recipe.freeze)
+        freeze_parameters(model, frozen)  # The ranks must know of them before they join.
         self.stepper = Stepper(model.to(job.device), job.recipe, job.ranks)
+        freeze_statistics(model, frozen)
+
         self.schedule: Schedule | None = None
-        self.done, log = 0, []
-        self.best: Scores | None = None
+        self.done, self.best = 0, BestWeights(job, folder)
+        self._pacing: tuple[Replanning, ...] = ()
         self._unlogged: list[dict[str, float] | None] = []
         self._mined, self._false_alarms = 0, NO_ALARMS
-        if checkpoint := self.ranks.from_leader(self._read_checkpoint):
-            tensors, saved = checkpoint
-            self.stepper.restore(tensors)
-            self.schedule, self.done, self.best = saved.schedule, saved.done, saved.best
-            log, self._unlogged = saved.log, list(saved.unlogged)
-            if saved.mined:
-                stored = under(ALARMS_PREFIX, tensors)
-                self._false_alarms = Marks(*(stored[name].numpy() for name in Marks._fields))
-                self._mined = saved.mined
+        checkpoint = self.ranks.from_leader(self._read_checkpoint)
+        log = self._restore(*checkpoint) if checkpoint else []
+        self._aps = [row["ap"] for row in log if "ap" in row and row["step"] > 0]
+        self._is_told_to_stop = False
         # A checkpoint is saved before each validation, so the run may have stopped in that.
         self._is_scored = not log or log[-1]["step"] != self.done or "ap" in log[-1]
         self._record = RunRecord(folder, log, tensorboard) if self.ranks.leads else None
@@ -84,35 +107,59 @@ class TrainingLoop:
         self._saved_at, self._rate = time.monotonic(), 0.0
         self._interruption = Interruption()
 
-    def run(self, length: Schedule | TimeLimit, show: bool, title: str = "training") -> None:
-        pacer = None
-        # A resumed run keeps its saved step count, whatever the time.
-        if self.schedule is None and isinstance(length, Schedule):
-            self._fix_schedule(length)
-        elif self.schedule is None and isinstance(length, TimeLimit) and self.ranks.leads:
-            left = TimeLimit(length.start, length.seconds - (time.monotonic() - self._start))
-            splits = self.job.training, self.job.validation
-            trained, scored = (split.sizes.prod(1).sum() for split in splits)
-            pacer = Pacer(left, self.job.recipe, self._time_scoring, trained / scored)
+    def run(
+        self, length: Schedule | TimeLimit | Replay, show: bool, title: str = "training"
+    ) -> None:
+        pacer = self._plan(length)
+        self._save_run_file()
         stream = self._batches()
         with ExitStack() as stack:
             if self._record is not None:
                 stack.callback(self._record.close)
             bars = stack.enter_context(progress_bars(show and self.ranks.leads))
+            if self._baseline and self.done == 0 and self.best.start is None:
+                self._score_start(self._baseline, bars)
             task = bars.add_task(title, total=None, note="")
-            while not self._is_last() or self._owes_validation():
+            while not self._is_over() or self._owes_validation():
                 # A validation or mining may be cut short, as a checkpoint comes just before.
                 with self._interruption.held_back():
                     self._step_until_due(stream, pacer, bars, task)
                 if self._owes_validation():
                     self._validate(bars)
-                if self._owes_mining():
+                if self._owes_mining() and not self._is_over():
                     self._mine(bars)
                     stream = self._batches()
+        if self._stopped_by():
+            self._save_run_file()
+        if self.ranks.leads and (setback := self.best.setback()):
+            warnings.warn(setback, DataWarning, stacklevel=3)
 
     def result(self) -> TrainingResult:
-        assert self.best is not None
-        return TrainingResult(self.folder / WEIGHTS_FILE, self.best, self.done, self.ranks.rank)
+        scores, start = self.best.scores, self.best.start
+        assert scores is not None
+        return TrainingResult(
+            self.folder / WEIGHTS_FILE,
+            scores,
+            self.done,
+            self.ranks.rank,
+            start.scores if start else None,
+            self._stopped_by(),
+        )
+
+    def _plan(self, length: Schedule | TimeLimit | Replay) -> Pacer | None:
+        """Set the run's length, or return the leader's pacer if that has yet to be found."""
+        if self.schedule is not None or self._pacing:
+            return None  # A resumed run keeps its saved step count, whatever the time.
+        if isinstance(length, Schedule):
+            self.schedule = length
+        elif isinstance(length, Replay):
+            self._pacing = length.pacing
+        elif self.ranks.leads:
+            left = TimeLimit(length.start, length.seconds - (time.monotonic() - self._start))
+            splits = self.job.training, self.job.validation
+            trained, scored = (split.sizes.prod(1).sum() for split in splits)
+            return Pacer(left, self.job.recipe, self._time_scoring, trained / scored)
+        return None
 
     def _batches(self) -> Iterator[Batch]:
         stream = self.job.batches(self.done, false_alarms=self._false_alarms)
@@ -125,47 +172,83 @@ class TrainingLoop:
         self, stream: Iterator[Batch], pacer: Pacer | None, bars: Progress, task: TaskID
     ) -> None:
         stops = False
-        while not (stops or self._is_last() or self._owes_validation() or self._owes_mining()):
+        while not (stops or self._is_over() or self._owes_validation() or self._owes_mining()):
             start, batch = time.monotonic(), next(stream)
             self._rate = learning_rate(self.done, self.schedule, self.job.recipe)
             random = np.random.default_rng([self.job.seed, self.done, self.ranks.rank])
             torch.manual_seed(int(random.integers(2**32)))
             self._unlogged.append(losses := self.stepper.step(*batch, self._rate))
             self.done, self._is_scored = self.done + 1, False
-            stops = self._after_step(time.monotonic() - start, pacer, bars)
+            stops = self._after_step(time.monotonic() - start, losses, pacer, bars)
             note = "skipped" if losses is None else f"loss {sum(losses.values()):.2f}"
             total = self.schedule.steps if self.schedule else None
             bars.update(task, completed=self.done, total=total, note=note)
 
-    def _after_step(self, seconds: float, pacer: Pacer | None, bars: Progress) -> bool:
-        """Returns whether any rank was told to stop."""
+    def _after_step(
+        self, seconds: float, losses: dict[str, float] | None, pacer: Pacer | None, bars: Progress
+    ) -> bool:
+        """Returns whether any rank got a signal to stop."""
         stops = any(self.ranks.gather(self._interruption.received))
-        schedule = self.ranks.from_leader(
-            lambda: pacer.after_step(self.done, seconds, self.schedule) if pacer else self.schedule
-        )
-        is_changed = schedule != self.schedule
-        if schedule is not None and is_changed:
-            self._fix_schedule(schedule)
-        is_last = self._is_last()
-        if is_last or self._validates() or self.done % LOG_EVERY == 0:
+        is_replanned = self._replan(seconds, pacer)
+        self._call_back(losses and dict(losses), None)
+        is_last, validates = self._is_last(), self._validates()
+        if is_last or validates or self.done % LOG_EVERY == 0:
             self._log()
-        if is_last and not self._validates() and self._record is not None:
+        if is_last and not validates and self._record is not None:
             self._record.plot()
+        breaks_off = stops or self._callbacks.failure is not None
         is_due = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-        if stops or is_changed or is_last or is_due or self._validates() or self._owes_mining():
+        if breaks_off or is_replanned or is_last or is_due or validates or self._owes_mining():
             self._save_checkpoint()
-        if stops:
-            bars.console.print(
-                f"saved at step {self.done}, as {self.folder / CHECKPOINT_FILE}; to go on, "
-                "add --resume, and the run's folder as --out",
-                soft_wrap=True,
-            )
-            self.ranks.gather(None)  # Once a rank ends, torchrun ends the others.
+        if breaks_off:
+            self._break_off(bars)
             self._interruption.received = self._interruption.received or signal.SIGINT
         return stops
 
+    def _replan(self, seconds: float, pacer: Pacer | None) -> bool:
+        """Take up a new length from the pacer, or from the run that is being repeated."""
+        planned = planned_schedule(self._pacing, self.done)
+        schedule = self.ranks.from_leader(
+            lambda: pacer.after_step(self.done, seconds, self.schedule) if pacer else planned
+        )
+        if schedule is None or schedule == self.schedule:
+            return False
+        if schedule != planned:
+            self._pacing += (Replanning(self.done, schedule.steps, schedule.validations),)
+        self.schedule = schedule
+        self._save_run_file()
+        return True
+
+    def _call_back(self, losses: dict[str, float] | None, scores: Scores | None) -> None:
+        steps = self.schedule.steps if self.schedule else None
+        model = self.stepper.average
+        state = TrainingState(self.done, steps, self._rate, losses, scores, model, self.folder)
+        self._is_told_to_stop |= self._callbacks.call(state)
+
+    def _break_off(self, bars: Progress) -> None:
+        """Say how to go on from the checkpoint, and pass on a callback's exception, if any."""
+        bars.console.print(
+            f"saved at step {self.done}, as {self.folder / CHECKPOINT_FILE}; to go on, "
+            "add --resume, and the run's folder as --out",
+            soft_wrap=True,
+        )
+        self.ranks.gather(None)  # Once a rank ends, torchrun ends the others.
+        if self._callbacks.failure is not None:
+            raise self._callbacks.failure
+
     def _is_last(self) -> bool:
         return self.schedule is not None and self.done >= self.schedule.steps
+
+    def _is_over(self) -> bool:
+        return self._is_last() or self._stopped_by() is not None
+
+    def _stopped_by(self) -> StopReason | None:
+        """Return what ends the run before its last step, if anything does."""
+        if self._is_last():
+            return None
+        if is_out_of_patience(self._aps, self.job.recipe.patience):
+            return "patience"
+        return "callback" if self._is_told_to_stop else None
 
     def _owes_validation(self) -> bool:
         return self._validates() and not self._is_scored
@@ -179,16 +262,24 @@ class TrainingLoop:
         return self._mined < self._mining_rounds_due()
 
     def _validates(self) -> bool:
-        return self.schedule is not None and self.schedule.validates_after(self.done)
+        is_planned = self.schedule is not None and self.schedule.validates_after(self.done)
+        return is_planned or self._is_told_to_stop
 
     def _is_plain(self) -> bool:
         share = self.job.recipe.plain_share
         return self.schedule is not None and self.done >= (1 - share) * self.schedule.steps
 
-    def _fix_schedule(self, schedule: Schedule) -> None:
-        self.schedule = schedule
-        if self._record is not None:
-            self._record.save_settings(self.settings | {"steps": schedule.steps})
+    def _save_run_file(self) -> None:
+        if self._record is None:
+            return
+        content = self.settings | {"steps": self.schedule.steps if self.schedule else None}
+        if self._provenance is not None:
+            stopped_by = self._stopped_by()
+            stopped_at = self.done if stopped_by else None
+            content = self._provenance.complete(
+                content, pacing=self._pacing, stopped_by=stopped_by, stopped_at=stopped_at
+            )
+        self._record.save_settings(content)
 
     def _log(self) -> None:
         taken = [losses for losses in self._unlogged if losses is not None]
@@ -200,10 +291,12 @@ class TrainingLoop:
         if self._record is not None:
             self._record.log(row)
 
-    def _detector(self) -> Detector:
+    def _detector(self, baseline: Baseline | None = None) -> Detector:
+        """Return one of the averaged weights, or of a baseline's."""
+        model = baseline.network if baseline else self.stepper.average
+        inference = baseline.inference if baseline else self.job.inference
         # It is used once, which would not repay capturing a graph.
-        classes = self.job.training.classes
-        return Detector(self.stepper.average, classes, self.job.inference, cuda_graph=False)
+        return Detector(model, self.job.training.classes, inference, cuda_graph=False)
 
     def _time_scoring(self) -> float:
         return estimate_scoring_seconds(self._detector(), self.job.validation) / self.ranks.count
@@ -215,34 +308,52 @@ class TrainingLoop:
         self._mined = self._mining_rounds_due()
         self._save_checkpoint()
 
-    def _validate(self, bars: Progress) -> None:
+    def _score(self, detector: Detector, bars: Progress) -> Scores:
         split = self.job.validation
-        found = find_in_split(self._detector(), split, bars, self.ranks)
-        scores = self.ranks.from_leader(lambda: score(split, found))
-        earlier = self.best.ap if self.best and self.best.protocol == scores.protocol else 0
-        if is_best := scores.ap >= earlier:
-            self.best = scores
-        self._is_scored = True
+        found = find_in_split(detector, split, bars, self.ranks)
+        return self.ranks.from_leader(lambda: score(split, found))
+
+    def _score_start(self, baseline: Baseline, bars: Progress) -> None:
+        scores = self._score(self._detector(baseline), bars)
+        self._save_checkpoint()  # Weights without a checkpoint would keep a resume out.
+        self.best.offer_start(baseline, scores)
         if self._record is not None:
-            if is_best:
-                threshold = self.job.recipe.threshold
-                if threshold is None:
-                    threshold = round(scores.threshold, 3)
-                tuned = self.job.inference.replace(threshold=threshold)
-                seen = self.job.division.trained_on if self.job.division else ()
-                save_weights(
-                    self.folder / WEIGHTS_FILE,
-                    self.stepper.average,
-                    split.classes,
-                    tuned,
-                    seen,
-                    self.job.also_trained_on,
-                )
-            bars.console.print(f"step {self.done}: AP {scores.ap:.3f}, AP50 {scores.ap50:.3f}")
+            self._record.log({"step": 0, "seconds": time.monotonic() - self._start})
+        self._report("the starting weights", scores, bars)
+
+    def _validate(self, bars: Progress) -> None:
+        scores = self._score(self._detector(), bars)
+        self.best.offer(self.stepper.average, scores)
+        self._is_scored = True
+        self._aps.append(scores.ap)
+        self._report(f"step {self.done}", scores, bars)
+        self._call_back(None, scores)
+        if self._callbacks.failure is not None:
+            self._break_off(bars)
+
+    def _report(self, title: str, scores: Scores, bars: Progress) -> None:
+        """Add scores to the log's last row, and save."""
+        if self._record is not None:
+            bars.console.print(f"{title}: AP {scores.ap:.3f}, AP50 {scores.ap50:.3f}")
             self._record.amend({"ap": scores.ap, "ap50": scores.ap50 or 0.0})
-            self._record.plot()
+            if self.done > 0:
+                self._record.plot()
             self._save_checkpoint()
         self.ranks.gather(None)  # So that any rank may read the weights once the run returns.
+
+    def _restore(self, tensors: dict[str, Tensor], saved: Checkpoint) -> list[Row]:
+        """Take up a checkpoint's state, and return its log."""
+        self.stepper.restore(tensors)
+        self.schedule, self.done, self._pacing = saved.schedule, saved.done, saved.pacing
+        self.best.trained, self.best.start = saved.best, saved.start
+        self._unlogged = list(saved.unlogged)
+        if saved.mined:
+            stored = under(ALARMS_PREFIX, tensors)
+            self._false_alarms = Marks(*(stored[name].numpy() for name in Marks._fields))
+            self._mined = saved.mined
+        if self._provenance is not None:
+            self._provenance.record = self._provenance.record.replace(weights=saved.start_checksum)
+        return saved.log
 
     def _read_checkpoint(self) -> tuple[dict[str, Tensor], Checkpoint] | None:
         path = self.folder / CHECKPOINT_FILE
@@ -258,10 +369,13 @@ class TrainingLoop:
                 settings=self.settings,
                 schedule=self.schedule,
                 done=self.done,
-                best=self.best,
+                best=self.best.trained,
                 log=self._record.rows,
                 unlogged=tuple(self._unlogged),
                 mined=self._mined,
+                pacing=self._pacing,
+                start=self.best.start,
+                start_checksum=self._provenance.record.weights if self._provenance else None,
             )
             tensors = self.stepper.state()
             if self._mined:

@@ -1,11 +1,12 @@
 """How a model is trained."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from uavkernels.models.deploy.devices import Precision
 from uavkernels.models.training.augmentation import Augmentation
+from uavkernels.settings import OneOrMore
 
 
 class Recipe(Augmentation):
@@ -106,3 +107,20 @@ class Recipe(Augmentation):
         description="The most validations in a run. They are evenly spaced, at most one an epoch, "
         "and take about 5% of a run with `--minutes`.",
     )
+    patience: int = Field(
+        default=0,
+        ge=0,
+        description="The run stops early after this many validations in a row without a better "
+        "AP. With 0 it never does.",
+    )
+    freeze: Annotated[tuple[str, ...], OneOrMore] = Field(
+        default=(),
+        description="The parts that do not learn, such as `backbone`, or the beginnings of their "
+        "tensors' names.",
+    )
+
+    @field_validator("freeze")
+    @classmethod
+    def _tidy_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        """One choice has one spelling, so that runs can be matched by their options."""
+        return tuple(sorted({name.strip() for name in ",".join(names).split(",")} - {""}))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uavkernels.experiments.run_file import Replanning
 from uavkernels.models.training.recipe import Recipe
 
 CALIBRATION_SHARE = 0.1  # Of a time limit, spent on steps before their total is fixed.
@@ -39,6 +40,29 @@ class TimeLimit:
     def left(self) -> float:
         """Return the seconds until the limit, which are negative once it has passed."""
         return self.start + self.seconds - time.monotonic()
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The length of a run that had a time limit, to be set again at the same steps."""
+
+    pacing: tuple[Replanning, ...]
+
+
+def planned_schedule(pacing: Sequence[Replanning], done: int) -> Schedule | None:
+    """Return the schedule that was last set by this step, if any was."""
+    due = [own for own in pacing if own.after_step <= done]
+    return Schedule(due[-1].steps, due[-1].validations) if due else None
+
+
+def is_out_of_patience(aps: Sequence[float], patience: int) -> bool:
+    """Return whether the last `patience` validations have all failed to beat an earlier one.
+
+    A model that has yet to find anything is still warming up, so it is not stopped.
+    """
+    if not patience or not any(aps):
+        return False
+    return len(aps) - 1 - aps.index(max(aps)) >= patience
 
 
 def has_a_pace(step_seconds: Sequence[float], wanted_seconds: float, limit: TimeLimit) -> bool:

@@ -11,7 +11,7 @@ from ..test_structure import NEED_TORCH, run_without
 
 ENVIRONMENT = {"version": "1", "source": "a", "torch": "2", "device": "cpu", "threads": 1}
 RECORD = {"environment": ENVIRONMENT, "folder": "/old", "model": "nano", "minutes": None}
-RECORD |= {"parameters": 1234, "images": "i", "labels": "l"}
+RECORD |= {"seed": 0, "parameters": 1234, "images": "i", "labels": "l"}
 # The keys of a release that wrote no record, and knew no later option.
 RELEASED = {"model": "nano", "minutes": None, "pretrained": False, "weights": None, "epochs": 2}
 RELEASED |= {"pacst": True, "size": [64, 64], "seed": 0, "labels_checksum": 7, "steps": 20}

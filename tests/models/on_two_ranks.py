@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 from uavkernels.data import checks
-from uavkernels.models import Recipe, create_model, evaluate, train
+from uavkernels.models import Callback, Recipe, create_model, evaluate, train
 from uavkernels.models.training.ranks import join_ranks
 from uavkernels.models.training.stepper import Stepper
 
@@ -52,4 +52,21 @@ with suppress(KeyboardInterrupt):
     sys.exit("the run did not stop")
 Stepper.step = step
 train(data, "hsf-detr-nano", out / "resumed", resume=True, **options)
+
+
+class FailThenStop(Callback):
+    def on_step(self, state):
+        assert ranks.leads
+        if state.step == 1:
+            raise ZeroDivisionError
+        state.stop()
+
+
+tuning = {"config": out / "unbroken", "weights": result.weights, "freeze": "backbone"}
+tuning |= {"out": out / "tuned", "device": "cpu", "progress": False, "callbacks": [FailThenStop()]}
+with suppress(ZeroDivisionError if ranks.leads else RuntimeError):
+    train(**tuning)
+    sys.exit("the callback's exception was lost")
+tuned = train(**tuning, resume=True)
+seen["tuning"] = tuned.steps, tuned.stopped_by, tuned.start_scores == result.scores
 torch.save(seen, out / f"rank{ranks.rank}.pt")

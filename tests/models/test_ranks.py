@@ -11,6 +11,7 @@ from uavkernels.models.training.job import Job
 from uavkernels.models.training.ranks import Ranks
 
 from ..helpers import on_two_ranks
+from .test_freezing import assert_frozen
 from .test_resuming import assert_same_run
 
 
@@ -20,6 +21,7 @@ def test_two_ranks_keep_equal_weights_count_each_image_once_and_resume(tmp_path)
     first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
     (steps, scores), other = first.pop("run"), second.pop("run")
     assert [own.pop("checked images") for own in (first, second)] == [3, 2]
+    assert first.pop("tuning") == second.pop("tuning") == (2, "callback", True)
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
     bias = "model.decoder.class_heads.1.bias"
@@ -37,6 +39,7 @@ def test_two_ranks_keep_equal_weights_count_each_image_once_and_resume(tmp_path)
     assert (steps, scores) == other == (9, scores)
     assert f"images=5, cap=100, ap={alone.ap}," in scores
     assert_same_run(tmp_path / "resumed", tmp_path / "unbroken")
+    assert_frozen(tmp_path / "tuned", tmp_path / "unbroken", "backbone.")
 
 
 def test_the_ranks_inputs_are_those_of_one_large_batch(dataset):

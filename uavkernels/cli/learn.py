@@ -19,19 +19,21 @@ from uavkernels.cli.arguments import (
 )
 from uavkernels.cli.printing import print_scores, say
 
-_AUTOUAVFORMERS = "autouavformer, autouavformer-detfly, autouavformer-swarm or autouavformer-nano."
-
 
 def train(
     data: Annotated[
-        list[Path],
+        list[Path] | None,
         Argument(help="A data set's folder or index file, or several, to be joined by class name."),
-    ],
+    ] = None,
     model: Annotated[
         str | None,
-        Option(help=f"hsf-detr (the default), hsf-detr-nano, rt-detr-r18, {_AUTOUAVFORMERS}"),
+        Option(help="A name from `uavkernels models`. By default it is hsf-detr."),
     ] = None,
     out: Out = None,
+    config: Annotated[
+        Path | None,
+        Option(help="Repeat the run of this run.json or folder. Options given beside it win."),
+    ] = None,
     epochs: Annotated[int | None, Option(help="By default the model's recipe decides.")] = None,
     minutes: Minutes = None,
     assignments: Assignments = None,
@@ -44,6 +46,13 @@ def train(
         ),
     ] = None,
     pretrained: Pretrained = False,
+    freeze: Annotated[
+        list[str] | None,
+        Option(metavar="PART", help="Keep backbone, neck, decoder or a name's prefix as it is."),
+    ] = None,
+    patience: Annotated[
+        int | None, Option(help="Stop after this many validations without a better AP.")
+    ] = None,
     format: Format = None,
     pairs: Annotated[
         list[str] | None,
@@ -59,25 +68,30 @@ def train(
     ] = None,
     device: Device = None,
     workers: Workers = None,
-    seed: int = 0,
-    compile: Annotated[bool, Option("--compile", help="Use torch.compile.")] = False,
+    seed: Annotated[int | None, Option(help="By default 0.")] = None,
+    compile: Annotated[bool | None, Option(help="Use torch.compile.")] = None,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Log for TensorBoard.")] = False,
 ) -> None:
     """Train a detector."""
     from uavkernels.models import train as run
 
     options = parse_options(assignments, run)
+    if freeze is not None:
+        options["freeze"] = freeze
+    if patience is not None:
+        options["patience"] = patience
     result = run(
-        data,
+        data or [],
         model,
         out,
+        config=config,
         epochs=epochs,
         minutes=minutes,
         resume=resume,
         weights=weights,
         pretrained=pretrained,
         format=format,
-        class_map=parse_map(pairs or []),
+        class_map=parse_map(pairs) if pairs else None,
         loose=loose or [],
         backgrounds=backgrounds or [],
         device=device,
@@ -89,4 +103,8 @@ def train(
     )
     if result.rank == 0:
         print_scores(result.scores)
+        if result.start_scores:
+            say(f"the starting weights scored AP {result.start_scores.ap:.3f}")
+        if result.stopped_by == "patience":
+            say(f"stopped early at step {result.steps}, as the AP had stopped rising")
         say(f"weights: {result.weights}")

@@ -69,8 +69,10 @@ class Record(Settings):
 
     environment: Environment
     folder: str  # Where the file was written.
-    model: str  # This and `minutes` show whether the file's own have been edited.
+    model: str  # These four show whether the file's own have been edited.
+    seed: int
     minutes: float | None
+    steps: int | None = None
     parameters: int
     # These two checksums depend neither on the images' order, nor on which were held out.
     images: str

@@ -54,6 +54,7 @@ def _from_our_file(path: Path, model: str | None) -> InitialWeights:
         network.state_dict(),
         saved.classes,
         trained_on=(*saved.trained_on, *saved.also_trained_on),
+        inference=saved.inference,
     )
 
 

@@ -147,7 +147,9 @@ def _backbone(theirs: _Backbone, ours: ModelConfig) -> tuple[names.Rules | None,
         return names.HGNET, {"backbone": name, "zero_pad_stem": True}
     outline = theirs.model_type, theirs.layer_type, theirs.depths, theirs.hidden_sizes
     is_r18 = outline == ("rt_detr_resnet", "basic", (2, 2, 2, 2), (64, 128, 256, 512))
-    return (names.RESNET, {"norm_eps": 1e-5}) if is_r18 and not ours.hpfnet else (None, {})
+    if not is_r18 or ours.hpfnet or ours.backbone is not None:
+        return None, {}
+    return names.RESNET, {"norm_eps": 1e-5, "resnet_widths": theirs.hidden_sizes}
 
 
 def _decoder(theirs: _Config) -> dict[str, Any]:
