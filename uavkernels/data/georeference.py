@@ -4,7 +4,6 @@ Positions are longitude and latitude in degrees of WGS 84. Pixels are x and y in
 picture, whose top left corner is (0, 0). rasterio is imported only once a position is asked for.
 """
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -49,11 +48,16 @@ class Georeference(ABC):
         Returns:
             The metres of a step along x and of one along y, which are NaN if it shows no ground.
         """
+        steps = np.add(pixel, [(1, 0), (0, 1)])
+        along_x, along_y = self.metres_between(np.array([pixel, pixel]), steps).tolist()
+        return along_x, along_y
+
+    def metres_between(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Return the distances on the ground (N,) from some pixels (N, 2) to others, or NaN."""
         from uavkernels.data import projections
 
-        corners = self.to_map(np.add(pixel, [(0, 0), (1, 0), (0, 1)]))
-        here, right, below = projections.to_geocentric(corners)
-        return math.dist(here, right), math.dist(here, below)
+        points = projections.to_geocentric(self.to_map(np.concatenate([starts, ends])))
+        return np.linalg.norm(points[: len(starts)] - points[len(starts) :], axis=1)
 
 
 @dataclass(frozen=True)

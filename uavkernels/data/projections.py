@@ -54,6 +54,11 @@ def to_geocentric(positions: np.ndarray) -> np.ndarray:
     return _transform(np.column_stack([positions, np.zeros(len(positions))]), WGS84, _GEOCENTRIC)
 
 
+def from_geocentric(points: np.ndarray) -> np.ndarray:
+    """Return the longitude and latitude of points (N, 3) in metres from the Earth's centre."""
+    return _transform(points, _GEOCENTRIC, WGS84)[:, :2]
+
+
 def _transform(points: np.ndarray, source: str, target: str) -> np.ndarray:
     converted = np.full(np.shape(points), np.nan)
     known = np.isfinite(points).all(axis=1)

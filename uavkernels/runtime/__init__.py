@@ -6,6 +6,7 @@ try:
     from uavkernels.data.frames import Frame
     from uavkernels.runtime.card import InferenceSettings, ModelCard
     from uavkernels.runtime.detector import Detector
+    from uavkernels.runtime.geo.survey import MapObject, Survey
     from uavkernels.runtime.results import Detection, Result
     from uavkernels.runtime.runner import Runner
     from uavkernels.runtime.tracking.results import TrackedDetection, TrackedResult, TrackEvent
@@ -20,9 +21,11 @@ __all__ = [
     "Detector",
     "Frame",
     "InferenceSettings",
+    "MapObject",
     "ModelCard",
     "Result",
     "Runner",
+    "Survey",
     "TrackEvent",
     "TrackedDetection",
     "TrackedResult",

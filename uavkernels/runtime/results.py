@@ -1,7 +1,7 @@
 """What a detector found in one frame."""
 
 import os
-from dataclasses import InitVar, dataclass
+from dataclasses import InitVar, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from PIL import Image
 from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.drawing import Mark, draw_boxes
 from uavkernels.data.frames import Frame
+from uavkernels.data.georeference import Georeference
 from uavkernels.data.sources import Source, read_frames
 from uavkernels.errors import InputError
 
@@ -54,6 +55,8 @@ class Result:
         detections: The objects, by falling score.
         place: For a picture in memory, how many such came before it in its source. By this `plot`
             finds it in a list, where each has frame 0. It is neither compared nor saved.
+        georeference: What converts the pixels of a GeoTIFF or a drone's photo to positions, or
+            None. It too is neither compared nor saved.
     """
 
     source: str | None
@@ -63,6 +66,7 @@ class Result:
     height: int
     detections: list[Detection]
     place: InitVar[int] = 0
+    georeference: Georeference | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self, place: int) -> None:
         if place:
@@ -82,6 +86,24 @@ class Result:
     def class_index(self) -> np.ndarray:
         """Return each box's place in `Detector.class_names`, as integers (N,)."""
         return np.array([found.class_index for found in self.detections], int)
+
+    @property
+    def lonlat(self) -> np.ndarray:
+        """Return the longitude and latitude (N, 2) of each box's centre, or NaN if it has none."""
+        if self.georeference is None:
+            return np.full((len(self.detections), 2), np.nan)
+        return self.georeference.to_map(self.xyxy.reshape(-1, 2, 2).mean(axis=1))
+
+    @property
+    def size_metres(self) -> np.ndarray:
+        """Return the metres of ground (N, 2) across and down each box's middle, or else NaN."""
+        if self.georeference is None:
+            return np.full((len(self.detections), 2), np.nan)
+        x0, y0, x1, y1 = self.xyxy.T
+        x, y = (x0 + x1) / 2, (y0 + y1) / 2
+        starts, ends = np.column_stack([x0, y, x, y0]), np.column_stack([x1, y, x, y1])
+        metres = self.georeference.metres_between(starts.reshape(-1, 2), ends.reshape(-1, 2))
+        return metres.reshape(-1, 2)
 
     def to_arrays(self) -> DetectionArrays:
         """Return `xyxy`, `scores` and `class_index` as one tuple."""

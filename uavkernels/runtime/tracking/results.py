@@ -66,6 +66,7 @@ class TrackedResult(Result):
         height: Its height.
         detections: The objects, by falling score.
         place: As for any result.
+        georeference: None, as tracks are not placed on the map.
         events: What became of the tracks in this frame.
         camera_shift: How many pixels the background has moved right and down since the last frame.
         time: For a live source, the clock's time in UTC as ISO 8601 text. Otherwise it is None.

@@ -21,6 +21,11 @@ def _stated_source(line: bytes) -> str | None:
     return source if isinstance(source, str) else None
 
 
+def _saved_fields(content: object) -> dict[str, object]:
+    """Leave out the georeference, so that the default outputs do not tell where a photo is from."""
+    return {name: value for name, value in vars(content).items() if name != "georeference"}
+
+
 def count_lines(folder: Path) -> Counter[str]:
     """Count the lines that a folder's file has for each source, as the lines name them."""
     if not (folder / DETECTIONS_FILE).exists():
@@ -66,7 +71,7 @@ class JsonlWriter(Writer):
 
     def add_line(self, source: Path | None, content: object) -> None:
         """Write a dataclass or dict about a source. Its first field must be "source"."""
-        line = json.dumps(content, default=vars) + "\n"
+        line = json.dumps(content, default=_saved_fields) + "\n"
         self._lines.add(self.destination.index[source].file, line.encode())
 
     def finish(self, source: Path, replaces: bool) -> None:

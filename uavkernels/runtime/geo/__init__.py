@@ -1,0 +1,1 @@
+"""Puts detections on the map, counts each object once, and counts by zone."""
