@@ -74,7 +74,7 @@ def shrunk(command, *arguments):
     options = dict(SHRUNK[command])
     if command == "search" and "--minutes" not in arguments:
         options |= {"supernet_epochs": 1, "finetune_epochs": 1}
-    if "--weights" not in arguments:
+    if not {"--weights", "--config"} & set(arguments):
         model = arguments[arguments.index("--model") + 1]
         options |= SHRUNK["hsf-detr" if model.startswith("hsf") else "autouavformer"]
         if command == "train" and model.startswith("autouavformer"):
