@@ -25,13 +25,13 @@ class Axis {
 
   Converted convert(Vec places) const {
     if (is_in_pixels_) return {places, splat(1)};
-    Vec pixels = (places + 1) * (span_ / 2) + start_, slope = splat(span_ / 2);
+    Vec slope = splat(span_ / 2), pixels = multiply_add(places + 1, slope, splat(start_));
     if (padding_ == kReflection && span_ > 0) {
       const float period = 2 * span_;
       const Vec distance = pixels - start_, length = distance < 0 ? -distance : distance;
       const Vec periods = length / period;  // From 2^23 on, it is a whole number already.
-      const Vec within =
-          length - (periods < 0x1p23f ? to_floats(truncate(periods)) : periods) * period;
+      const Vec whole = periods < 0x1p23f ? to_floats(truncate(periods)) : periods;
+      const Vec within = multiply_add(whole, splat(-period), length);
       const Vec mirrored = period - within;
       slope = (within > mirrored) ^ (distance < 0) ? -slope : slope;
       pixels = smaller(within, mirrored) + start_;

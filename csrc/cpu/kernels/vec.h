@@ -108,6 +108,19 @@ inline Vec sqrt(Vec value) {
 #endif
 }
 
+// a * b + c. Where the instruction set can, it rounds once, however the compiler optimises.
+inline Vec multiply_add(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
 // Added to a number, it rounds that and leaves its biased exponent in the low bits.
 constexpr float kRounder = 12582912.0f + 127;
 
