@@ -142,17 +142,6 @@ void convolve_pixels(const Convolution& c, Panel panel, const float* zeros, Plac
   }
 }
 
-// Winograd's form takes a quarter of the products, but here transforms every weight on each call.
-// Its tiles of 4x4 outputs must be more than half full.
-bool suits_winograd(const View& weight, Index stride, Index padding, const View& out) {
-  constexpr Index kLeastChannels = 24, kLeastPixels = 900;
-  const Index area = out.size[2] * out.size[3];
-  const Index tiled_area = 16 * ceil_div(out.size[2], 4) * ceil_div(out.size[3], 4);
-  return weight.size[2] == 3 && weight.size[3] == 3 && stride == 1 && padding == 1 &&
-         std::min(weight.size[0], weight.size[1]) >= kLeastChannels &&
-         out.size[0] * area >= kLeastPixels && 2 * area > tiled_area;
-}
-
 // Where the weights outweigh the map, threads share out the output channels and not the pixels.
 // Each then uses its weights while they are still in cache from packing. Elsewhere this is zero.
 Index outputs_in_share(const View& x, const View& weight, int threads) {
@@ -181,6 +170,17 @@ Convolution with_rows_joined(Convolution c) {
 }
 
 }  // namespace
+
+// Winograd's form takes a quarter of the products, but here transforms every weight on each call.
+// Its tiles of 4x4 outputs must be more than half full.
+bool suits_winograd(const View& weight, Index stride, Index padding, const View& out) {
+  constexpr Index kLeastChannels = 24, kLeastPixels = 900;
+  const Index area = out.size[2] * out.size[3];
+  const Index tiled_area = 16 * ceil_div(out.size[2], 4) * ceil_div(out.size[3], 4);
+  return weight.size[2] == 3 && weight.size[3] == 3 && stride == 1 && padding == 1 &&
+         std::min(weight.size[0], weight.size[1]) >= kLeastChannels &&
+         out.size[0] * area >= kLeastPixels && 2 * area > tiled_area;
+}
 
 void convolve_by_panels(const Convolution& given, int threads) {
   const Convolution c = with_rows_joined(given);

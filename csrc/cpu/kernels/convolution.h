@@ -64,6 +64,7 @@ Convolution convolution_of(const Call& call);  // Of a step of a plan.
 void convolve_by_panels(const Convolution& c, int threads);
 void convolve_by_winograd(const Convolution& c, int threads);
 
+bool suits_winograd(const View& weight, Index stride, Index padding, const View& out);
 Index winograd_panel_size(Index inputs);  // In vectors.
 void pack_for_winograd(const View& weight, Vec* to, int threads);
 

@@ -2,6 +2,7 @@
 #include "cpu/kernels.h"
 #include "parallel.h"
 #include "small_product.h"
+#include "winograd.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 namespace {
@@ -51,6 +52,12 @@ struct WeightProblem {
   Index run() const { return side * x.size[1]; }
   // Of the sums for one output channel. It is odd, which spreads them over the cache's sets.
   Index pitch() const { return Index(columns.size()) | 1; }
+
+  View as_weight(Vec* sums, Index outputs) const {
+    return {reinterpret_cast<float*>(sums),
+            {outputs, x.size[1], side, side},
+            {pitch() * kLanes, 1, ceil_div(run(), kLanes) * kLanes, x.size[1]}};
+  }
 };
 
 // Where the rows of taps are for a block of output pixels.
@@ -228,6 +235,8 @@ void convolution_weight_gradient(View grad, View x, Index stride, Index padding,
   const Index parts = std::clamp<Index>(pixels / (8 * kBlock), 1, threads);
   const Index groups = std::min(vectors, threads / parts);
   const auto sums = scratch<Vec>(parts * part_size);
+  const bool winograd = suits_winograd(grad_weight, stride, padding, grad);
+  const Index places = winograd ? count_tiles(grad) : pixels;
   parallel_for(parts * groups, threads, [&](Index first, Index last) {
     for (Index task = first; task < last; ++task) {
       const Index part = task / groups, group = task % groups;
@@ -237,8 +246,14 @@ void convolution_weight_gradient(View grad, View x, Index stride, Index padding,
       Vec* of_bias = &sums[part * part_size + outputs * pitch + low];
       std::fill_n(of_weight, count * pitch, Vec{});
       std::fill_n(of_bias, high - low, Vec{});
-      add_pixels(problem, pixels * part / parts, pixels * (part + 1) / parts, channel, count,
-                 of_weight, grad_bias ? of_bias : nullptr);
+      const Index start = places * part / parts, end = places * (part + 1) / parts;
+      if (!grad_bias) of_bias = nullptr;
+      if (winograd) {
+        winograd_weight_gradient(slice(grad, 1, channel, channel + count), x, start, end,
+                                 problem.as_weight(of_weight, count), of_bias);
+      } else {
+        add_pixels(problem, start, end, channel, count, of_weight, of_bias);
+      }
     }
   });
 

@@ -1,13 +1,12 @@
 // A 3x3 convolution by Winograd's F(4x4, 3x3): 36 products for 16 outputs, not 144.
+#include "winograd.h"
+
 #include "convolution.h"
 #include "parallel.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 namespace {
 
-// It interpolates at 0, +-kA, +-kB and infinity. These round less than the usual 1 and 2.
-constexpr float kA = 0.625f, kB = 1.5f, kAA = kA * kA, kBB = kB * kB;
-constexpr int kSide = 6, kPoints = kSide * kSide, kOutputSide = 4;
 // Tiles that share one reading of the weights, and channels of one product.
 constexpr Index kMostTiles = 8 * kPixels, kDepth = 128;
 constexpr std::size_t kCachedBytes = 200 << 10;
@@ -26,7 +25,6 @@ constexpr auto kInputLine = [](const auto& from, const auto& to) {
 };
 
 constexpr auto kWeightLine = [](const auto& from, const auto& to) {
-  constexpr float kByA = 1 / (2 * kAA * (kAA - kBB)), kByB = 1 / (2 * kBB * (kBB - kAA));
   const Vec g0 = from(0), g1 = from(1), g2 = from(2);
   const Vec even_a = g0 + kAA * g2, even_b = g0 + kBB * g2;
   to(0, g0 * (1 / (kAA * kBB)));
@@ -46,20 +44,6 @@ constexpr auto kOutputLine = [](const auto& from, const auto& to) {
   to(3, kA * kAA * odd_a + kB * kBB * odd_b + from(5));
 };
 
-// Transforms a square of side In along both axes: from(y, x) to to(y, x, value).
-template <int In, int Out, typename Line, typename From, typename To>
-inline void transform_square(const Line& line, const From& from, const To& to) {
-  Vec half[Out][In];
-#pragma GCC unroll 6
-  for (int x = 0; x < In; ++x) {
-    line([&](int y) { return from(y, x); }, [&](int y, Vec value) { half[y][x] = value; });
-  }
-#pragma GCC unroll 6
-  for (int y = 0; y < Out; ++y) {
-    line([&](int x) { return half[y][x]; }, [&](int x, Vec value) { to(y, x, value); });
-  }
-}
-
 // (panels, points, inputs, the panel's vectors)
 __attribute__((flatten)) void transform_weights(const View& weight, Index first_output, Vec* taps,
                                                 Vec* all) {
@@ -74,51 +58,6 @@ __attribute__((flatten)) void transform_weights(const View& weight, Index first_
           to[(kSide * y + x) * (inputs * vectors + 1) + k * vectors] = value;
         });
   }
-}
-
-struct Tile {
-  Index image, top, left;
-
-  Tile(Pair size, Index index) {
-    const Index down = ceil_div(size[0], kOutputSide), across = ceil_div(size[1], kOutputSide);
-    image = index / across / down;
-    top = index / across % down * kOutputSide, left = index % across * kOutputSide;
-  }
-
-  void advance(Pair size) {
-    if ((left += kOutputSide) < size[1]) return;
-    left = 0;
-    if ((top += kOutputSide) >= size[0]) top = 0, ++image;
-  }
-};
-
-// One vector for each kLanes channels at each point, the points `pitch` apart.
-__attribute__((flatten, noinline)) void transform_input(const View x, Tile tile, const float* zeros,
-                                                        Vec* to, Index pitch) {
-  const Index channels = x.size[1], down = x.stride[2], across = x.stride[3];
-  const auto transform = [&](const auto& pixel) {
-    for (Index channel = 0; channel < channels; channel += kLanes, ++to) {
-      const int count = lanes_from(channel, channels);
-      Vec* point = to;
-      transform_square<kSide, kSide>(
-          kInputLine, [&](int y, int i) { return load(pixel(y, i) + channel, count); },
-          [&](int, int, Vec value) { *point = value, point = opaque(point + pitch); });
-    }
-  };
-  if (tile.top > 0 && tile.left > 0 && tile.top + kSide - 1 <= x.size[2] &&
-      tile.left + kSide - 1 <= x.size[3] && channels % kLanes == 0) {
-    const float* corner = x.at(tile.image, 0, tile.top - 1, tile.left - 1);
-    return transform([&](int y, int i) { return opaque(corner + i * across) + y * down; });
-  }
-  const float* pixels[kSide][kSide];
-  for (int y = 0; y < kSide; ++y) {
-    for (int i = 0; i < kSide; ++i) {
-      const Index row = tile.top + y - 1, column = tile.left + i - 1;
-      const bool inside = row >= 0 && row < x.size[2] && column >= 0 && column < x.size[3];
-      pixels[y][i] = inside ? x.at(tile.image, 0, row, column) : zeros;
-    }
-  }
-  transform([&](int y, int i) { return pixels[y][i]; });
 }
 
 template <int Vectors>
@@ -178,6 +117,34 @@ __attribute__((flatten, noinline)) void multiply(const Vec* inputs, Index tiles,
 
 }  // namespace
 
+__attribute__((flatten, noinline)) void transform_input(const View x, Tile tile, const float* zeros,
+                                                        Vec* to, Index pitch) {
+  const Index channels = x.size[1], down = x.stride[2], across = x.stride[3];
+  const auto transform = [&](const auto& pixel) {
+    for (Index channel = 0; channel < channels; channel += kLanes, ++to) {
+      const int count = lanes_from(channel, channels);
+      Vec* point = to;
+      transform_square<kSide, kSide>(
+          kInputLine, [&](int y, int i) { return load(pixel(y, i) + channel, count); },
+          [&](int, int, Vec value) { *point = value, point = opaque(point + pitch); });
+    }
+  };
+  if (tile.top > 0 && tile.left > 0 && tile.top + kSide - 1 <= x.size[2] &&
+      tile.left + kSide - 1 <= x.size[3] && channels % kLanes == 0) {
+    const float* corner = x.at(tile.image, 0, tile.top - 1, tile.left - 1);
+    return transform([&](int y, int i) { return opaque(corner + i * across) + y * down; });
+  }
+  const float* pixels[kSide][kSide];
+  for (int y = 0; y < kSide; ++y) {
+    for (int i = 0; i < kSide; ++i) {
+      const Index row = tile.top + y - 1, column = tile.left + i - 1;
+      const bool inside = row >= 0 && row < x.size[2] && column >= 0 && column < x.size[3];
+      pixels[y][i] = inside ? x.at(tile.image, 0, row, column) : zeros;
+    }
+  }
+  transform([&](int y, int i) { return pixels[y][i]; });
+}
+
 // Odd pitches keep the 36 points out of one set of the cache.
 Index winograd_panel_size(Index inputs) { return kPoints * (inputs * kPanelVectors + 1); }
 
@@ -192,8 +159,7 @@ void convolve_by_winograd(const Convolution& c, int threads) {
   const Index inputs = c.x.size[1], outputs = c.epilogue.channels();
   const Index panels = ceil_div(outputs, kPanel), panel_size = winograd_panel_size(inputs);
   const std::vector<float> zeros(inputs);
-  const Index tiles =
-      c.x.size[0] * ceil_div(c.out_size[0], kOutputSide) * ceil_div(c.out_size[1], kOutputSide);
+  const Index tiles = count_tiles(c.x);
   const Index stride = ceil_div(inputs, kLanes);
   // Weights that stay in cache need no sharing, and then a few tiles stay in the first level.
   const bool cached = panels * panel_size * sizeof(Vec) <= kCachedBytes;
