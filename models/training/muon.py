@@ -5,22 +5,17 @@ emulate slowly.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from uavkernels.ops.torch_internals import lerp_each, scale_each, subtract_each
+from uavkernels.ops.torch_internals import copy_each, lerp_each, scale_each, subtract_each
 from uavkernels.ops.training import orthogonalise
 
 MOMENTUM = 0.9
 ADAM_UPDATE_RMS = 0.2  # Updates are scaled to this, so that AdamW's learning rate serves both.
-
-
-def _inputs_last(weight: Tensor) -> Tensor:
-    """In the order that a channels-last convolution's weight has in memory."""
-    return weight.movedim(1, 3) if weight.dim() == 4 else weight
 
 
 def _matrix_shape(weight: Tensor) -> tuple[int, int]:
@@ -29,44 +24,66 @@ def _matrix_shape(weight: Tensor) -> tuple[int, int]:
     return rows, weight.numel() // rows
 
 
+def _in_shape_of(weight: Tensor, matrix: Tensor) -> Tensor:
+    """Return a view of a matrix. For a convolution it is channels-last, as the weight is."""
+    if weight.dim() != 4:
+        return matrix.view_as(weight)
+    return matrix.view_as(weight.movedim(1, 3)).movedim(3, 1)
+
+
+class _Stacks:
+    """Room for the weights' updates, as one stack for each shape of matrix.
+
+    It is kept from step to step, because making the `views` takes longer than the arithmetic.
+    """
+
+    def __init__(self, weights: list[Tensor]) -> None:
+        shapes = [_matrix_shape(weight) for weight in weights]
+        stacks = {
+            shape: weights[0].new_empty(count, *shape) for shape, count in Counter(shapes).items()
+        }
+        matrices = {shape: iter(stack) for shape, stack in stacks.items()}
+        self.ids = list(map(id, weights))
+        self.stacks = list(stacks.values())
+        self.views = [  # One for each weight, in its shape.
+            _in_shape_of(weight, next(matrices[shape]))
+            for weight, shape in zip(weights, shapes, strict=True)
+        ]
+
+
 class Muon(torch.optim.Optimizer):
     """A step makes a few calls for each shape of matrix, and overwrites the gradients."""
 
     def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
         super().__init__(groups, {"lr": lr})
+        self._rooms: dict[int, _Stacks] = {}  # By group.
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            by_shape = defaultdict(list)
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    by_shape[_matrix_shape(weight)].append(weight)
-            if by_shape:
-                self._update(by_shape, group["lr"], group["weight_decay"])
+        for index, group in enumerate(self.param_groups):
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
+            if index not in self._rooms or self._rooms[index].ids != list(map(id, weights)):
+                self._rooms[index] = _Stacks(weights)
+            self._update(weights, self._rooms[index], group["lr"], group["weight_decay"])
 
-    def _update(
-        self, by_shape: dict[tuple[int, int], list[Tensor]], rate: float, decay: float
-    ) -> None:
-        weights = [weight for alike in by_shape.values() for weight in alike]
-        directions = [_inputs_last(grad).flatten() for grad in self._advance_momentum(weights)]
-        sizes = [len(alike) * math.prod(shape) for shape, alike in by_shape.items()]
-        joined = zip(torch.cat(directions).split(sizes), by_shape, strict=True)
-        stacks = orthogonalise([values.view(-1, *shape) for values, shape in joined])
-
-        scale_each(stacks, [rate * ADAM_UPDATE_RMS * max(shape) ** 0.5 for shape in by_shape])
-        targets = [_inputs_last(weight) for weight in weights]
-        updates = [matrix for stack in stacks for matrix in stack.unbind()]
-        scale_each(targets, [1 - rate * decay] * len(targets))
-        subtract_each(targets, list(map(Tensor.view_as, updates, targets)))
+    def _update(self, weights: list[Tensor], room: _Stacks, rate: float, decay: float) -> None:
+        copy_each(room.views, self._advance_momentum(weights))
+        copy_each(room.stacks, orthogonalise(room.stacks))
+        sides = [max(stack.shape[1:]) for stack in room.stacks]
+        scale_each(room.stacks, [rate * ADAM_UPDATE_RMS * side**0.5 for side in sides])
+        scale_each(weights, [1 - rate * decay] * len(weights))
+        subtract_each(weights, room.views)
 
     def _advance_momentum(self, weights: list[Any]) -> list[Tensor]:
         """Return Nesterov's look-ahead for each weight."""
-        for weight in weights:
-            if not self.state[weight]:
-                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        states = [self.state[weight] for weight in weights]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                state["momentum"] = torch.zeros_like(weight)
         grads = [weight.grad for weight in weights]
-        momenta = [self.state[weight]["momentum"] for weight in weights]
+        momenta = [state["momentum"] for state in states]
         lerp_each(momenta, grads, 1 - MOMENTUM)
         lerp_each(grads, momenta, MOMENTUM)
         return grads

@@ -48,8 +48,9 @@ def test_each_weight_gets_its_own_update_and_one_with_no_gradient_none():
     weights[0] = weights[0].to(memory_format=torch.channels_last)
     expected, momenta = [w.clone() for w in weights], [torch.zeros_like(w) for w in weights]
     muon = Muon([{"params": weights, "weight_decay": 0.5}], 0.1)
-    for _ in range(2):
-        for weight, wanted, momentum in zip(weights[:-1], expected, momenta, strict=False):
+    for trained in ([0, 1, 2, 3, 4], [0, 1, 2, 3, 4], [0, 1, 2, 4, 5]):  # As in a supernet.
+        muon.zero_grad()
+        for weight, wanted, momentum in ((weights[i], expected[i], momenta[i]) for i in trained):
             weight.grad = torch.randn_like(weight)
             direction = weight.grad.lerp(momentum.lerp_(weight.grad, 0.1), 0.9)
             matrix = direction.flatten(1) if weight.dim() == 4 else direction.flatten(0, -2)
