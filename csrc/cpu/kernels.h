@@ -90,6 +90,13 @@ using BatchNormBackward = void(View grad, View x, View weight, View bias, View m
                                int activation, View scale, View grad_x, View grad_weight,
                                View grad_bias, View grad_scale, View grad_shift, int threads);
 
+// Each row of `out` is a weighted sum of neighbouring rows of x, and then each column of columns.
+// Along an axis, output i starts at input `firsts[i]`, and has row i of `weights` (1, 1, n, taps).
+// Maps have a channel stride of 1.
+using SeparableResize = void(View x, const std::vector<Index>& first_rows, View row_weights,
+                             const std::vector<Index>& first_columns, View column_weights, View out,
+                             int threads);
+
 // In place, on stacks (1, matrices, rows, columns). `least_square` is added to each squared norm.
 using Polynomial = std::array<float, 3>;
 using NewtonSchulz = void(const Views& stacks, Polynomial terms, int steps, float least_square,
@@ -128,6 +135,7 @@ using Relayout = void(View from, View to, int threads);
   X(PackConvolution, pack_convolution)                          \
   X(ConvolutionInputGradient, convolution_input_gradient)       \
   X(ConvolutionWeightGradient, convolution_weight_gradient)     \
+  X(SeparableResize, separable_resize)                          \
   X(NewtonSchulz, newton_schulz)                                \
   X(BatchNormForward, batch_norm_forward)                       \
   X(BatchNormBackward, batch_norm_backward)                     \

@@ -10,7 +10,7 @@ import uavkernels
 from uavkernels.models import create_model
 from uavkernels.models.networks.backbones.timm_backbone import TimmBackbone
 from uavkernels.models.networks.layers.conv import ConvNorm
-from uavkernels.models.networks.layers.trained import Linear
+from uavkernels.models.networks.layers.trained import DoublingConv2d, Linear, Upsample
 from uavkernels.models.networks.layers.windows import in_windows
 
 from ..gpu.stand_in_device import CallCounter
@@ -49,6 +49,16 @@ def test_so_has_a_backbone_with_affine_blocks():
         TimmBackbone("hgnetv2_b0", pretrained=False),
         lambda model, dtype: [level.sin().mean() for level in model(images.to(dtype))],
     )
+
+
+@pytest.mark.parametrize("layer", [DoublingConv2d(5), Upsample(), Upsample("bilinear")], ids=str)
+def test_a_layer_that_enlarges_is_pytorchs(layer):
+    x, grad, results = torch.randn(2, 5, 3, 4, requires_grad=True), torch.randn(2, 5, 6, 8), []
+    for backend in ("cpu", "reference"):
+        with uavkernels.backend(backend):
+            out = layer(x)
+        results.append([out, *torch.autograd.grad(out, [x, *layer.parameters()], grad)])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 def test_the_count_of_flops_is_that_of_pytorchs_layers():

@@ -72,6 +72,49 @@ def test_a_convolution_and_its_gradients(geometry, shape, outputs, layout, threa
     )
 
 
+@pytest.mark.parametrize(
+    ("shape", "outputs", "layout", "threads"),
+    [((3, 25, 19, 43), 50, "a window", 3), ((30, 70, 7, 6), 24, "channels last", 4)],
+)
+def test_the_gradients_by_winograd_at_ragged_sizes(shape, outputs, layout, threads):
+    torch.set_num_threads(threads)
+    x = LAYOUTS[layout](1 + torch.randn(shape))
+    assert_same(
+        lambda *tensors: training.conv2d(*tensors, 1, 1),
+        lambda *tensors: F.conv2d(*tensors, 1, 1),
+        [x, torch.randn(outputs, shape[1], 3, 3), torch.randn(outputs)],
+        LAYOUTS[layout],
+    )
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        ("bilinear", False, False),
+        ("bilinear", True, False),
+        ("bilinear", False, True),
+        ("nearest", None, False),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    ("shape", "size", "layout"),
+    [
+        ((2, 3, 12, 30), (6, 15), "channels last"),
+        ((1, 37, 5, 1), (11, 4), "a window"),
+        ((2, 1, 23, 2), (1, 2), "contiguous"),
+    ],
+)
+def test_interpolating_and_its_gradient(method, shape, size, layout):
+    mode, align_corners, antialias = method
+    assert_same(
+        lambda x: training.interpolate(x, size, *method),
+        lambda x: F.interpolate(x, size, None, mode, align_corners, antialias=antialias),
+        [LAYOUTS[layout](torch.randn(shape))],
+        LAYOUTS[layout],
+    )
+
+
 def test_halving_a_map_of_one_pixel():
     assert_same(
         lambda *tensors: training.conv2d(*tensors, None, 2, 1),

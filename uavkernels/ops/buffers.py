@@ -50,7 +50,7 @@ def empty_channels_last(like: Tensor) -> Tensor:
 
 def channels_last(tensor: Tensor) -> Tensor:
     """Return the map in float32 with contiguous channels, and copy it only if need be."""
-    tensor = tensor.float()
+    tensor = as_float32(tensor)
     if tensor.stride(1) == 1 or tensor.shape[1] == 1:
         return tensor
     return relayout(tensor, empty_channels_last(tensor))

@@ -22,6 +22,37 @@ class Conv2d(nn.Conv2d):
         return _on_our_kernel(self, x) if _suits_our_kernel(self, x) else super().forward(x)
 
 
+class DoublingConv2d(nn.Conv2d):
+    """A 3x3 convolution to four times the channels, and then `nn.PixelShuffle(2)`."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, 4 * channels, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not _suits_our_kernel(self, x):
+            return F.pixel_shuffle(super().forward(x), 2)
+        # With its outputs sorted by their place in a 2x2 block, the shuffle copies whole pixels.
+        weight, bias = (
+            own.unflatten(0, (-1, 4)).transpose(0, 1).flatten(0, 1) for own in self.parameters()
+        )
+        blocks = training.conv2d(x, weight, bias, 1, 1).movedim(1, 3).unflatten(3, (2, -1))
+        batch, channels, height, width = x.shape
+        return blocks.transpose(2, 3).reshape(batch, 2 * height, 2 * width, channels).movedim(3, 1)
+
+
+class Upsample(nn.Upsample):
+    """Doubles a map's sides."""
+
+    def __init__(self, mode: str = "nearest") -> None:
+        super().__init__(scale_factor=2, mode=mode)
+
+    def forward(self, x: Tensor) -> Tensor:
+        size = 2 * x.shape[2], 2 * x.shape[3]
+        if training.is_suited(x, x) and max(size) <= training.LONGEST_SIDE:
+            return training.interpolate(x, size, self.mode, None, False)
+        return super().forward(x)
+
+
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias) if self.training else super().forward(x)
@@ -40,6 +71,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if is_suited and x.numel() * weight.shape[0] >= LEAST_PRODUCTS:
         return training.linear(x, weight, bias)
     return F.linear(x, weight, bias)
+
+
+def resize(x: Tensor, like: Tensor, align_corners: bool = False, antialias: bool = False) -> Tensor:
+    """Return a map that is resized to the height and width of another."""
+    size = like.shape[2], like.shape[3]
+    if training.is_suited(x, like) and max(*size, *x.shape[2:]) <= training.LONGEST_SIDE:
+        return training.interpolate(x, size, "bilinear", align_corners, antialias)
+    return F.interpolate(x, size, mode="bilinear", align_corners=align_corners, antialias=antialias)
 
 
 def convolve(conv: nn.Module, x: Tensor) -> Tensor:

@@ -4,8 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uavkernels.models.networks.layers.conv import ConvNorm, concatenate
-from uavkernels.models.networks.layers.reshaping import resize
-from uavkernels.models.networks.layers.trained import Conv2d
+from uavkernels.models.networks.layers.trained import Conv2d, DoublingConv2d, resize
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
@@ -40,11 +39,11 @@ class SuperResolutionLoss(nn.Module):
             for _ in range(blocks)
         )
         self.tail = _conv(width, width)
-        self.draw = nn.Sequential(
-            _conv(width, 4 * width),
-            nn.PixelShuffle(2),
-            _conv(width, 4 * width),
-            nn.PixelShuffle(2),
+        self.draw = nn.Sequential(  # The identities give the layers their numbers in stored runs.
+            DoublingConv2d(width),
+            nn.Identity(),
+            DoublingConv2d(width),
+            nn.Identity(),
             _conv(width, 3),
             ConvNorm(3, 3, activation=nn.Tanh),
         )
@@ -55,5 +54,5 @@ class SuperResolutionLoss(nn.Module):
         for block in self.blocks:
             x = x + block(x)
         drawn = self.draw(self.tail(x) + skip).to(images.dtype)
-        wanted = F.interpolate(images, drawn.shape[2:], mode="bilinear", antialias=True)
+        wanted = resize(images, drawn, antialias=True)
         return F.l1_loss(drawn, 2 * wanted - 1)

@@ -12,12 +12,22 @@ from uavkernels.ops.torch_internals import is_transformed
 from uavkernels.ops.training.batch_norm import batch_norm
 from uavkernels.ops.training.dense import conv2d, has_input_gradient, linear
 from uavkernels.ops.training.newton_schulz import orthogonalise
+from uavkernels.ops.training.resizing import LONGEST_SIDE, interpolate
 
-__all__ = ["batch_norm", "conv2d", "has_input_gradient", "is_suited", "linear", "orthogonalise"]
+__all__ = [
+    "LONGEST_SIDE",
+    "batch_norm",
+    "conv2d",
+    "has_input_gradient",
+    "interpolate",
+    "is_suited",
+    "linear",
+    "orthogonalise",
+]
 
 
 def is_suited(x: Tensor, weight: Tensor) -> bool:
-    """Return whether a call is eager, in float32 on a CPU, and computes the weight's gradient."""
+    """Return whether a call is eager, in float32 on a CPU, and has a weight that is tracked."""
     if torch.compiler.is_compiling() or not (x.is_cpu and torch.is_grad_enabled()):
         return False
     return (
