@@ -11,7 +11,7 @@ from PIL import Image
 
 from uavkernels import runtime
 from uavkernels.data.dataset import Category
-from uavkernels.data.frames import Frame
+from uavkernels.data.frames import Frame, ImageFrame
 from uavkernels.data.sources import Source, is_single_image, read_frames
 from uavkernels.errors import InputError
 from uavkernels.models.deploy.alterations import find_alteration, fuses_to
@@ -204,7 +204,8 @@ class Detector(runtime.Detector):
         Returns:
             An RGB picture of the frame's size.
         """
-        return draw_heatmap(self.fused_model("a heatmap"), frame, self.inference)
+        whole = ImageFrame(frame.read())  # A raster over the limit is refused before the work.
+        return draw_heatmap(self.fused_model("a heatmap"), whole, self.inference)
 
     def fused_model(self, purpose: str) -> DetectionModel:
         """Give the network that predicts, which must not be changed.

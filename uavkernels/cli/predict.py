@@ -11,11 +11,13 @@ from typer import Argument, Option
 
 from uavkernels.cli.arguments import (
     WEIGHTS_HELP,
+    Bands,
     BatchSize,
     Device,
     Precision,
     Scale,
     Tile,
+    split_bands,
     split_class_names,
     split_names,
 )
@@ -31,7 +33,9 @@ if TYPE_CHECKING:
 
 
 def predict(
-    source: Annotated[Path, Argument(help="An image, video, folder, or quoted glob pattern.")],
+    source: Annotated[
+        Path, Argument(help="An image, raster, video, folder, or quoted glob pattern.")
+    ],
     out: Annotated[Path, Option(help="The folder that the results are added to.")],
     weights: Annotated[str, Option(help=WEIGHTS_HELP)] = "starter",
     save: Annotated[
@@ -47,6 +51,7 @@ def predict(
     submission: Annotated[
         str | None, Option(help="Also write visdrone's or dota's result files.")
     ] = None,
+    bands: Bands = None,
     scale: Scale = None,
     tile: Tile = None,
     device: Device = None,
@@ -61,7 +66,7 @@ def predict(
 ) -> None:
     """Detect objects, and save them as data or pictures."""
     from uavkernels import runtime
-    from uavkernels.data.sources import is_single_image, is_video, list_sources
+    from uavkernels.data.sources import is_large_raster, is_single_image, is_video, list_sources
     from uavkernels.runtime.onnx_runner import is_onnx
     from uavkernels.runtime.prediction import choose_writers, predict_to_folder
     from uavkernels.runtime.writers import WRITERS, PictureWriter
@@ -70,6 +75,7 @@ def predict(
     formats = choose_writers(WRITERS, split_names(save), "each format of --save")
     if submission is not None:
         formats += choose_writers(SUBMISSION_WRITERS, [submission], "submission")
+    chosen_bands = split_bands(bands)
     sources = list_sources(source)
     if is_onnx(weights):
         if heatmap or compile:
@@ -87,10 +93,12 @@ def predict(
     else:
         from uavkernels import models
 
+        # One picture would not repay a plan.
+        is_small = is_single_image(source) and not is_large_raster(source)
         with_model = models.Detector.load(
             weights,
             device,
-            runner="torch" if is_single_image(source) else None,  # It would not repay a plan.
+            runner="torch" if is_small else None,
             precision=precision,
             cuda_graph=cuda_graph,
             compile=compile,
@@ -106,7 +114,15 @@ def predict(
     with unwinding_on_signals(), progress_bars(True) as bars:
         tally = _Tally(bars, len(sources.paths), any(map(is_video, sources.paths)))
         predict_to_folder(
-            detector, sources, out, formats, tally.add, threshold=threshold, classes=names
+            detector,
+            sources,
+            out,
+            formats,
+            tally.add,
+            threshold=threshold,
+            classes=names,
+            bands=chosen_bands,
+            progress=tally.advance,
         )
         tally.end()
     say(f"{tally}; results in {out}")
@@ -123,6 +139,7 @@ class _Tally:
         self.objects: Counter[str] = Counter()
         self.frames: Counter[str | None] = Counter()  # By source.
         self.errors = 0
+        self._latest: tuple[str | None, int] | None = None  # A raster's frame comes many times.
 
     def add(self, result: "Result | InputError") -> None:
         if isinstance(result, InputError):
@@ -130,9 +147,16 @@ class _Tally:
             self.errors += 1
             return
         self.objects.update(detection.label for detection in result.detections)
-        self.frames[result.source] += 1
-        note = f"frame {result.frame}" if result.frame > 0 else ""
-        self.bars.update(self.task, completed=len(self.frames) - 1, note=note)
+        self.frames[result.source] += self._latest != (result.source, result.frame)
+        self._latest = result.source, result.frame
+
+    def advance(self, done: float) -> None:
+        assert self._latest is not None
+        _, frame = self._latest
+        completed, note = len(self.frames) - 1.0, f"frame {frame}" if frame > 0 else ""
+        if done < 1:
+            completed, note = completed + done, f"{done:.0%} of a raster"
+        self.bars.update(self.task, completed=completed, note=note)
 
     def end(self) -> None:
         self.bars.update(self.task, completed=self.total, note="")

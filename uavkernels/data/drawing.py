@@ -34,8 +34,13 @@ class Mark(NamedTuple):
     colour: tuple[int, ...] | None = None
     trail: Sequence[tuple[float, float]] = ()
 
+    def caption(self) -> str:
+        """Return the text that is drawn beside the box."""
+        return f"{drawable_name(self.name, self.category_id)} {self.note}"
 
-def _colour(mark: Mark) -> tuple[int, ...]:
+
+def colour_of(mark: Mark) -> tuple[int, ...]:
+    """Return a mark's red, green and blue."""
     if mark.colour is not None:
         return mark.colour
     rgb = colorsys.hsv_to_rgb((0.3 + mark.class_index * _GOLDEN_RATIO) % 1, 0.75, 1)
@@ -59,22 +64,29 @@ def draw_boxes(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     taken = Image.new("1", image.size)
     reserve = ImageDraw.Draw(taken)
     for mark in reversed(marks):
-        draw.line(list(mark.trail), _colour(mark), line)
+        draw.line(list(mark.trail), colour_of(mark), line)
         x0, y0, x1, y1 = mark.box
         outline = (x0 - line, y0 - line, x1 + line, y1 + line)
-        draw.rectangle(outline, None, _colour(mark), line)
+        draw.rectangle(outline, None, colour_of(mark), line)
         reserve.rectangle((x0, y0, x1, y1), 1)
     for mark in marks:
         x0, y0, _, y1 = mark.box
-        caption = _Caption(f"{drawable_name(mark.name, mark.category_id)} {mark.note}", line)
+        caption = _Caption(mark.caption(), line)
         left = max(0, min(x0 - line, image.width - caption.width))
         for top in (y0 - line - caption.height - 2, y1 + line + 2):
             area = round(left), round(top), round(left + caption.width), round(top + caption.height)
             if top >= 0 and area[3] <= image.height and taken.crop(area).getbbox() is None:
-                caption.draw(draw, left, top, _colour(mark))
+                caption.draw(draw, left, top, colour_of(mark))
                 reserve.rectangle(area, 1)
                 break
     return picture
+
+
+def draw_caption(
+    draw: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, colour: tuple[int, ...]
+) -> None:
+    """Draw a line of small text, in any script, with its left and top at `corner`."""
+    _Caption(text, 1).draw(draw, *corner, colour)
 
 
 class _Caption:

@@ -15,6 +15,7 @@ Window = tuple[int, int, int, int]  # Left, top, right and bottom, in pixels.
 Colour = tuple[int, int, int]
 
 RESOLUTION_TOLERANCE = 1.1  # Pixels within this factor of the wanted size are left as they are.
+_STRIP = 32  # The rows that are searched for data at a time, as the first usually have some.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,7 @@ class Frame(ABC):
         block: The width and height of the pieces in which its file holds it, or None if all its
             pixels are in memory.
         fill_colours: The colours of pixels that may hold no data.
+        overview: A small picture of the whole, which a scan by sections fills in as it goes.
     """
 
     path: Path | None = None
@@ -39,6 +41,7 @@ class Frame(ABC):
     georeference: Georeference | None = None
     block: tuple[int, int] | None = None
     fill_colours: tuple[Colour, ...] = ()
+    overview: Image.Image | None = None
 
     @property
     @abstractmethod
@@ -78,6 +81,16 @@ class Frame(ABC):
         """
         return np.asarray(self.read(window))
 
+    def read_into(self, picture: Image.Image, window: Window, corner: tuple[int, int]) -> None:
+        """Read a part of the picture into a larger image.
+
+        Args:
+            picture: An RGB image, which is changed.
+            window: The part's left, top, right and bottom, in pixels.
+            corner: Where its left and top go in that image.
+        """
+        picture.paste(self.read(window), corner)
+
     def is_stored(self, window: Window) -> bool:
         """Tell without reading whether a part of the picture may hold anything.
 
@@ -104,6 +117,21 @@ class Frame(ABC):
         for colour in self.fill_colours:
             holds &= packed != int.from_bytes([*colour, 255], "little")
         return holds
+
+    def is_empty(self, window: Window) -> bool:
+        """Tell whether a part of the picture has nothing but the fill colours.
+
+        Args:
+            window: The part's left, top, right and bottom, in pixels.
+
+        Returns:
+            True if there is no need to scan it.
+        """
+        if not self.fill_colours:
+            return False
+        left, top, right, bottom = window
+        strips = ((left, y, right, min(y + _STRIP, bottom)) for y in range(top, bottom, _STRIP))
+        return not any(self.holds_data(strip).any() for strip in strips)
 
     def pixel_size(self) -> tuple[float, float] | None:
         """Return the metres of a raster's pixel along x and y, or None for any other picture."""

@@ -10,7 +10,14 @@ SOURCES_FILE = ".uavkernels-sources.json"
 # set of its own, but is no part of a data set that lies around it.
 PREDICTIONS_MARK = ".uavkernels-predictions"
 
-_PICTURE_ENDINGS = (".boxes.jpg", ".boxes.mp4", ".heatmap.jpg", ".heatmap.mp4", TRAILS_ENDING)
+_PICTURE_ENDINGS = (
+    ".boxes.jpg",
+    ".boxes.mp4",
+    ".crops.jpg",
+    ".heatmap.jpg",
+    ".heatmap.mp4",
+    TRAILS_ENDING,
+)
 # A user's photo might have such a name, so a plot is known by the file that is written beside it.
 _PLOT_COMPANIONS = {
     "curves.png": "metrics.jsonl",

@@ -73,7 +73,13 @@ class RasterFrame(Frame):
         return self._size
 
     def resized(self, size: tuple[int, int]) -> Frame:
-        return replace(self, _size=size, georeference=self._georeference_at(size))
+        assert self.block is not None
+        width, height = (
+            math.ceil(side * new / old)
+            for side, new, old in zip(self.block, size, self.size, strict=True)
+        )
+        georeference = self._georeference_at(size)
+        return replace(self, _size=size, block=(width, height), georeference=georeference)
 
     def is_stored(self, window: Window) -> bool:
         in_blocks = np.divide(self._page.size, self.size) / self._page.block
@@ -84,9 +90,17 @@ class RasterFrame(Frame):
     def read(self, window: Window | None = None) -> Image.Image:
         assert self.path is not None
         left, top, right, bottom = window = window or (0, 0, *self.size)
+        with images.naming(self.path):
+            images.check_limit((right - left, bottom - top))
+        picture = Image.new("RGB", (right - left, bottom - top), None)
+        self.read_into(picture, window, (0, 0))
+        return picture
+
+    def read_into(self, picture: Image.Image, window: Window, corner: tuple[int, int]) -> None:
+        assert self.path is not None
+        left, top = window[0] - corner[0], window[1] - corner[1]
         page = self._nearest_page()
         with images.naming(self.path), tiff.open_page(self.path, page) as (raster, mask):
-            images.check_limit((right - left, bottom - top))
 
             def read_stored(stored: Window) -> Image.Image:
                 values, hidden = self._bands.read(raster, mask, stored)
@@ -96,7 +110,6 @@ class RasterFrame(Frame):
                     part.paste(_BLACK, mask=Image.fromarray(hidden))
                 return part
 
-            picture = Image.new("RGB", (right - left, bottom - top), None)
             for piece in self._pieces(window, page):
                 x0, y0, x1, y1 = piece
                 place = x0 - left, y0 - top, x1 - left, y1 - top
@@ -104,7 +117,6 @@ class RasterFrame(Frame):
                     picture.paste(resample(read_stored, page.size, self.size, piece), place)
                 else:
                     picture.paste(self.fill_colours[0], place)
-        return picture
 
     def _nearest_page(self) -> Page:
         """Return the smallest overview that has this frame's detail, or else the page itself."""
@@ -131,7 +143,12 @@ class RasterFrame(Frame):
                 yield x, y, min(x + width, right), min(y + height, bottom)
 
 
-def why_not_by_window(path: Path, page: Page) -> str | None:
+def is_read_by_window(path: Path, page: Page) -> bool:
+    """Return whether a page that is large enough for it can be, or must be, read by window."""
+    return math.prod(page.size) > images.MOST_PIXELS or _why_not_by_window(path, page) is None
+
+
+def _why_not_by_window(path: Path, page: Page) -> str | None:
     """Return what keeps a page from being read a window at a time, or None if nothing does."""
     if page.orientation != 1:
         return "its orientation tag turns it"
@@ -164,7 +181,7 @@ def open_raster(path: Path, bands: Sequence[int] | None = None, page: int = 0) -
             width, height = found.size
             raise ValueError(f"{width}x{height} is over the limit of {LONGEST_SIDE:,} a side")
         stored = stored_blocks(path, found)
-        if (reason := why_not_by_window(path, found)) is not None:
+        if (reason := _why_not_by_window(path, found)) is not None:
             raise ValueError(
                 f"it cannot be read by window, as {reason}; save it again in tiles, such as with "
                 "gdal_translate -co TILED=YES"

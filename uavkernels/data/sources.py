@@ -2,9 +2,10 @@
 
 import glob
 import itertools
+import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -15,12 +16,16 @@ from PIL import Image
 from uavkernels.data import images, own_files, video
 from uavkernels.data.addresses import is_address, without_login, without_secrets
 from uavkernels.data.arrays import Tensor, to_image
+from uavkernels.data.camera_tags import read_camera
 from uavkernels.data.frames import Frame, ImageFrame
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import walk_files
 
 SUFFIXES = images.SUFFIXES | video.SUFFIXES
 _MOST_NAMED = 3  # Files of each suffix, of those that were passed over.
+# A TIFF of more pixels is read by window. One that is no map is a photo or a scan, whose picture
+# should show its detail, so it is read whole for longer.
+MOST_WHOLE_MAP, MOST_WHOLE_TIFF = 2**24, 2**28
 
 Item = TypeVar("Item")
 Source: TypeAlias = (
@@ -124,8 +129,11 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in video.SUFFIXES
 
 
-def read_file(path: Path) -> Iterator[Frame]:
-    """Yield a video's frames or an image's pages, and raise InputError where it is damaged."""
+def read_file(path: Path, bands: Sequence[int] | None = None) -> Iterator[Frame]:
+    """Yield a video's frames or an image's pages, and raise InputError where it is damaged.
+
+    Of a TIFF, `bands` are those for grey, or for red, green and blue, counted from 1.
+    """
     if is_video(path):
         for image, seconds, number in read_ahead(video.read_frames(path)):
             yield ImageFrame(image, path=path, number=number, seconds=seconds)
@@ -135,8 +143,31 @@ def read_file(path: Path) -> Iterator[Frame]:
         message = f"{path} is an animation, and only the first of its {frames} frames is read"
         warnings.warn(message, DataWarning, stacklevel=2)
     for page in range(pages):
-        image = images.read_image(path, page)
-        yield ImageFrame(image, path=path, number=page, is_whole_file=pages == 1)
+        if is_large_raster(path, page):
+            from uavkernels.data.rasters import open_raster
+
+            yield open_raster(path, bands, page)
+            continue
+        yield ImageFrame(
+            images.read_image(path, page, bands),
+            path=path,
+            number=page,
+            is_whole_file=pages == 1,
+            georeference=images.read_georeference(path, page) or read_camera(path),
+        )
+
+
+def is_large_raster(path: Path, page: int = 0) -> bool:
+    """Return whether a page of an image file is read by window, and not whole."""
+    with images.naming(path):
+        if not images.is_tiff(path):
+            return False
+        found = images.find_page(path, page)
+        if math.prod(found.size) <= (MOST_WHOLE_MAP if found.is_on_map else MOST_WHOLE_TIFF):
+            return False
+        from uavkernels.data.rasters import is_read_by_window
+
+        return is_read_by_window(path, found)
 
 
 def read_ahead(frames: Iterator[Item]) -> Iterator[Item]:
@@ -148,29 +179,32 @@ def read_ahead(frames: Iterator[Item]) -> Iterator[Item]:
             yield frame
 
 
-def read_frames(source: Source, numbers: Iterator[int] | None = None) -> Iterator[Frame]:
+def read_frames(
+    source: Source, numbers: Iterator[int] | None = None, bands: Sequence[int] | None = None
+) -> Iterator[Frame]:
     """Yield a source's frames, and raise InputError at the first that cannot be read.
 
     Args:
         source: Whatever `Detector.predict` takes.
         numbers: Counts the pictures in memory of the batch or iterator that the source is in.
+        bands: As for `read_file`.
     """
     own_numbers = numbers or itertools.count()
     if isinstance(source, Frame):
         yield source
     elif isinstance(source, (str, os.PathLike)):
         for path in list_sources(Path(source)).paths:
-            yield from read_file(path)
+            yield from read_file(path, bands)
     elif isinstance(source, Image.Image):
         yield ImageFrame(images.to_rgb(source), number=next(own_numbers))
     elif isinstance(source, (np.ndarray, Tensor)) and not _is_batch(source):
         yield ImageFrame(to_image(source), number=next(own_numbers))
     elif isinstance(source, (list, tuple)):  # Separate sources, not the frames of one.
         for item in source:
-            yield from read_frames(item, numbers)
+            yield from read_frames(item, numbers, bands)
     elif isinstance(source, Iterable) and not isinstance(source, (bytes, Mapping)):
         for item in source:
-            yield from read_frames(item, own_numbers)
+            yield from read_frames(item, own_numbers, bands)
     else:
         raise TypeError(
             "source must be a path, image, array or tensor, or a list or iterator of those, "

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Self, TypeVar, overload
 
 from PIL import Image
 
+from uavkernels.data.bands import checked_bands
 from uavkernels.data.clips import FPS, list_clips
 from uavkernels.data.dataset import Category, DetectionArrays, pair_classes
 from uavkernels.data.frames import Frame, ImageFrame
@@ -19,7 +19,8 @@ from uavkernels.runtime.card import InferenceSettings
 from uavkernels.runtime.onnx_runner import OnnxRunner, is_onnx
 from uavkernels.runtime.results import Detection, Result
 from uavkernels.runtime.runner import Runner, RunnerOptions, choose_runner
-from uavkernels.runtime.scanning import find_objects
+from uavkernels.runtime.sections.finding import Found, find_in_parts
+from uavkernels.runtime.sections.parts import Part, by_falling_score, concatenate, join_results
 from uavkernels.runtime.tracking.results import TrackedResult
 from uavkernels.runtime.tracking.tracker import SWEEP, Tracker
 
@@ -108,7 +109,9 @@ class Detector:
         """Return the digests of the images that `evaluate` leaves out, as they were trained on."""
         return self.runner.card.trained_on
 
-    def predict(self, source: Source, threshold: float | None = None) -> list[Result]:
+    def predict(
+        self, source: Source, threshold: float | None = None, *, bands: Sequence[int] | None = None
+    ) -> list[Result]:
         """Find the objects in each frame of a source.
 
         Args:
@@ -116,35 +119,43 @@ class Detector:
                 (H, W, 3), or a grey one (H, W); a tensor (3, H, W) of uint8, or of floats from 0
                 to 1; a stacked batch of arrays or tensors; or a list or iterator of any of these.
             threshold: The lowest score kept. By default it is the one saved with the model.
+            bands: The band of each TIFF for grey, or its three for red, green and blue, counted
+                from 1. By default they are those that the model was trained on, or its colours.
 
         Returns:
-            One result for each image, page or video frame, in order.
+            One result for each image, raster, page or video frame, in order.
         """
-        return list(self.stream(source, threshold))
+        return list(self.stream(source, threshold, bands=bands))
 
-    def stream(self, source: Source, threshold: float | None = None) -> Iterator[Result]:
+    def stream(
+        self, source: Source, threshold: float | None = None, *, bands: Sequence[int] | None = None
+    ) -> Iterator[Result]:
         """Predict one frame at a time, so that memory does not grow with a video's length.
 
         Args:
             source: As for `predict`.
             threshold: As for `predict`.
+            bands: As for `predict`.
 
         Yields:
             The results of `predict`. Those before an unreadable frame come before its error.
         """
+        bands = self.checked_bands(bands)
 
         def frames_then_error() -> Iterator[Frame | Exception]:
             try:
-                yield from read_frames(source)
+                yield from read_frames(source, bands=bands)
             except Exception as error:  # It waits for the frames of an unfinished batch.
                 yield error
 
-        places = itertools.count()
+        places, parts = itertools.count(), []
         for item in self.predict_frames(frames_then_error(), self.checked_threshold(threshold)):
             if isinstance(item, Exception):
                 raise item
-            frame, result = item
-            yield replace(result, place=next(places)) if frame.path is None else result
+            parts.append(item.result)
+            if item.done == 1:
+                result, parts = join_results(parts), []
+                yield replace(result, place=next(places)) if item.frame.path is None else result
 
     def track(
         self,
@@ -216,6 +227,17 @@ class Detector:
             raise InputError(f"threshold must be from 0 to 1, not {threshold}")
         return self.inference.threshold if threshold is None else threshold
 
+    def checked_bands(self, bands: Sequence[int] | None) -> tuple[int, ...] | None:
+        """Check a user's choice of a TIFF's bands.
+
+        Args:
+            bands: One or three numbers from 1 on, or None for those that the model was trained on.
+
+        Returns:
+            The bands to use, or None for each file's own colours.
+        """
+        return self.inference.bands if bands is None else checked_bands(bands)
+
     def class_indices(self, names: Sequence[str] | None) -> frozenset[int]:
         """Check a user's choice of classes.
 
@@ -247,11 +269,18 @@ class Detector:
             Each image's boxes (N, 4), scores (N,) and class indices (N,), by falling score.
         """
         frames = (own if isinstance(own, Frame) else ImageFrame(own) for own in images)
-        return self._scan(frames, threshold)
+        parts: list[DetectionArrays] = []
+        for item in find_in_parts(frames, self.runner, self.inference, threshold, self.batch_size):
+            if not isinstance(item, Found):
+                raise item
+            parts.append(item.arrays)
+            if item.done == 1:
+                yield by_falling_score(concatenate(parts))
+                parts = []
 
     def predict_frames(
         self, items: Iterable[Frame | Other], threshold: float
-    ) -> Iterator[tuple[Frame, Result] | Other]:
+    ) -> Iterator[Part | Other | InputError]:
         """Predict for frames that may have other items, such as errors, between them.
 
         Args:
@@ -259,25 +288,14 @@ class Detector:
             threshold: The lowest score kept.
 
         Yields:
-            Each frame with its result, and each other item in its place.
+            Each frame with its result, which for a large raster comes in parts, and each other
+            item in its place. A damaged raster's error takes the place of its remaining parts.
         """
-        waiting: deque[Frame | Other] = deque()
-
-        def frames() -> Iterator[Frame]:
-            for item in items:
-                waiting.append(item)
-                if isinstance(item, Frame):
-                    yield item
-
-        for found in self._scan(frames(), threshold):
-            while not isinstance(first := waiting.popleft(), Frame):
-                yield first
-            yield first, self._describe(first, found)
-        yield from (item for item in waiting if not isinstance(item, Frame))
-
-    def _scan(self, frames: Iterable[Frame], threshold: float) -> Iterator[DetectionArrays]:
-        by_network = find_objects(frames, self.runner, self.inference, threshold, self.batch_size)
-        return (found for (found,) in by_network)
+        for item in find_in_parts(items, self.runner, self.inference, threshold, self.batch_size):
+            if isinstance(item, Found):
+                yield Part(item.frame, self._describe(item.frame, item.arrays), item.done)
+            else:
+                yield item
 
     def _describe(self, frame: Frame, found: DetectionArrays) -> Result:
         classes = self.classes
@@ -286,4 +304,5 @@ class Detector:
             for box, score, index in zip(*(array.tolist() for array in found), strict=True)
         ]
         source = None if frame.path is None else str(frame.path)
-        return Result(source, frame.number, round(frame.seconds, 6), *frame.size, detections)
+        where = source, frame.number, round(frame.seconds, 6)
+        return Result(*where, *frame.size, detections, georeference=frame.georeference)

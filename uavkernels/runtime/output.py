@@ -1,5 +1,6 @@
 """Adds the results of a run to a folder, through its writers."""
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import locked
 from uavkernels.interruption import Interruption
 from uavkernels.runtime.results import Result
+from uavkernels.runtime.sections.parts import Part, join_results
 from uavkernels.runtime.writers.base import Destination, Writer
 from uavkernels.runtime.writers.jsonl import count_lines
 from uavkernels.runtime.writers.pictures import picture_name
@@ -109,14 +111,19 @@ class Output:
         destination: The folder, with this run's sources entered in its index.
         formats: What makes each writer.
         report: Gets each frame's result once it is written, and each error that costs only one
-            source.
+            source. A large raster's result comes in parts.
+        progress: Gets the share of the frame that is done, after each such part.
 
     Attributes:
         takes_weak_detections: Whether any writer wants those below the threshold.
     """
 
     def __init__(
-        self, destination: Destination, formats: Sequence[MakeWriter], report: Report
+        self,
+        destination: Destination,
+        formats: Sequence[MakeWriter],
+        report: Report,
+        progress: Callable[[float], None] | None = None,
     ) -> None:
         writers = [make(destination) for make in formats]
         outputs = (file for writer in writers for file in writer.outputs())
@@ -125,16 +132,25 @@ class Output:
         self.takes_weak_detections = any(writer.takes_weak_detections for writer in writers)
         self._index, self._wanted = destination.index, destination.wanted
         self._classes = [destination.classes[index].name for index in sorted(self._wanted)]
-        self._writers, self._report = writers, report
+        self._writers, self._report, self._progress = writers, report, progress
         # Of the source that is being written:
         self._source: Path | None = None
         self._frames = 0
         self._is_complete = False
         self._refusing: list[Writer] = []  # The writers that it does not suit.
+        self._done = 1.0  # The share of its latest frame that has been written.
+        # For each writer that has been given some of that frame, the parts that it has yet to get.
+        self._parts: dict[Writer, list[Result]] = {}
 
-    def write_all(self, results: Iterable[tuple[Frame, Result] | End], threshold: float) -> None:
-        """Write each source's frames, with the detections that reach the threshold."""
+    def write_all(
+        self, results: Iterable[Part | tuple[Frame, Result] | InputError | End], threshold: float
+    ) -> None:
+        """Write each source's frames, with the detections that reach the threshold.
+
+        An error among them is the last of its source that counts.
+        """
         interruption, closing = Interruption(), ExitStack()
+        error: InputError | None = None
         try:
             with interruption.held_back():
                 self._index.save()  # Before any output, so that none is ever without its entry.
@@ -145,14 +161,18 @@ class Output:
             for item in results:
                 with interruption.held_back():
                     if isinstance(item, End):
-                        self._end(item)
-                    else:
-                        self._write(*item, threshold)
+                        self._end(End(item.source, error or item.error))
+                        error = None
+                    elif isinstance(item, InputError):
+                        error = error or item
+                    elif error is None:
+                        self._write(Part(*item), threshold)
         finally:
             with interruption.held_back():
                 closing.close()
 
-    def _write(self, frame: Frame, result: Result, threshold: float) -> None:
+    def _write(self, part: Part, threshold: float) -> None:
+        frame, result, is_last = part.frame, part.result, part.done == 1
         self._source = frame.path
         wanted = [found for found in result.detections if found.class_index in self._wanted]
         weak = replace(result, source=self._index[frame.path].spellings[-1], detections=wanted)
@@ -161,12 +181,31 @@ class Output:
             if writer in self._refusing:
                 continue
             try:
-                writer.write(frame, weak if writer.takes_weak_detections else strong)
+                self._hand_over(
+                    writer, frame, weak if writer.takes_weak_detections else strong, is_last
+                )
             except InputError as error:
                 self._refusing.append(writer)
                 self._report(error)
-        self._frames, self._is_complete = self._frames + 1, frame.is_whole_file
+        self._frames += is_last
+        self._is_complete, self._done = is_last and frame.is_whole_file, part.done
         self._report(strong)
+        if self._progress is not None:
+            self._progress(part.done)
+
+    def _hand_over(self, writer: Writer, frame: Frame, result: Result, is_last: bool) -> None:
+        """Write a part, or keep it for the end. An empty one is written only if all are empty."""
+        parts = self._parts.get(writer)
+        if result.detections or (is_last and parts is None):
+            parts = self._parts.setdefault(writer, [])
+            if writer.takes_parts:
+                writer.write(frame, result)
+            else:
+                parts.append(result)
+        if is_last:
+            if kept := self._parts.pop(writer):
+                writer.write(frame, join_results(kept))
+            writer.end_frame(frame)
 
     def _end(self, end: End) -> None:
         earlier = self._index[end.source].frames
@@ -191,9 +230,13 @@ class Output:
     def _finish(self, replaces: bool) -> None:
         source, frames, refusing = self._source, self._frames, self._refusing
         self._source, self._frames, self._is_complete, self._refusing = None, 0, False, []
+        done, self._done, self._parts = self._done, 1.0, {}
         if source is None:
             return
         entry = self._index[source]
+        if done < 1 and entry.frames == 0:
+            message = f"only the first {math.floor(100 * done)}% of {source} has results"
+            warnings.warn(message, DataWarning, stacklevel=2)
         entry.frames = frames if replaces else max(frames, entry.frames)
         if replaces or not entry.classes:
             entry.classes = self._classes

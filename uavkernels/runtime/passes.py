@@ -59,8 +59,13 @@ class Pass(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def choose_passes(picture: Size, settings: InferenceSettings) -> tuple[Pass, ...]:
-    """Return the passes over a picture of this height and width, the finest first."""
+def choose_passes(
+    picture: Size, settings: InferenceSettings, recurs: bool = False
+) -> tuple[Pass, ...]:
+    """Return the passes over a picture of this height and width, the finest first.
+
+    If the size `recurs`, tiles that fit it as closely as any can repay their plans.
+    """
     overlap = settings.tile_overlap, settings.tile_overlap
     if not settings.tiled:
         return (Pass(1, settings.size, settings.size, overlap),)
@@ -69,18 +74,23 @@ def choose_passes(picture: Size, settings: InferenceSettings) -> tuple[Pass, ...
     if not settings.any_size:
         return tuple(Pass(step, scene, settings.size, overlap) for step, scene in scenes)
 
-    shared = min(settings.object_side or min(settings.size) // 2, MOST_OVERLAP)
+    shared = shared_pixels(settings)
     if settings.tile is not None:
         finest = Pass(*scenes[0], (settings.tile, settings.tile), overlap)
         sides = [side for side in LADDERS[0] if side <= max(settings.tile, LEAST_SIDE)]
         return finest, *(_fitted(step, scene, shared, sides) for step, scene in scenes[1:])
-    for fine, coarse in itertools.product(LADDERS, repeat=2):
+    for fine, coarse in itertools.product(LADDERS[-1:] if recurs else LADDERS, repeat=2):
         passes = tuple(
             _fitted(step, scene, shared, fine if step == 1 else coarse) for step, scene in scenes
         )
         if sum(each.count_pixels() for each in passes) <= MOST_PIXELS * height * width:
             return passes
     return passes
+
+
+def shared_pixels(settings: InferenceSettings) -> int:
+    """Return the pixels that a fitted tile has in common with the next."""
+    return min(settings.object_side or min(settings.size) // 2, MOST_OVERLAP)
 
 
 def input_size(window: Size, settings: InferenceSettings) -> Size:

@@ -1,6 +1,7 @@
 """Predicts for files, and adds the results to a folder in the chosen formats."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from uavkernels.data.sources import Sources, read_file
@@ -38,6 +39,8 @@ def predict_to_folder(
     *,
     threshold: float | None = None,
     classes: Sequence[str] | None = None,
+    bands: Sequence[int] | None = None,
+    progress: Callable[[float], None] | None = None,
 ) -> None:
     """Predict for each source, and write its results beside those that the folder holds.
 
@@ -50,13 +53,17 @@ def predict_to_folder(
             source. Any other error is raised.
         threshold: The lowest score kept. By default it is the model's own.
         classes: The names of the classes to keep. By default all are kept.
+        bands: As for `Detector.predict`.
+        progress: Gets the share of a frame that is done, after each part of its result.
     """
     threshold = detector.checked_threshold(threshold)
     wanted = detector.class_indices(classes)
+    read = partial(read_file, bands=detector.checked_bands(bands))
     paths = each_file_once(sources.paths)
     with opened_index(out) as index:
         for source in paths:
             index.add(source, source.relative_to(sources.root))
-        output = Output(Destination(out, index, paths, detector.classes, wanted), formats, report)
+        destination = Destination(out, index, paths, detector.classes, wanted)
+        output = Output(destination, formats, report, progress)
         lowest = min(threshold, SCORE_FLOOR) if output.takes_weak_detections else threshold
-        output.write_all(detector.predict_frames(with_ends(paths, read_file), lowest), threshold)
+        output.write_all(detector.predict_frames(with_ends(paths, read), lowest), threshold)

@@ -9,9 +9,10 @@ import numpy as np
 from PIL import Image
 
 from uavkernels.data.dataset import DetectionArrays
-from uavkernels.data.drawing import Mark, draw_boxes
+from uavkernels.data.drawing import Mark
 from uavkernels.data.frames import Frame
 from uavkernels.data.georeference import Georeference
+from uavkernels.data.overview import draw_on_frame
 from uavkernels.data.sources import Source, read_frames
 from uavkernels.errors import InputError
 
@@ -130,7 +131,8 @@ class Result:
                 Of a video, folder, batch or list, the result's own frame is drawn.
 
         Returns:
-            An upright RGB copy of the picture, with the boxes on it.
+            An upright RGB copy of the picture, with the boxes on it. Of a large raster it is an
+            overview.
         """
         frame = self._own_frame(image)
         if frame.size != (self.width, self.height):
@@ -138,7 +140,7 @@ class Result:
                 f"the result is of a {self.width}x{self.height} picture, "
                 f"but this one is {frame.size[0]}x{frame.size[1]}"
             )
-        return draw_boxes(frame.read(), [found.mark() for found in self.detections])
+        return draw_on_frame(frame, [found.mark() for found in self.detections])
 
     def _own_frame(self, source: Source) -> Frame:
         """Return the source's only frame, or else the one that the result names."""

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from uavkernels.data.dataset import DetectionArrays
-from uavkernels.data.frames import EnlargedFrame, Frame
+from uavkernels.data.frames import EnlargedFrame, Frame, Window
 from uavkernels.data.sources import read_ahead
 from uavkernels.errors import DataWarning
 from uavkernels.runtime.card import InferenceSettings
+from uavkernels.runtime.fill import off_the_fill
 from uavkernels.runtime.merging import SHARED_FROM, add_coarse_pass
 from uavkernels.runtime.passes import Size, choose_passes
 from uavkernels.runtime.runner import Outputs, Runner
@@ -45,11 +46,17 @@ class Level(NamedTuple):
     least_side: float
 
 
-def cut_frame(frame: Frame, settings: InferenceSettings) -> list[Level]:
-    """Return a frame's passes with their tiles, the finest first."""
-    finest, *coarser = choose_passes(frame.size[::-1], settings)
-    frame = _scaled(frame, finest.scene[::-1], settings)
-    levels = [Level(Cover(frame, finest.grid(), finest.tile, settings), 1, 0)]
+def cut_frame(frame: Frame, settings: InferenceSettings, near: Window | None = None) -> list[Level]:
+    """Return a frame's passes with their tiles, the finest first.
+
+    Of a raster's section, which is at scale 1, the finest pass covers only the window `near`.
+    """
+    finest, *coarser = choose_passes(frame.size[::-1], settings, near is not None)
+    frame, corner = _scaled(frame, finest.scene[::-1], settings), (0, 0)
+    if near is not None:
+        left, top, right, bottom = near
+        finest, corner = choose_passes((bottom - top, right - left), settings, True)[0], (left, top)
+    levels = [Level(Cover(frame, finest.grid(), finest.tile, settings, corner), 1, 0)]
     for each in coarser:
         assert settings.object_side is not None
         frame = frame.reduced(each.step)
@@ -79,9 +86,11 @@ class Scan:
         is_undercounted: Whether some tile's queries ran out, and nothing more could be done.
     """
 
-    def __init__(self, frame: Frame, settings: InferenceSettings) -> None:
+    def __init__(
+        self, frame: Frame, settings: InferenceSettings, near: Window | None = None
+    ) -> None:
         self.frame, self._settings = frame, settings
-        self._levels = cut_frame(frame, settings)
+        self._levels = cut_frame(frame, settings, near)
         self.main_size = self._levels[0].cover.tiles[0].size
         self.waiting: dict[Size, deque[Tile]] = {}
         self.is_undercounted = False
@@ -94,8 +103,10 @@ class Scan:
             self._spare_pixels = 0  # The papers' models are scored on one look at each image.
 
     def _enter(self, cover: Cover, level: Level) -> None:
-        self.waiting.setdefault(cover.tiles[0].size, deque()).extend(cover.tiles)
-        self._round += [(tile, level) for tile in cover.tiles]
+        for tile in cover.tiles:
+            if not tile.is_empty:
+                self.waiting.setdefault(tile.size, deque()).append(tile)
+                self._round.append((tile, level))
 
     def take(self, size: Size, most: int) -> list[Tile]:
         """Remove and return up to `most` of the waiting tiles of one size."""
@@ -128,6 +139,7 @@ class Scan:
         """Return one network's box for each object in the frame's own pixels, by falling score."""
         finest = self._levels[0].cover
         found, finer_factor = finest.found(network), 1
+        found = found._replace(boxes=found.boxes + np.tile(finest.corner, 2))
         for cover, factor, _ in self._levels[1:]:
             assert self._settings.object_side is not None
             coarse = cover.found(network)
@@ -166,7 +178,13 @@ def find_objects(
     Yields:
         For each frame, each network's detections by falling score.
     """
-    coming = (Scan(frame, settings) for frame in frames)
+    return run_scans((Scan(frame, settings) for frame in frames), networks, threshold, batch_size)
+
+
+def run_scans(
+    coming: Iterator[Scan], networks: Runner | Networks, threshold: float, batch_size: int | None
+) -> Iterator[list[DetectionArrays]]:
+    """Do as `find_objects` does, for frames that are already cut into tiles."""
     scans: deque[Scan] = deque()
     warned: set[Path | None] = set()
     # Weak pieces take part in the merge, so that a box does not depend on the threshold.
@@ -257,10 +275,11 @@ def _run(batches: Round, networks: Runner | Networks, floor: float) -> int:
         by_batch = [[outputs] for outputs in networks.run_all(inputs)]
     else:
         by_batch = [list(networks(pixels)) for pixels in inputs]
-    for batch, by_network in zip(batches, by_batch, strict=True):
+    for batch, pixels, by_network in zip(batches, inputs, by_batch, strict=True):
         for outputs in by_network:
             selected = select_detections(outputs, batch[0].size, floor)
-            for tile, found in zip(batch, selected, strict=True):
+            for tile, own, found in zip(batch, pixels, selected, strict=True):
+                found = off_the_fill(found, own, tile.frame.fill_colours)
                 tile.add(found, outputs.logits.shape[1])
     return len(by_batch[0])
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from uavkernels.data.dataset import DetectionArrays
+from uavkernels.data.dataset import NO_DETECTIONS, DetectionArrays
 from uavkernels.data.duplicates import suppress_duplicates
 from uavkernels.data.frames import Frame, Window
 from uavkernels.data.images import BACKGROUND
@@ -42,6 +42,7 @@ class Tile:
         crowds: By network, the objects that left it short of queries. A network that had enough
             has no entry.
         parts: The smaller tiles through which those networks look again, if they do.
+        is_empty: Whether its window holds no data, so that no network need see it.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Tile:
         self.frame, self.window, self.size, self.settings = frame, window, size, settings
         self.crowds: dict[int, Crowd] = {}
         self.parts: Cover | None = None
+        self.is_empty = frame.is_empty(window)
         self._found: list[DetectionArrays] = []
         self._pixels: np.ndarray | None = None
 
@@ -91,6 +93,8 @@ class Tile:
 
     def found(self, network: int) -> DetectionArrays:
         """Return one network's boxes, in the tile's pixels."""
+        if self.is_empty:
+            return NO_DETECTIONS
         if self.parts is not None and network in self.crowds:
             return self.parts.found(network)
         return self._found[network]
@@ -107,7 +111,7 @@ class Cover:
         settings: InferenceSettings,
         corner: Sequence[int] = (0, 0),
     ) -> None:
-        self.frame, self._grid, self._settings = frame, grid, settings
+        self.frame, self.corner, self._grid, self._settings = frame, corner, grid, settings
         windows = (grid.windows() + np.tile(corner, 2)).tolist()
         self.tiles = [Tile(frame, tuple(window), size, settings) for window in windows]
 

@@ -41,6 +41,9 @@ class Writer(ABC):
     """
 
     takes_weak_detections = False  # Whether it also gets those below the threshold.
+    # Whether it gets a large raster's result in parts, as the scan goes. Otherwise it gets the
+    # whole at the end, which takes memory for every detection.
+    takes_parts = False
 
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
@@ -61,11 +64,21 @@ class Writer(ABC):
 
         Args:
             frame: A frame of one of the destination's sources.
-            result: What was found in it.
+            result: What was found in it or, with `takes_parts`, some more of that.
 
         Raises:
             InputError: This source does not suit the format. The run goes on with the next.
             OSError: The write failed. The run ends.
+        """
+
+    def end_frame(self, frame: Frame) -> None:  # noqa: B027
+        """Complete a frame after its last `write`. A raster that is cut short gets no such call.
+
+        Args:
+            frame: The frame.
+
+        Raises:
+            InputError: As for `write`.
         """
 
     @abstractmethod

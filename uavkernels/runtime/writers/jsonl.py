@@ -1,4 +1,4 @@
-"""Writes `detections.jsonl`, with a line for each frame."""
+"""Writes `detections.jsonl`, with a line for each frame, or for each part of a large raster."""
 
 import json
 from collections import Counter
@@ -50,6 +50,7 @@ class JsonlWriter(Writer):
     """Writes each `Result` as one line of JSON."""
 
     FILE = DETECTIONS_FILE
+    takes_parts = True
 
     def __init__(self, destination: Destination) -> None:
         super().__init__(destination)

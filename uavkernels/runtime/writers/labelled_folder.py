@@ -19,7 +19,7 @@ from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import append_whole, write_atomically
 from uavkernels.runtime.results import Result
 from uavkernels.runtime.writers.base import Destination, Writer
-from uavkernels.runtime.writers.pictures import encode_jpeg
+from uavkernels.runtime.writers.pictures import encode_jpeg, for_this_source_alone
 
 IMAGES_FOLDER = "images"
 # Each line has an image's name, and digests of what we have put there as it and as its labels.
@@ -165,6 +165,8 @@ class LabelledFolderWriter(Writer):
 def _image_file(frame: Frame) -> tuple[str, bytes]:
     """Return how a frame's image's name ends, and its content. A photo keeps its own bytes."""
     assert frame.path is not None
+    with for_this_source_alone(frame.path, "labels in coco or yolo"):
+        images.check_limit(frame.size)  # No data set could open it.
     if frame.is_whole_file and frame.path.suffix.lower() in images.SUFFIXES:
         return frame.path.suffix, frame.path.read_bytes()
     numbered = f"-frame{frame.number:06}"

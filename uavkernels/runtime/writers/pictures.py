@@ -10,12 +10,16 @@ from pathlib import Path
 from PIL import Image
 
 from uavkernels.data.frames import Frame, ImageFrame
+from uavkernels.data.overview import CropSheet, Overview
 from uavkernels.data.sources import is_video
 from uavkernels.data.video import VideoWriter
 from uavkernels.errors import InputError
 from uavkernels.files import blaming, partial_path, write_atomically
 from uavkernels.runtime.results import Result
+from uavkernels.runtime.sections.parts import join_results
 from uavkernels.runtime.writers.base import Destination, Writer
+
+CROPS = "crops"
 
 
 def picture_name(name: str, kind: str = "boxes", page: int = 0) -> str:
@@ -33,7 +37,12 @@ def encode_jpeg(picture: Image.Image, quality: int) -> bytes:
 
 
 class PictureWriter(Writer):
-    """Draws each result on its frame, or on what `backdrop` makes of that, such as a heatmap."""
+    """Draws each result on its frame, or on what `backdrop` makes of that, such as a heatmap.
+
+    A large raster gets an overview and a sheet of crops.
+    """
+
+    takes_parts = True
 
     def __init__(
         self,
@@ -44,14 +53,41 @@ class PictureWriter(Writer):
         super().__init__(destination)
         self._kind, self._backdrop = kind, backdrop
         self._video: VideoWriter | None = None
+        # Of the frame that is being written, either its results or the pictures of a large one.
+        self._parts: list[Result] = []
+        self._large: tuple[Overview, CropSheet] | None = None
 
     def outputs(self) -> Iterator[Path]:
-        return map(self._file, self.destination.sources)
+        for source in self.destination.sources:
+            yield from (self._file(source), self._file(source, kind=CROPS))
 
     def write(self, frame: Frame, result: Result) -> None:
+        if frame.block is None or self._backdrop is not None:
+            self._parts.append(result)
+            return
+        overview, crops = self._large = self._large or (Overview(frame), CropSheet(frame))
+        marks = [found.mark() for found in result.detections]
+        overview.add(marks)
+        crops.add(marks, result.scores)
+
+    def end_frame(self, frame: Frame) -> None:
         assert frame.path is not None
-        picture = result.plot(ImageFrame(self._backdrop(frame)) if self._backdrop else frame)
-        file = self._file(frame.path, frame.number)
+        parts, large = self._parts, self._large
+        self._parts, self._large = [], None
+        if large is None:
+            backdrop = ImageFrame(self._backdrop(frame)) if self._backdrop else frame
+            self._save(frame, join_results(parts).plot(backdrop), self._kind)
+            return
+        overview, crops = large
+        self._save(frame, overview.picture(), self._kind)
+        if (sheet := crops.picture()) is not None:
+            self._save(frame, sheet, CROPS)
+        else:
+            self._file(frame.path, frame.number, CROPS).unlink(missing_ok=True)
+
+    def _save(self, frame: Frame, picture: Image.Image, kind: str) -> None:
+        assert frame.path is not None
+        file = self._file(frame.path, frame.number, kind)
         with for_this_source_alone(frame.path), blaming(file):
             if is_video(frame.path):
                 self._video = self._video or self._start_video(file)
@@ -65,6 +101,7 @@ class PictureWriter(Writer):
             write_atomically(file, content)
 
     def finish(self, source: Path, replaces: bool) -> None:
+        self._parts, self._large = [], None
         video, self._video = self._video, None
         if video is None:
             return
@@ -77,9 +114,9 @@ class PictureWriter(Writer):
         finally:
             video.path.unlink(missing_ok=True)
 
-    def _file(self, source: Path, page: int = 0) -> Path:
+    def _file(self, source: Path, page: int = 0, kind: str | None = None) -> Path:
         name = self.destination.index[source].name
-        return self.destination.folder / picture_name(name, self._kind, page)
+        return self.destination.folder / picture_name(name, kind or self._kind, page)
 
     def _start_video(self, file: Path) -> VideoWriter:
         """Encode under a hidden name, since an MP4 cannot be opened until it is complete."""

@@ -21,9 +21,11 @@ _VERSION = 1
 # A large file is known by so many pieces, of so many bytes, so that a run starts at once.
 _SAMPLES, _SAMPLE_SIZE = 16, 2**14
 _UNCOMPRESSED = {".bmp", ".tif", ".tiff"}  # Two of these may differ only between the pieces.
+_MOST_READ_WHOLE = 2**28  # Of those. A larger one is a raster, and is known by more pieces.
+_RASTER_SAMPLES = 2**12
 _LONGEST_STEM = 200  # Bytes. File systems allow 255, and endings are added.
 # Data sets' readers take such a file for a list of classes, or for a picture of ours.
-_RESERVED_STEM = re.compile(r"^classes$|\.(boxes|heatmap)$", re.IGNORECASE)
+_RESERVED_STEM = re.compile(r"^classes$|\.(boxes|heatmap|crops)$", re.IGNORECASE)
 
 
 @dataclass
@@ -46,12 +48,14 @@ def _fingerprint(path: Path) -> str:
     """Return a short text by which a file's content is known, or "" if it cannot be read."""
     try:
         size = path.stat().st_size
-        if path.suffix.lower() in _UNCOMPRESSED or size <= _SAMPLES * _SAMPLE_SIZE:
+        is_uncompressed = path.suffix.lower() in _UNCOMPRESSED
+        samples = _RASTER_SAMPLES if is_uncompressed else _SAMPLES
+        if size <= (_MOST_READ_WHOLE if is_uncompressed else _SAMPLES * _SAMPLE_SIZE):
             return digest(path)
         pieces = hashlib.sha256(str(size).encode())
         with path.open("rb") as file:
-            for number in range(_SAMPLES):
-                file.seek(number * (size - _SAMPLE_SIZE) // (_SAMPLES - 1))
+            for number in range(samples):
+                file.seek(number * (size - _SAMPLE_SIZE) // (samples - 1))
                 pieces.update(file.read(_SAMPLE_SIZE))
         return pieces.hexdigest()[:16]
     except OSError:
