@@ -1,9 +1,14 @@
 """HSF-DETR, and with its switches off, its RT-DETR baseline."""
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
 from uavkernels.errors import InputError
+from uavkernels.models.networks.backbones.cswin import CSWin
 from uavkernels.models.networks.backbones.hpfnet import HPFNet
+from uavkernels.models.networks.backbones.irmb import IRMB
+from uavkernels.models.networks.backbones.lsknet import LSKNet
 from uavkernels.models.networks.backbones.resnet import ResNet18
 from uavkernels.models.networks.backbones.timm_backbone import TimmBackbone
 from uavkernels.models.networks.base import DetectionModel, configure_layers
@@ -12,21 +17,36 @@ from uavkernels.models.networks.decoders.rtdetr import RTDETRDecoder
 from uavkernels.models.networks.layers.conv import ConvNorm
 from uavkernels.models.networks.layers.transformer import AIFI
 from uavkernels.models.networks.layers.windows import window_side
+from uavkernels.models.networks.necks.mkcd import ResidualPair
 from uavkernels.models.networks.necks.multiscalenet import MultiScaleNet
 from uavkernels.models.networks.necks.pacst import PACST
 from uavkernels.models.networks.necks.pyramid import Pyramid
 
+Backbone = HPFNet | ResNet18 | LSKNet | CSWin | TimmBackbone
+# The backbones of the paper's Table 4 that timm does not have.
+RIVAL_BACKBONES: dict[str, Callable[[HSFDETRConfig], Backbone]] = {
+    "darknet_c2f": lambda config: HPFNet(config, ResidualPair),
+    "resnet18_irmb": lambda config: ResNet18(config.resnet_widths, IRMB),
+    "cswin_t": lambda _: CSWin(),
+    "lsknet_t": lambda _: LSKNet(),
+}
 
-def _build_backbone(config: HSFDETRConfig, pretrained: bool) -> HPFNet | ResNet18 | TimmBackbone:
-    if config.backbone is not None:
-        return TimmBackbone(config.backbone, pretrained, strides=(4, 8, 16, 32))
+
+def _build_backbone(config: HSFDETRConfig, pretrained: bool) -> Backbone:
+    name = config.backbone
+    if name is not None and name not in RIVAL_BACKBONES:
+        return TimmBackbone(name, pretrained, strides=(4, 8, 16, 32))
     if pretrained:
-        raise InputError("HSF-DETR's backbones have no pretrained weights")
+        raise InputError(
+            "HSF-DETR's own backbones have no pretrained weights; set backbone to a model of timm's"
+        )
+    if name is not None:
+        return RIVAL_BACKBONES[name](config)
     return HPFNet(config) if config.hpfnet else ResNet18(config.resnet_widths)
 
 
 class HSFDETR(DetectionModel):
-    backbone: HPFNet | ResNet18 | TimmBackbone
+    backbone: Backbone
 
     def __init__(self, config: HSFDETRConfig, pretrained: bool = False) -> None:
         super().__init__()

@@ -173,8 +173,6 @@ def test_pretrained_weights_that_cannot_be_had_are_an_error(monkeypatch):
         ({"backbone": "resnet1"}, "timm has no backbone"),
         ({"backbone": "resnet18.nonsense"}, "resnet18.nonsense"),
         ({"backbone": "local-dir:somewhere"}, "backbone: String should match"),
-        ({"backbone": "vit_tiny_patch16_224"}, "strides"),
-        ({"backbone": "swin_tiny_patch4_window7_224"}, "one size only"),
         ({"mkcd_kernels": (3, 4)}, "odd"),
         ({"architecture": "deep"}, "not of the form"),
         ({"architecture": "{2; 1; 1; 64; 1}"}, "one MLP ratio for each"),

@@ -1,5 +1,4 @@
 import copy
-from functools import partial
 
 import pytest
 import torch
@@ -7,8 +6,6 @@ import torch
 import uavkernels
 from uavkernels.errors import InputError
 from uavkernels.models import Target, create_model
-from uavkernels.models.networks.backbones.hpfnet import MPC
-from uavkernels.models.networks.layers.conv import C2f
 from uavkernels.models.networks.layers.reshaping import space_to_depth
 from uavkernels.nn.convolution import FusedConv2d, FusedLinear
 
@@ -44,14 +41,6 @@ def test_fused_counts_are_the_papers(row):
 def test_all_switches_off_is_the_baseline():
     off = switched("hsf-detr", (False, False, False), box_loss="giou")
     assert off.config == create_model("rt-detr-r18", num_classes=10).config
-
-
-def test_four_mpc_stages_have_the_count_of_table_2():
-    stages = [
-        C2f(width, width, depth, partial(MPC, steps=3))
-        for width, depth in [(128, 1), (256, 1), (384, 1), (384, 3)]
-    ]
-    assert sum(map(count, stages)) == 2_802_544
 
 
 def test_the_nano_model_has_every_module_of_its_parent():

@@ -22,6 +22,8 @@ ABLATIONS = {
         {"pacst": False},
         {"mpc_steps": 2},
         {"mpc_steps": 5},
+        {"attention_step": 0},
+        {"attention_step": 3},
         {"mask_border_anchors": True},
         {"num_classes": 1, "decoder_layers": 1, "points": (1, 2, 5)},
     ],

@@ -7,10 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uavkernels import ops
+from uavkernels.models.networks.backbones.stages import run_stages
 from uavkernels.models.networks.config import HSFDETRConfig
 from uavkernels.models.networks.layers.conv import C2f, ConvNorm, DepthwiseNorm, concatenate
 from uavkernels.models.networks.layers.reshaping import to_map, to_tokens
 from uavkernels.models.networks.layers.windows import in_windows, window_side
+
+Block = Callable[[int], nn.Module]
 
 
 def _step_width(channels: int, step: int) -> int:
@@ -94,22 +97,26 @@ class MSPAF(nn.Module):
         return x + self.contract(self.expand(x))
 
 
+def _blocks(config: HSFDETRConfig) -> list[Block]:
+    """Return what builds each stage's blocks, for their number of channels."""
+    mpc = partial(MPC, steps=config.mpc_steps)
+    if config.attention_step == 0:
+        return [mpc] * 4
+    mspaf = partial(MSPAF, steps=config.mpc_steps, attention_step=config.attention_step)
+    return [mpc, mpc, *(partial(mspaf, window=window_side(config, stride)) for stride in (16, 32))]
+
+
 class HPFNet(nn.Module):
-    def __init__(self, config: HSFDETRConfig) -> None:
+    """With `block`, all stages are built of those in place of MPC and MSPAF."""
+
+    def __init__(self, config: HSFDETRConfig, block: Block | None = None) -> None:
         super().__init__()
         self.widths = config.stage_widths
         self.stem = ConvNorm(3, config.stem_width, 3, 2)
-        blocks: list[Callable[..., nn.Module]] = [MPC, MPC]
-        blocks += [
-            partial(MSPAF, attention_step=config.attention_step, window=window_side(config, stride))
-            for stride in (16, 32)
-        ]
+        blocks = _blocks(config) if block is None else [block] * 4
         self.stages = nn.ModuleList(
-            nn.Sequential(
-                ConvNorm(inputs, width, 3, 2),
-                C2f(width, width, depth, partial(block, steps=config.mpc_steps)),
-            )
-            for inputs, width, depth, block in zip(
+            nn.Sequential(ConvNorm(inputs, width, 3, 2), C2f(width, width, depth, own))
+            for inputs, width, depth, own in zip(
                 (config.stem_width, *self.widths[:-1]),
                 self.widths,
                 config.stage_depths,
@@ -119,7 +126,4 @@ class HPFNet(nn.Module):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = [self.stem(images)]
-        for stage in self.stages:
-            maps.append(stage(maps[-1]))
-        return maps[1:]
+        return run_stages(self.stages, self.stem(images))

@@ -27,8 +27,8 @@ class HSFDETRConfig(DetectorConfig):
     backbone: str | None = Field(
         default=None,
         pattern=r"^[\w.]+$",
-        description="The name of [a backbone](models.md#backbones), such as a model of timm's. In "
-        "HSF-DETR it takes the place of the one that `hpfnet` chooses.",
+        description="The name of [a backbone](models.md#backbones): a model of timm's, or one of "
+        "ours. In HSF-DETR it takes the place of the one that `hpfnet` chooses.",
     )
     multiscalenet: bool = Field(
         default=True,
@@ -46,9 +46,9 @@ class HSFDETRConfig(DetectorConfig):
     )
     attention_step: int = Field(
         default=1,
-        ge=1,
+        ge=0,
         description="The step of the cascade before which HPFNet's deep stages attend. Steps 1, 2 "
-        "and 3 are the 3x3, 5x5 and 7x7 convolutions.",
+        "and 3 are the 3x3, 5x5 and 7x7 convolutions. With 0, no stage attends.",
     )
     stem_width: Width = Field(default=64, description="The number of channels in HPFNet's stem.")
     stage_widths: tuple[Width, Width, Width, Width] = Field(
