@@ -87,7 +87,9 @@ PRESETS = {
         "Swarms of drones, with the architecture for UAVSwarm.",
     ),
     "d-fine-m": Preset(
-        AutoUAVFormerConfig().replace(architecture="{1; 4; 8; 256; 1}", mkcd=False, sr_weight=0),
+        AutoUAVFormerConfig().replace(
+            architecture="{1; 4; 8; 256; 1}", mkcd=False, gelan=True, sr_weight=0
+        ),
         _AUTOUAVFORMER_RECIPE,
         "The baseline that AutoUAVFormer is compared with.",
     ),

@@ -16,6 +16,7 @@ from uavkernels.models.networks.layers.conv import ConvNorm, Foldable
 from uavkernels.models.networks.layers.windows import in_windows, window_side
 from uavkernels.models.networks.losses.criterion import Losses, add_up
 from uavkernels.models.networks.losses.super_resolution import SuperResolutionLoss
+from uavkernels.models.networks.necks.gelan import GelanPyramid
 from uavkernels.models.networks.necks.mkcd import MKCDFPN
 from uavkernels.models.networks.necks.pyramid import Pyramid
 from uavkernels.models.networks.necks.searchable_encoder import SearchableEncoder
@@ -56,7 +57,7 @@ class AutoUAVFormer(DetectionModel, Foldable):
         self.neck = (
             MKCDFPN(config, stage_counts or [config.architecture.stages])
             if config.mkcd
-            else Pyramid(config.width, config.neck_depth)
+            else (GelanPyramid if config.gelan else Pyramid)(config.width, config.neck_depth)
         )
         self.decoder = DFINEDecoder(config)
         self.sr: SuperResolutionLoss | None = None

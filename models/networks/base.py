@@ -106,7 +106,9 @@ class DetectionModel(nn.Module):
             sides = tuple(n * STRIDE / WINDOW for n in (maps[-1].shape[3], maps[-1].shape[2]))
             extent = constant(sides, extent.dtype, extent.device)
             objects = objects._replace(boxes=on_padded.boxes * extent.repeat(2))
-        return detection_losses(output, denoising, objects, extent, self.config)
+        return detection_losses(
+            output, denoising, objects, extent, self.config, self.decoder.wise_gain
+        )
 
     def deployable(self) -> Self:
         """Return the model without its training-only branches. The two share their tensors."""

@@ -34,6 +34,7 @@ IMPLIED: dict[str, Any] = {
     "backbone": None,  # HSF-DETR's. AutoUAVFormer always named its own.
     "resnet_widths": [64, 128, 256, 512],
     "attention_step": 1,
+    "gelan": False,
     "freeze": [],
     "patience": 0,
 }

@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from uavkernels.models.networks.architecture import Architecture, ArchitectureText
 from uavkernels.models.networks.config.shared import (
+    BoxLoss,
     Count,
     DetectorConfig,
     Width,
@@ -34,7 +35,7 @@ class AutoUAVFormerConfig(DetectorConfig):
     backbone: str = Field(
         default="hgnetv2_b2",
         pattern=r"^[\w.]+$",
-        description="The name of a timm model with maps at strides 8, 16 and 32, or one of our "
+        description="The name of [a timm model](models.md#backbones), or one of our "
         "small ones: `plain_nano`, of dense 3x3 convolutions, and `hgnetv2_nano`.",
     )
     zero_pad_stem: bool = Field(
@@ -50,6 +51,11 @@ class AutoUAVFormerConfig(DetectorConfig):
         default=True,
         description="Whether the neck is MKCD-FPN. Otherwise it is RT-DETR's, and the "
         "architecture's number of stages is unused.",
+    )
+    gelan: bool = Field(
+        default=False,
+        description="Whether a model without `mkcd` has D-FINE's neck, of GELAN blocks, in place "
+        "of RT-DETR's.",
     )
     mkcd_kernels: Annotated[tuple[Count, ...], OneOrMore] = Field(
         default=(3, 5, 7),
@@ -83,9 +89,7 @@ class AutoUAVFormerConfig(DetectorConfig):
     points: tuple[Count, Count, Count] = Field(
         default=(3, 6, 3), description=shared_description("points")
     )
-    box_loss: Literal["giou", "mpdiou", "adaptdist"] = Field(
-        default="giou", description=shared_description("box_loss")
-    )
+    box_loss: BoxLoss = Field(default="giou", description=shared_description("box_loss"))
     norm_eps: float = Field(default=1e-5, gt=0, description=shared_description("norm_eps"))
     norm_momentum: float = Field(
         default=0.1, gt=0, le=1, description=shared_description("norm_momentum")

@@ -21,6 +21,7 @@ from uavkernels.models.networks.layers.conv import Foldable
 from uavkernels.models.networks.layers.reshaping import to_tokens
 from uavkernels.models.networks.layers.trained import Linear
 from uavkernels.models.networks.layers.transformer import mlp
+from uavkernels.models.networks.losses.terms import build_wise_gain
 from uavkernels.models.networks.structures import Predictions
 from uavkernels.ops.constants import cached_table
 
@@ -136,6 +137,7 @@ class QueryDecoder(Foldable):
         if config.denoising_queries:
             padding = config.num_classes
             self.label_embedding = nn.Embedding(padding + 1, config.width, padding_idx=padding)
+        self.wise_gain = build_wise_gain(config)
 
     def start(
         self, maps: Sequence[Tensor], denoising: Denoising | None, supervised: bool
