@@ -6,6 +6,7 @@ try:
     from uavkernels.models.catalog import create_model
     from uavkernels.models.deploy.detector import Detector
     from uavkernels.models.deploy.exporting import export
+    from uavkernels.models.deploy.feature_maps import feature_maps
     from uavkernels.models.networks.config import AutoUAVFormerConfig, HSFDETRConfig
     from uavkernels.models.networks.structures import Target
     from uavkernels.models.training.callbacks import Callback, TrainingState
@@ -31,5 +32,6 @@ __all__ = [
     "create_model",
     "evaluate",
     "export",
+    "feature_maps",
     "train",
 ]

@@ -16,7 +16,7 @@ from uavkernels.models.networks.base import DetectionModel, pad
 from uavkernels.nn import MultiScaleDeformableAttention
 from uavkernels.runtime.card import InferenceSettings
 from uavkernels.runtime.scanning import Level, cut_frame
-from uavkernels.runtime.tiles import Tile
+from uavkernels.runtime.tiles import Cover, Tile
 
 CELL = 4  # Input pixels.
 BLUR = 1.5  # Cells.
@@ -31,7 +31,6 @@ LEAST_SIDE_FACTOR = 2
 def draw_heatmap(model: DetectionModel, frame: Frame, settings: InferenceSettings) -> Image.Image:
     """Return a copy of the frame, coloured by how much the decoder samples each place."""
     passes = cut_frame(frame, settings)
-    width, height = passes[0].cover.frame.size
     heat = _heat_of_pass(model, passes[0])
     for coarse in passes[1:]:
         small = Image.fromarray(_heat_of_pass(model, coarse))
@@ -39,13 +38,26 @@ def draw_heatmap(model: DetectionModel, frame: Frame, settings: InferenceSetting
         large = small.resize((heat.shape[1], heat.shape[0]), Image.Resampling.BILINEAR, shown)
         heat = np.maximum(heat, np.asarray(large))
     # The root keeps a weak object visible beside a strong one.
-    levels = Image.fromarray(
-        (255 * np.sqrt(heat / max(heat.max(), FAINTEST_PEAK))).astype(np.uint8)
-    )
+    levels = np.sqrt(heat / max(heat.max(), FAINTEST_PEAK))
+    return colour_frame(frame, levels, passes[0].cover)
+
+
+def colour_frame(frame: Frame, levels: np.ndarray, cover: Cover) -> Image.Image:
+    """Return a copy of the frame, coloured by a level from 0 to 1 for each cell of a pass."""
+    width, height = cover.frame.size
     shown = 0, 0, width / CELL, height / CELL
-    levels = levels.resize(frame.size, Image.Resampling.BILINEAR, shown)
-    levels.putpalette(matplotlib.colormaps["turbo"](np.arange(256), bytes=True)[:, :3].tobytes())
-    return Image.blend(frame.read(), levels.convert("RGB"), OPACITY)
+    colours = Image.fromarray((255 * levels).astype(np.uint8))
+    colours = colours.resize(frame.size, Image.Resampling.BILINEAR, shown)
+    colours.putpalette(matplotlib.colormaps["turbo"](np.arange(256), bytes=True)[:, :3].tobytes())
+    return Image.blend(frame.read(), colours.convert("RGB"), OPACITY)
+
+
+def input_of(tile: Tile, model: DetectionModel) -> Tensor:
+    """Return a tile as a batch of one image, on the model's device and in its precision."""
+    weight = next(model.parameters())
+    pixels = np.empty((1, *tile.size, 3), np.uint8)
+    tile.write(pixels[0])
+    return to_inputs(pixels, weight.device).to(weight.dtype)
 
 
 def _heat_of_pass(model: DetectionModel, level: Level) -> np.ndarray:
@@ -68,10 +80,7 @@ def _heat(model: DetectionModel, tile: Tile, least_side: float) -> np.ndarray:
 
     Queries whose boxes are shorter than `least_side` do not count.
     """
-    weight = next(model.parameters())
-    pixels = np.empty((1, *tile.size, 3), np.uint8)
-    tile.write(pixels[0])
-    inputs = to_inputs(pixels, weight.device).to(weight.dtype)
+    inputs = input_of(tile, model)
     samples: list[tuple[Tensor, Tensor]] = []
 
     def note(attention: MultiScaleDeformableAttention, arguments: tuple) -> None:
