@@ -37,6 +37,10 @@ SHRUNK["search"] |= {"fitness_share": 0.3, "calibration_inputs": 0, "max_paramet
 # The names that the examples give to data sets, and the layout that each has.
 DATA_SETS = {"VisDrone": "visdrone", "DOTA-v1.5": "dota", "UAVSwarm": "mot"}
 DATA_SETS |= {"AI-TOD-v2": "coco", "DUT-Anti-UAV": "dut", "Det-Fly": "dut"}
+# Those whose splits are not train and val. Det-Fly has only folders of flights.
+SPLITS = {"VisDrone": ["train", "val", "test-dev"], "UAVSwarm": ["train", "test"]}
+SPLITS |= dict.fromkeys(["AI-TOD-v2", "DUT-Anti-UAV"], ("train", "val", "test"))
+SPLITS["Det-Fly"] = ["0" * length for length in range(1, 8)]
 
 
 def examples(page):
@@ -92,13 +96,14 @@ def template(tmp_path_factory):
     root = tmp_path_factory.mktemp("docs")
     write_synthetic_set(root / "DATA", train=4, val=2, size=(96, 64))
     for name, layout in DATA_SETS.items():
-        write_set(root / name, layout)
+        write_set(root / name, layout, SPLITS.get(name, ("train", "val")))
     plain_sets = {"SKY": "drone", "DUT-FRAMES": "drone", "DUT-TILES": "uav", "HALMSTAD": "bird"}
     for shade, (name, label) in enumerate(plain_sets.items()):
         write_plain_set(root / name, [label], shade, count=2, slack=6)
     (root / "AIRCRAFT").mkdir()
     for name in ("photos", "SOURCE"):
         shutil.copytree(root / "DATA" / "val", root / name)
+    shutil.copy(min((root / "photos").iterdir()), root / "photo.jpg")
     (root / "flights" / "monday").mkdir(parents=True)
     for name in ("clip.mp4", "flight.mp4", "flights/monday/a.mp4", "AIRCRAFT/a.mp4"):
         write_clip(root / name, 2)
