@@ -52,6 +52,7 @@ def test_a_better_start_stays_the_best_also_across_a_resume(tune, finished_run, 
 
 
 @pytest.mark.filterwarnings("error::uavkernels.errors.DataWarning")
+@pytest.mark.slow
 def test_weights_that_overtake_the_start_replace_it(tune, dataset, finished_run, monkeypatch):
     script_aps(monkeypatch, 0.5, 0.3, 0.6)
     result = tune(epochs=2)
@@ -72,8 +73,12 @@ def score_the_training_images(dataset):
     [
         (lambda data: rename(data, truck="boat"), {}, "start knows .* does not know boat"),
         (score_the_training_images, {}, "trained on 4 of the val images"),
-        (lambda _: None, {"num_queries": 8}, "another config or input"),
-        (lambda _: None, {"size": 96}, "another config or input"),
+        pytest.param(
+            lambda _: None, {"num_queries": 8}, "another config or input", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            lambda _: None, {"size": 96}, "another config or input", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_start_that_cannot_be_the_result_is_not_kept_but_told_of(
@@ -87,6 +92,7 @@ def test_a_start_that_cannot_be_the_result_is_not_kept_but_told_of(
     assert not holds_the_same(result.weights, finished_run() / "best.safetensors")
 
 
+@pytest.mark.slow
 def test_a_start_that_knows_no_class_is_not_scored(tune, dataset, capsys):
     rename(dataset, car="a", truck="b", person="c")
     with pytest.warns(DataWarning, match="learned nothing yet.*class_head"):

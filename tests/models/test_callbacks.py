@@ -63,7 +63,9 @@ def test_an_exception_in_a_callback_loses_nothing(dataset, finished_run):
     assert_same_run(run, finished_run(epochs=2))
 
 
-@pytest.mark.parametrize("length", [{"epochs": 2}, {"epochs": None, "minutes": 60}])
+@pytest.mark.parametrize(
+    "length", [{"epochs": 2}, pytest.param({"epochs": None, "minutes": 60}, marks=pytest.mark.slow)]
+)
 def test_a_callback_stops_the_run_with_weights_and_so_does_its_repetition(dataset, length):
     watcher = Watcher(("step", 1), lambda state: state.stop())
     result = train_tiny(dataset, callbacks=[watcher], **length)
@@ -74,6 +76,7 @@ def test_a_callback_stops_the_run_with_weights_and_so_does_its_repetition(datase
     assert_same_run(train(config=run, out=dataset / "again", progress=False).weights.parent, run)
 
 
+@pytest.mark.slow
 def test_a_run_that_a_callback_stopped_can_go_on(dataset, finished_run):
     watcher = Watcher(("validation", 2), lambda state: state.stop())
     run = train_tiny(dataset, epochs=2, callbacks=[watcher]).weights.parent

@@ -34,7 +34,7 @@ def model():
     return create_model("hsf-detr-nano", num_classes=3, **LEAN_MODEL)
 
 
-@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+@pytest.mark.parametrize("optimizer", ["muon", pytest.param("adamw", marks=pytest.mark.slow)])
 def test_frozen_tensors_and_statistics_stay_through_decay_and_a_resume(
     dataset, finished_run, monkeypatch, optimizer
 ):

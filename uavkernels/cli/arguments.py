@@ -27,7 +27,7 @@ Out = Annotated[Path | None, Option(help="By default a new folder under runs/.")
 Minutes = Annotated[float | None, Option(help="Fit the whole run into about this time.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with the run in --out.")]
 Pretrained = Annotated[
-    bool, Option("--pretrained", help="Start AutoUAVFormer's backbone from timm's weights.")
+    bool, Option("--pretrained", help="Start a timm backbone from its pretrained weights.")
 ]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if any.")]
 Precision = Annotated[str, Option(help="float32, or on a GPU the faster bfloat16 or float16.")]

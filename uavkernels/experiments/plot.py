@@ -49,6 +49,7 @@ def _draw(groups: Sequence[RunGroup], labels: list[str]) -> Figure:
             curves.plot(steps, values, color=colour, linestyle=style, marker=marker, alpha=0.8)
     scores.set_yticks(range(len(groups)), labels)
     scores.set(title="mean, standard deviation and each seed", xlabel="best val AP")
+    scores.locator_params(axis="x", nbins=5)  # Long names leave the axis little room.
     scores.set_ylim(len(groups) - 0.5, -0.5)
     curves.set(title="each run's validations", xlabel="step", ylabel="val AP", xlim=(0, None))
     for axes in (scores, curves):
