@@ -75,7 +75,7 @@ def scene(kind: str, extent: tuple[float, float], rng: np.random.Generator) -> n
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--flights", type=int, default=20, help="for each row")
+    parser.add_argument("--flights", type=int, default=10, help="for each row")
     flights = parser.parse_args().flights
     lines, photos = 5, 10
     extent = (photos - 1) * FORWARD, (lines - 1) * SIDEWAYS

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from uavkernels.runtime import Result
+    from uavkernels.runtime.geo.summary import MapSummary
 
 
 def predict(
@@ -39,13 +40,17 @@ def predict(
     out: Annotated[Path, Option(help="The folder that the results are added to.")],
     weights: Annotated[str, Option(help=WEIGHTS_HELP)] = "starter",
     save: Annotated[
-        str, Option(help="Any of jsonl, pictures, csv, coco and yolo, with commas between.")
+        str,
+        Option(help="Any of jsonl, pictures, csv, geojson, coco and yolo, with commas between."),
     ] = "jsonl,pictures",
     threshold: Annotated[
         float | None, Option(help="The lowest score kept. By default the one in the weights.")
     ] = None,
     classes: Annotated[
         str | None, Option(help="Keep only the classes of these names, with commas between.")
+    ] = None,
+    zones: Annotated[
+        Path | None, Option(help="A GeoJSON file of polygons, to count by in counts.csv.")
     ] = None,
     heatmap: Annotated[bool, Option("--heatmap", help="Also draw where the model looks.")] = False,
     submission: Annotated[
@@ -67,12 +72,21 @@ def predict(
     """Detect objects, and save them as data or pictures."""
     from uavkernels import runtime
     from uavkernels.data.sources import is_large_raster, is_single_image, is_video, list_sources
+    from uavkernels.runtime.geo.summary import MapSummary
     from uavkernels.runtime.onnx_runner import is_onnx
     from uavkernels.runtime.prediction import choose_writers, predict_to_folder
-    from uavkernels.runtime.writers import WRITERS, PictureWriter
+    from uavkernels.runtime.writers import WRITERS, CsvWriter, PictureWriter
     from uavkernels.runtime.writers.submission import SUBMISSION_WRITERS
 
-    formats = choose_writers(WRITERS, split_names(save), "each format of --save")
+    saved, writers = split_names(save), WRITERS
+    if zones is not None:
+        from uavkernels.runtime.geo.zones import Zones
+
+        saved, writers = [*saved, "csv"], WRITERS | {"csv": partial(CsvWriter, zones=Zones(zones))}
+    formats = choose_writers(writers, saved, "each format of --save")
+    on_map = None
+    if "geojson" in saved or "csv" in saved:
+        on_map = MapSummary(needs_positions="geojson" in saved or zones is not None)
     if submission is not None:
         formats += choose_writers(SUBMISSION_WRITERS, [submission], "submission")
     chosen_bands = split_bands(bands)
@@ -112,7 +126,7 @@ def predict(
     names = None if classes is None else split_class_names(classes, detector.class_names)
 
     with unwinding_on_signals(), progress_bars(True) as bars:
-        tally = _Tally(bars, len(sources.paths), any(map(is_video, sources.paths)))
+        tally = _Tally(bars, len(sources.paths), any(map(is_video, sources.paths)), on_map)
         predict_to_folder(
             detector,
             sources,
@@ -126,6 +140,10 @@ def predict(
         )
         tally.end()
     say(f"{tally}; results in {out}")
+    if on_map is not None:
+        if counted_once := on_map.counted_once():
+            say(counted_once)
+        on_map.warn()
     if tally.errors:
         raise typer.Exit(1)
 
@@ -133,7 +151,10 @@ def predict(
 class _Tally:
     """Counts what was found, shows the progress, and prints each file's error."""
 
-    def __init__(self, bars: "Progress", total: int, has_video: bool) -> None:
+    def __init__(
+        self, bars: "Progress", total: int, has_video: bool, on_map: "MapSummary | None"
+    ) -> None:
+        self.on_map = on_map
         self.bars, self.total, self.has_video = bars, total, has_video
         self.task = bars.add_task("predicting", total=total, note="")
         self.objects: Counter[str] = Counter()
@@ -146,6 +167,8 @@ class _Tally:
             print(f"error: {result}", file=sys.stderr)
             self.errors += 1
             return
+        if self.on_map is not None:
+            self.on_map.add(result)
         self.objects.update(detection.label for detection in result.detections)
         self.frames[result.source] += self._latest != (result.source, result.frame)
         self._latest = result.source, result.frame

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 DETECTIONS_FILE = "detections.jsonl"
+MAP_FILE = "detections.geojson"
 EVENTS_FILE = "events.jsonl"
 MOT_ENDING, TRAILS_ENDING = ".tracks.txt", ".tracks.mp4"
 SOURCES_FILE = ".uavkernels-sources.json"
@@ -27,7 +28,7 @@ _PLOT_COMPANIONS = {
     "candidates.png": "candidates.csv",
 }
 _RECORDS = {DETECTIONS_FILE, "detections.csv", "counts.csv", "coco-results.json", "division.json"}
-_RECORDS |= {EVENTS_FILE, "run.json", "search.json", *_PLOT_COMPANIONS.values()}
+_RECORDS |= {EVENTS_FILE, MAP_FILE, "run.json", "search.json", *_PLOT_COMPANIONS.values()}
 
 
 def is_our_record(path: Path) -> bool:

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from uavkernels.data.camera import LEAST_DEPRESSION, Camera, Unplaced
+from uavkernels.data.georeference import RasterGeoreference
 from uavkernels.errors import DataWarning
 from uavkernels.runtime.results import Result
 
@@ -14,9 +15,11 @@ class PositionNotes:
 
     def __init__(self) -> None:
         self._sources: dict[str, dict[str, None]] = {}  # For each note, in order and once each.
+        self._kinds: set[type] = set()
 
     def add(self, result: Result) -> None:
         """Look at one result."""
+        self._kinds.add(type(result.georeference))
         for note in _notes_on(result):
             self._sources.setdefault(note, {})[result.source or "a picture in memory"] = None
 
@@ -25,6 +28,9 @@ class PositionNotes:
         for note, (first, *others) in self._sources.items():
             more = f" and {len(others)} more" if others else ""
             warnings.warn(f"{first}{more}: {note}", DataWarning, stacklevel=3)
+        if {Camera, RasterGeoreference} <= self._kinds:
+            message = "rasters and photos are counted apart, so an object in both counts in each"
+            warnings.warn(message, DataWarning, stacklevel=3)
 
 
 def _notes_on(result: Result) -> list[str]:

@@ -13,6 +13,8 @@ from uavkernels.data.camera import Camera
 from uavkernels.runtime.geo.notes import PositionNotes
 from uavkernels.runtime.results import Result
 
+DEGREE_DIGITS = 8  # Decimals that are saved, the last of which is a millimetre.
+
 
 @dataclass(frozen=True)
 class MapObject:
@@ -64,7 +66,8 @@ def without_repeats(photos: Sequence[Result]) -> list[Result]:
         return []
     from uavkernels.runtime.geo.overlap import count_once  # SciPy's geometry is slow to import.
 
-    return count_once(photos)
+    # The order in which the photos came must not decide a tie.
+    return count_once(sorted(photos, key=lambda photo: str(photo.source)))
 
 
 class Survey:

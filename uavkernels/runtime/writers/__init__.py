@@ -5,6 +5,7 @@ from collections.abc import Callable
 from uavkernels.runtime.writers.base import Destination, Writer
 from uavkernels.runtime.writers.coco import CocoWriter
 from uavkernels.runtime.writers.events import EventWriter
+from uavkernels.runtime.writers.geojson import GeoJsonWriter
 from uavkernels.runtime.writers.jsonl import JsonlWriter
 from uavkernels.runtime.writers.mot import MotWriter
 from uavkernels.runtime.writers.pictures import PictureWriter
@@ -18,6 +19,7 @@ WRITERS: dict[str, Callable[[Destination], Writer]] = {
     "csv": CsvWriter,
     "coco": CocoWriter,
     "yolo": YoloWriter,
+    "geojson": GeoJsonWriter,
 }
 TRACK_WRITERS: dict[str, Callable[[Destination], Writer]] = {
     "jsonl": JsonlWriter,

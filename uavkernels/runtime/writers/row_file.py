@@ -1,7 +1,6 @@
 """A text file that holds the rows of many sources, in which a run replaces only its own."""
 
 import os
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -80,7 +79,13 @@ class RowFile(ABC):
             self._staged.unlink(missing_ok=True)
 
     def _rewrite(self) -> None:
-        with replacing(self.path) as new, self.path.open("rb") as old:
-            new.writelines(r for r in self.rows(old) if self.source_of(r) not in self._replaced)
+        with replacing(self.path) as new:
+            new.writelines(self._current_rows())
+
+    def _current_rows(self) -> Iterator[bytes]:
+        """Yield the rows that are not replaced, and then those that replace others."""
+        with self.path.open("rb") as old:
+            yield from (row for row in self.rows(old) if self.source_of(row) not in self._replaced)
+        if self._replaced:
             with self._staged.open("rb") as staged:
-                shutil.copyfileobj(staged, new)
+                yield from staged

@@ -1,127 +1,149 @@
 """Writes `detections.csv`, with a row for each box, and `counts.csv`."""
 
-import codecs
-import csv
-import io
-import re
-import shutil
+import itertools
+import math
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
 
 from uavkernels.data.frames import Frame
-from uavkernels.errors import InputError
-from uavkernels.files import printable, replacing
+from uavkernels.data.georeference import RasterGeoreference
+from uavkernels.errors import DataWarning
+from uavkernels.runtime.geo.survey import DEGREE_DIGITS, is_placed_photo
 from uavkernels.runtime.results import Result
 from uavkernels.runtime.writers.base import Destination, Writer
-from uavkernels.runtime.writers.row_file import RowFile
-from uavkernels.runtime.writers.source_index import SourceIndex
+from uavkernels.runtime.writers.csv_file import CsvFile
+from uavkernels.runtime.writers.photo_store import PhotoStore
+
+if TYPE_CHECKING:
+    from uavkernels.runtime.geo.zones import Zones
 
 DETECTIONS_FILE, COUNTS_FILE = "detections.csv", "counts.csv"
+PHOTOS = "(photos)"  # The source of the counts that all the placed photos give together.
 _FRAME_COLUMNS = ("source", "frame", "seconds")
 _BOX_COLUMNS = ("label", "class_index", "category_id", "score", "x0", "y0", "x1", "y1")
-# A spreadsheet runs text that starts so as a formula. An apostrophe before it prevents that. One
-# that splits on semicolons or tabs does not see our quotes, so a cell may also start inside a name.
-_CELL_START = r"(?:^|(?<=[;\t\r\n]))"
-_NEEDS_APOSTROPHE = re.compile(
-    _CELL_START + r"""(?='|[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])|^(?=[\t\r\n])"""
-)
-_ADDED_APOSTROPHE = re.compile(_CELL_START + "'")
+_NO_ZONE = ""
 
-
-def _to_cell(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    return printable(_NEEDS_APOSTROPHE.sub("'", value))
-
-
-class _Table(RowFile):
-    ROW_START = b'"'
-
-    def __init__(self, path: Path, columns: Sequence[str], index: SourceIndex) -> None:
-        super().__init__(path)
-        self._columns, self._index = columns, index
-        self.HEADER = f"{','.join(columns)}\r\n".encode()
-        if path.exists() and path.stat().st_size > 0:
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                if file.readline().strip().replace('"', "").split(",") != list(columns):
-                    raise InputError(f"{path} has other columns than ours; choose another folder")
-
-    def rows(self, file: BinaryIO) -> Iterator[bytes]:
-        """Yield whole rows, though a quoted name may have line breaks in it."""
-        lines, quotes = [], 0
-        for line in file:
-            lines.append(line)
-            quotes += line.count(b'"')
-            if quotes % 2 == 0:
-                yield b"".join(lines)
-                lines = []
-        if lines:
-            yield b"".join(lines)
-
-    def source_of(self, row: bytes) -> str | None:
-        try:
-            cells = next(csv.reader([row.decode(errors="replace")]))
-        except csv.Error:
-            return None
-        if len(cells) != len(self._columns) or cells[1:] == list(self._columns[1:]):
-            return None
-        return self._index.file_of(_ADDED_APOSTROPHE.sub("", cells[0]))
-
-    def close(self) -> None:
-        """Mark the file as UTF-8 for Excel, unless it is all ASCII: the mark trips scripts."""
-        super().close()
-        with self.path.open("rb") as old:
-            start = len(codecs.BOM_UTF8) if old.readline().startswith(codecs.BOM_UTF8) else 0
-            mark = b"" if all(map(bytes.isascii, old)) else codecs.BOM_UTF8
-            if len(mark) != start:
-                old.seek(start)
-                with replacing(self.path) as new:
-                    new.write(mark)
-                    shutil.copyfileobj(old, new)
-
-    def add_values(self, source: str, rows: Iterable[Sequence[object]]) -> None:
-        text = io.StringIO()
-        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_to_cell, row) for row in rows)
-        self.add(source, text.getvalue().encode())
+Counts = Counter[tuple[str, str]]  # By the names of the zone and the class.
 
 
 class CsvWriter(Writer):
-    """Writes each box, and how many objects of each class each frame has, even if none."""
+    """Writes each box, and how many objects of each class each frame has, even if none.
 
-    def __init__(self, destination: Destination) -> None:
+    Placed photos overlap, so their objects are counted together, at the end.
+
+    Args:
+        destination: The folder, the sources and the classes.
+        zones: The polygons in each of which to count whatever has a position.
+    """
+
+    takes_parts = True
+
+    def __init__(self, destination: Destination, zones: "Zones | None" = None) -> None:
         super().__init__(destination)
         folder, index = destination.folder, destination.index
-        self._boxes = _Table(folder / DETECTIONS_FILE, (*_FRAME_COLUMNS, *_BOX_COLUMNS), index)
-        self._counts = _Table(folder / COUNTS_FILE, (*_FRAME_COLUMNS, "label", "count"), index)
+        self._boxes = CsvFile(
+            folder / DETECTIONS_FILE,
+            (*_FRAME_COLUMNS, *_BOX_COLUMNS),
+            further=("longitude", "latitude"),
+            needs_further=True,
+            index=index,
+        )
+        self._counts = CsvFile(
+            folder / COUNTS_FILE,
+            (*_FRAME_COLUMNS, "label", "count"),
+            further=("zone",),
+            needs_further=zones is not None,
+            index=index,
+        )
+        self._photos, self._zones = PhotoStore(self._counts.path, index), zones
+        self._labels = [destination.classes[own].name for own in sorted(destination.wanted)]
+        # Of the frame that is being written:
+        self._so_far: Counts = Counter()
+        self._latest: Result | None = None
 
     def outputs(self) -> list[Path]:
         return [self._boxes.path, self._counts.path]
 
     def __enter__(self) -> Self:
-        self._boxes.open()
-        self._counts.open()
+        for rows in (self._photos, self._boxes, self._counts):
+            rows.open()
         return self
 
     def __exit__(self, *_: object) -> None:
-        try:
-            self._boxes.close()
-        finally:
-            self._counts.close()
+        with ExitStack() as closing:
+            closing.callback(self._counts.close)
+            closing.callback(self._boxes.close)
+            self._photos.close()
+            if self._photos.has_changed:
+                self._count_photos()
 
     def write(self, frame: Frame, result: Result) -> None:
-        file, classes = self.destination.index[frame.path].file, self.destination.classes
+        file, positions = self.destination.index[frame.path].file, result.lonlat
         where = result.source, result.frame, result.seconds
         rows = []
-        for found in result.detections:
+        for found, position in zip(result.detections, positions.tolist(), strict=True):
+            names = found.label, found.class_index, found.category_id
             numbers = round(found.score, 6), *(round(side, 2) for side in found.box)
-            rows.append((*where, found.label, found.class_index, found.category_id, *numbers))
+            degrees = ("" if math.isnan(own) else round(own, DEGREE_DIGITS) for own in position)
+            rows.append((*where, *names, *numbers, *degrees))
         self._boxes.add_values(file, rows)
-        counts = Counter(found.class_index for found in result.detections)
-        wanted = sorted(self.destination.wanted)
-        self._counts.add_values(file, ((*where, classes[i].name, counts[i]) for i in wanted))
+        labels = np.array([found.label for found in result.detections], object)
+        is_placed = ~np.isnan(positions[:, 0])
+        self._so_far.update((_NO_ZONE, label) for label in labels[~is_placed])
+        if is_placed_photo(result):
+            self._photos.add_photo(file, result)
+        else:
+            self._so_far += self._count(positions[is_placed], labels[is_placed].tolist())
+        self._latest = result
+
+    def end_frame(self, frame: Frame) -> None:
+        result, counts, self._so_far = self._latest, self._so_far, Counter()
+        assert result is not None
+        if is_placed_photo(result):
+            zones = []  # Only its boxes in the sky are its own to count.
+        elif isinstance(result.georeference, RasterGeoreference):
+            zones = self._zone_names()
+        else:
+            zones = [_NO_ZONE]
+        where = result.source, result.frame, result.seconds
+        self._add_counts(self.destination.index[frame.path].file, where, zones, counts)
 
     def finish(self, source: Path, replaces: bool) -> None:
-        for table in (self._boxes, self._counts):
-            table.finish(self.destination.index[source].file, replaces)
+        self._so_far = Counter()
+        for rows in (self._boxes, self._counts, self._photos):
+            rows.finish(self.destination.index[source].file, replaces)
+
+    def _zone_names(self) -> list[str]:
+        return [_NO_ZONE] if self._zones is None else self._zones.names
+
+    def _count(self, positions: np.ndarray, labels: list[str]) -> Counts:
+        if self._zones is None or not labels:
+            return Counter((_NO_ZONE, label) for label in labels)
+        return self._zones.count(positions, labels)
+
+    def _count_photos(self) -> None:
+        photos, file = self._photos.counted_once(), self.destination.index.file_of(PHOTOS)
+        if photos:
+            labels = [found.label for photo in photos for found in photo.detections]
+            counts = self._count(np.concatenate([photo.lonlat for photo in photos]), labels)
+            self._add_counts(file, (PHOTOS, "", ""), self._zone_names(), counts)
+        self._counts.finish(file, replaces=True)
+        if photos and self._counts.has_further and self._zones is None:
+            message = (
+                f"{self._counts.path} now counts all the photos without zones, as this run has none"
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
+
+    def _add_counts(
+        self, file: str, where: tuple[object, ...], zones: Iterable[str], counts: Counts
+    ) -> None:
+        """Add a row for each of the zones and each class, and for whatever else was counted."""
+        keys = dict.fromkeys([*itertools.product(zones, self._labels), *counts])
+        rows = ((*where, label, counts[zone, label], zone) for zone, label in keys)
+        self._counts.add_values(file, rows)
