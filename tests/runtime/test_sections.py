@@ -116,9 +116,9 @@ def test_sections_have_the_rasters_pixels_and_each_row_is_decoded_once(
     views = [[place.view for place in row] for row in layout.lay_out(SIZE, FIXED)]
     read_into, decoded = type(frame).read_into, np.zeros(SIZE[::-1], int)
 
-    def counting(self, picture, window, corner):
+    def counting(self, pixels, window):
         decoded[window[1] : window[3], window[0] : window[2]] += 1
-        read_into(self, picture, window, corner)
+        read_into(self, pixels, window)
 
     monkeypatch.setattr(type(frame), "read_into", counting)
     monkeypatch.setattr(reading, "_STRIP_PIXELS", 100_000)

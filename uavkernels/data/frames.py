@@ -15,7 +15,8 @@ Window = tuple[int, int, int, int]  # Left, top, right and bottom, in pixels.
 Colour = tuple[int, int, int]
 
 RESOLUTION_TOLERANCE = 1.1  # Pixels within this factor of the wanted size are left as they are.
-_STRIP = 32  # The rows that are searched for data at a time, as the first usually have some.
+MOST_ENLARGEMENT = 8  # Of a raster. Beyond this, nothing is left of the objects.
+_STRIP = 32  # The rows that are worked on at a time, so that they stay in the cache.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,15 +82,14 @@ class Frame(ABC):
         """
         return np.asarray(self.read(window))
 
-    def read_into(self, picture: Image.Image, window: Window, corner: tuple[int, int]) -> None:
-        """Read a part of the picture into a larger image.
+    def read_into(self, pixels: np.ndarray, window: Window) -> None:
+        """Read a part of the picture into an array, which may be a view of a larger one.
 
         Args:
-            picture: An RGB image, which is changed.
+            pixels: uint8 (H, W, 3) of the window's size, which is filled.
             window: The part's left, top, right and bottom, in pixels.
-            corner: Where its left and top go in that image.
         """
-        picture.paste(self.read(window), corner)
+        pixels[...] = self.pixels(window)
 
     def is_stored(self, window: Window) -> bool:
         """Tell without reading whether a part of the picture may hold anything.
@@ -209,6 +209,39 @@ class ImageFrame(Frame):
 
     def _with_image(self, image: Image.Image) -> Frame:
         return replace(self, image=image, georeference=self._georeference_at(image.size))
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayFrame(Frame):
+    """Holds a frame as uint8 (H, W, 3), whose windows reach a network with a single copy."""
+
+    array: np.ndarray
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.array.shape[1], self.array.shape[0]
+
+    def pixels(self, window: Window) -> np.ndarray:
+        left, top, right, bottom = window
+        return self.array[top:bottom, left:right]
+
+    def read(self, window: Window | None = None) -> Image.Image:
+        return Image.fromarray(self.array if window is None else self.pixels(window))
+
+    def resized(self, size: tuple[int, int]) -> Frame:
+        if size == self.size:
+            return self
+        return self._with_array(np.asarray(self.read().resize(size, Image.Resampling.BILINEAR)))
+
+    def reduced(self, factor: int) -> Frame:
+        # In strips, as Pillow's copy of the whole would be larger than the array itself.
+        strips = np.split(self.array, range(_STRIP * factor, len(self.array), _STRIP * factor))
+        small = [np.asarray(Image.fromarray(strip).reduce(factor)) for strip in strips]
+        return self._with_array(np.vstack(small))
+
+    def _with_array(self, array: np.ndarray) -> Frame:
+        size = array.shape[1], array.shape[0]
+        return replace(self, array=array, georeference=self._georeference_at(size))
 
 
 @dataclass(frozen=True)

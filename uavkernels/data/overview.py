@@ -33,8 +33,8 @@ def paint(
     overview: Image.Image,
     size: tuple[int, int],
     window: Window,
-    pixels: Image.Image,
-    corner: tuple[int, int],
+    view: Window,
+    pictures: Sequence[Frame],
 ) -> None:
     """Fill in a part of an overview.
 
@@ -42,15 +42,20 @@ def paint(
         overview: The overview, which is changed.
         size: The width and height of the whole picture.
         window: The part of that picture to fill in.
-        pixels: Pixels of the picture that include the window.
-        corner: Where their left and top lie in the picture.
+        view: A part that includes the window.
+        pictures: That view at ever smaller sizes, of which the least that will do is read.
     """
     factors = np.tile(np.divide(overview.size, size), 2)
     left, top, right, bottom = place = np.round(window * factors).astype(int).tolist()
-    if right > left and bottom > top:
-        box = tuple((place / factors - corner * 2).clip(0, pixels.size * 2))
-        small = pixels.resize((right - left, bottom - top), Image.Resampling.BOX, box, 1.0)
-        overview.paste(small, (left, top))
+    if right == left or bottom == top:
+        return
+    sides = np.subtract(view[2:], view[:2])
+    detailed = [own for own in pictures if own.size[0] >= sides[0] * factors[0]]
+    picture = (detailed[-1] if detailed else pictures[0]).read()
+    box = (place / factors - view[:2] * 2) * np.tile(picture.size / sides, 2)
+    box = box.clip(0, picture.size * 2)
+    small = picture.resize((right - left, bottom - top), Image.Resampling.BOX, tuple(box))
+    overview.paste(small, (left, top))
 
 
 class Overview:

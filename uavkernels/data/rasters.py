@@ -34,19 +34,24 @@ class _Bands(NamedTuple):
     colours: list[int]
     alpha: int | None
 
-    def read(
+    def read(self, raster: DatasetReader, window: Window) -> np.ndarray:
+        """Return a window's values (H, W, bands)."""
+        return np.moveaxis(raster.read(self.colours, window=_ranges(window)), 0, -1)
+
+    def hidden(
         self, raster: DatasetReader, mask: DatasetReader | None, window: Window
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return a window's values (H, W, bands), and which pixels (H, W) are hidden, if known."""
-        left, top, right, bottom = window
-        ranges = (top, bottom), (left, right)
-        alpha = [] if self.alpha is None else [self.alpha]
-        values = raster.read(self.colours + alpha, window=ranges)
-        hidden = values[-1] == 0 if alpha else None
-        if mask is not None:
-            masked = mask.read(1, window=ranges) == 0
-            hidden = masked if hidden is None else hidden | masked
-        return np.moveaxis(values[: len(self.colours)], 0, -1), hidden
+    ) -> np.ndarray | None:
+        """Return which of a window's pixels (H, W) the alpha band or the mask hides, if any."""
+        hidden = False
+        for source, band in ((raster, self.alpha), (mask, 1)):
+            if source is not None and band is not None:
+                hidden = hidden | (source.read(band, window=_ranges(window)) == 0)
+        return np.asarray(hidden) if np.any(hidden) else None
+
+
+def _ranges(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
+    left, top, right, bottom = window
+    return (top, bottom), (left, right)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,35 +93,41 @@ class RasterFrame(Frame):
         return bool(self._stored[top:bottom, left:right].any())
 
     def read(self, window: Window | None = None) -> Image.Image:
+        return Image.fromarray(self.pixels(window or (0, 0, *self.size)))
+
+    def pixels(self, window: Window) -> np.ndarray:
         assert self.path is not None
-        left, top, right, bottom = window = window or (0, 0, *self.size)
+        left, top, right, bottom = window
         with images.naming(self.path):
             images.check_limit((right - left, bottom - top))
-        picture = Image.new("RGB", (right - left, bottom - top), None)
-        self.read_into(picture, window, (0, 0))
-        return picture
+        pixels = np.empty((bottom - top, right - left, 3), np.uint8)
+        self.read_into(pixels, window)
+        return pixels
 
-    def read_into(self, picture: Image.Image, window: Window, corner: tuple[int, int]) -> None:
+    def read_into(self, pixels: np.ndarray, window: Window) -> None:
         assert self.path is not None
-        left, top = window[0] - corner[0], window[1] - corner[1]
-        page = self._nearest_page()
+        page, (left, top) = self._nearest_page(), window[:2]
         with images.naming(self.path), tiff.open_page(self.path, page) as (raster, mask):
 
             def read_stored(stored: Window) -> Image.Image:
-                values, hidden = self._bands.read(raster, mask, stored)
-                part = self._convert(values)
-                if hidden is not None and hidden.any():
-                    part = part.convert("RGB")
+                part = self._convert(self._bands.read(raster, stored)).convert("RGB")
+                if (hidden := self._bands.hidden(raster, mask, stored)) is not None:
                     part.paste(_BLACK, mask=Image.fromarray(hidden))
                 return part
 
             for piece in self._pieces(window, page):
                 x0, y0, x1, y1 = piece
-                place = x0 - left, y0 - top, x1 - left, y1 - top
-                if self.is_stored(piece):
-                    picture.paste(resample(read_stored, page.size, self.size, piece), place)
+                own = pixels[y0 - top : y1 - top, x0 - left : x1 - left]
+                if not self.is_stored(piece):
+                    own[...] = np.tile(np.array(self.fill_colours[0], np.uint8), (x1 - x0, 1))
+                elif self._convert is tiff.from_rgb and page.size == self.size:
+                    # The usual case is decoded in place, as copies would double its time.
+                    out = np.moveaxis(own, -1, 0)
+                    raster.read(self._bands.colours, out=out, window=_ranges(piece))
+                    if (hidden := self._bands.hidden(raster, mask, piece)) is not None:
+                        own[hidden] = 0
                 else:
-                    picture.paste(self.fill_colours[0], place)
+                    own[...] = np.asarray(resample(read_stored, page.size, self.size, piece))
 
     def _nearest_page(self) -> Page:
         """Return the smallest overview that has this frame's detail, or else the page itself."""
@@ -237,7 +248,7 @@ def _sampled_stretch(
     step = _SAMPLE_STEP if stored_pixels > _SAMPLE_PIXELS else 1
     samples, pixels = [np.empty((0, count), raster.dtypes[0])], 0
     for patch in _shuffled_patches(page, stored):
-        values, hidden = bands.read(raster, mask, patch)
+        values, hidden = bands.read(raster, patch), bands.hidden(raster, mask, patch)
         sample = (values.reshape(-1, count) if hidden is None else values[~hidden])[::step]
         sample = sample[~in_every_band(np.isnan(sample) | (sample == raster.nodata))]
         if len(sample) > 0 and (sample != sample[0]).any():  # A flat patch is a border.

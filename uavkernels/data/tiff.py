@@ -254,7 +254,14 @@ def conversion(
     elif mode == "RGB" and page.photometric == _YCBCR and not _gdal_converts(page):
         # JPEG's own decoder gives RGB.
         mode = "RGB" if raster.compression == Compression.jpeg else "YCbCr"
+    if mode == "RGB" and levels is None:
+        return bands, from_rgb
     return bands, partial(_from_bands, mode=mode, levels=levels)
+
+
+def from_rgb(pixels: np.ndarray) -> Image.Image:
+    """Return the picture of bands (H, W, 3) whose numbers are the levels of red, green and blue."""
+    return _from_bands(pixels, "RGB", None)
 
 
 def _from_bands(pixels: np.ndarray, mode: str, levels: np.ndarray | None) -> Image.Image:

@@ -82,6 +82,7 @@ class Scan:
 
     Attributes:
         waiting: The tiles that are yet to be run, by size.
+        pictures: Each pass's picture, the finest first.
         main_size: The size of the finest pass's tiles.
         is_undercounted: Whether some tile's queries ran out, and nothing more could be done.
     """
@@ -91,6 +92,7 @@ class Scan:
     ) -> None:
         self.frame, self._settings = frame, settings
         self._levels = cut_frame(frame, settings, near)
+        self.pictures = [level.cover.frame for level in self._levels]
         self.main_size = self._levels[0].cover.tiles[0].size
         self.waiting: dict[Size, deque[Tile]] = {}
         self.is_undercounted = False

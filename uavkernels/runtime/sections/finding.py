@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from uavkernels.data.dataset import NO_DETECTIONS, DetectionArrays
-from uavkernels.data.frames import Frame, ImageFrame, Window
+from uavkernels.data.frames import ArrayFrame, Frame, Window
 from uavkernels.data.overview import blank_overview, paint
 from uavkernels.data.sources import read_ahead
 from uavkernels.errors import DataWarning, InputError
@@ -116,11 +116,11 @@ def _section_steps(frame: Frame, scene: Frame, settings: InferenceSettings) -> I
     for number, (place, pixels) in enumerate(zip(places, all_pixels, strict=True), 1):
         scan = None
         if pixels is not None:
-            paint(frame.overview, scene.size, place.core, pixels, place.view[:2])
-            section = ImageFrame(pixels, path=frame.path, fill_colours=frame.fill_colours)
+            section = ArrayFrame(pixels, path=frame.path, fill_colours=frame.fill_colours)
             near = _moved(place.near, -place.view[0], -place.view[1])
             if not section.is_empty(near):
                 scan = Scan(section, settings, near if len(places) > 1 else None)
+                paint(frame.overview, scene.size, place.core, place.view, scan.pictures)
         yield _Step(frame, scan, number / len(places), (place, seams))
 
 

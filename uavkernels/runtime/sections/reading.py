@@ -3,10 +3,10 @@
 import itertools
 import tempfile
 from collections.abc import Iterator
+from io import BufferedRandom
 from pathlib import Path
-from typing import IO
 
-from PIL import Image
+import numpy as np
 
 from uavkernels.data.frames import Frame, Window
 from uavkernels.data.sources import read_ahead
@@ -15,8 +15,8 @@ from uavkernels.files import blaming
 _STRIP_PIXELS = 2**22
 _MOST_DECODES = 2  # Of each strip. A file that has more sections in a row is spooled.
 
-# A section's pixels, or None for one that a sparse file leaves out.
-Pixels = Image.Image | None
+# A section's pixels as uint8 (H, W, 3), or None for one that a sparse file leaves out.
+Pixels = np.ndarray | None
 
 
 def read_sections(frame: Frame, views: list[list[Window]]) -> Iterator[Pixels]:
@@ -36,11 +36,11 @@ def _read_row(frame: Frame, row: list[Window]) -> Iterator[Pixels]:
         if not frame.is_stored((left, top, right, bottom)):
             before = None
         elif before is None or not left < known < right:
-            before = frame.read((left, top, right, bottom))
+            before = frame.pixels((left, top, right, bottom))
         else:
-            pixels = Image.new("RGB", (right - left, bottom - top), None)
-            pixels.paste(before, (known - left - before.width, 0))
-            frame.read_into(pixels, (known, top, right, bottom), (known - left, 0))
+            pixels = np.empty((bottom - top, right - left, 3), np.uint8)
+            pixels[:, : known - left] = before[:, left - known :]
+            frame.read_into(pixels[:, known - left :], (known, top, right, bottom))
             before = pixels
         known = right
         yield before
@@ -54,7 +54,7 @@ def _read_through_spools(frame: Frame, views: list[list[Window]]) -> Iterator[Pi
     folder = Path(tempfile.gettempdir())
     with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second:
 
-        def filled() -> Iterator[tuple[IO[bytes], list[Window]]]:
+        def filled() -> Iterator[tuple[BufferedRandom, list[Window]]]:
             for file, row in zip(itertools.cycle([first, second]), views):
                 with blaming(folder):
                     _fill_spool(file, frame, row)
@@ -65,30 +65,23 @@ def _read_through_spools(frame: Frame, views: list[list[Window]]) -> Iterator[Pi
                 if not frame.is_stored((left, top, right, bottom)):
                     yield None
                     continue
-                pixels = Image.new("RGB", (right - left, bottom - top), None)
-                file.seek(number * 3 * pixels.width * pixels.height)
-                for y, height in _strips(0, pixels.height, _STRIP_PIXELS // pixels.width):
-                    content = file.read(3 * pixels.width * height)
-                    pixels.paste(Image.frombytes("RGB", (pixels.width, height), content), (0, y))
+                pixels = np.empty((bottom - top, right - left, 3), np.uint8)
+                file.seek(number * pixels.size)
+                file.readinto(pixels.data)
                 yield pixels
 
 
-def _fill_spool(file: IO[bytes], frame: Frame, row: list[Window]) -> None:
+def _fill_spool(file: BufferedRandom, frame: Frame, row: list[Window]) -> None:
     """Write the RGB bytes of a row's windows, which have one size, one after another."""
     assert frame.block is not None
     left, top, right, bottom = row[0]
     if not frame.is_stored((0, top, frame.size[0], bottom)):
         return
     rows = frame.block[1] * max(1, _STRIP_PIXELS // (frame.size[0] * frame.block[1]))
-    for y, height in _strips(top, bottom, rows):
-        strip = frame.read((0, y, frame.size[0], y + height))
-        for number, window in enumerate(row):
-            file.seek(3 * (right - left) * (number * (bottom - top) + y - top))
-            file.write(strip.crop((window[0], 0, window[2], height)).tobytes())
-    file.flush()
-
-
-def _strips(top: int, bottom: int, rows: int) -> Iterator[tuple[int, int]]:
-    """Yield the top and the height of strips that end at the multiples of `rows`."""
     edges = [top, *range(top - top % rows + rows, bottom, rows), bottom]
-    return ((start, end - start) for start, end in itertools.pairwise(edges))
+    for start, end in itertools.pairwise(edges):
+        strip = frame.pixels((0, start, frame.size[0], end))
+        for number, window in enumerate(row):
+            file.seek(3 * (right - left) * (number * (bottom - top) + start - top))
+            file.write(strip[:, window[0] : window[2]].tobytes())
+    file.flush()

@@ -2,11 +2,9 @@
 
 import warnings
 
-from uavkernels.data.frames import EnlargedFrame, Frame
+from uavkernels.data.frames import MOST_ENLARGEMENT, EnlargedFrame, Frame
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.runtime.card import InferenceSettings
-
-MOST_ENLARGEMENT = 8  # Beyond this, nothing is left of the objects, and the scan would take days.
 
 
 class Resolution:
