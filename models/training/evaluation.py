@@ -13,6 +13,7 @@ from rich.progress import Progress
 from uavkernels.data.dataset import DetectionArrays, Split
 from uavkernels.data.division import DIVISION_FILE, HELD_OUT, Division
 from uavkernels.data.frames import Frame, ImageFrame
+from uavkernels.data.ground.detections import to_rasters, whole_rasters
 from uavkernels.data.own_files import DETECTIONS_FILE
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import DataWarning, InputError
@@ -51,6 +52,7 @@ def evaluate(
     batch_size: int | None = None,
     scale: float | None = None,
     tile: int | None = None,
+    bands: Sequence[int] | None = None,
     ranks: Ranks = ALONE,
     progress: bool = True,
 ) -> Scores:
@@ -63,7 +65,8 @@ def evaluate(
             of a VisDrone or DOTA submission.
         split: The split's name. By default it is the index file's, else val, else test, else the
             only one.
-        protocol: "coco", "visdrone", "aitod", "dota" or "centres". By default it is the data set's.
+        protocol: "coco", "visdrone", "aitod", "dota", "raster" or "centres". By default it is the
+            data set's.
         format: The labels' format, where the data has several.
         class_map: The model's name for each class that the labels call otherwise, as in
             `{"UAV": "drone"}`.
@@ -74,6 +77,7 @@ def evaluate(
         batch_size: As for `Detector.load`, where `weights` is a file.
         scale: As for `Detector.load`. It needs `weights` to be a file.
         tile: As for `Detector.load`. It needs `weights` to be a file.
+        bands: The bands of labelled rasters, from 1. By default they are the model's own.
         ranks: The processes that share the images. All of them must call.
         progress: Whether to show a progress bar.
 
@@ -98,7 +102,7 @@ def evaluate(
         path = Path(detections)
         division = Division.beside(path / DETECTIONS_FILE) if path.is_dir() else None
         with ranks.one_voice():
-            dataset = DataSet(data, format, ranks.share)
+            dataset = DataSet(data, format, ranks.share, bands)
             labelled = dataset.for_scoring(split, division or Division.beside(path), decode=False)
         renamed, _ = labelled.renamed(class_map or {})
         return ranks.from_leader(
@@ -113,19 +117,29 @@ def evaluate(
         )
     division = Division(trained_on=detector.trained_on) if detector.trained_on else None
     with ranks.one_voice():
-        labelled = DataSet(data, format, ranks.share).for_scoring(split, division)
+        bands, resolution = bands or detector.inference.bands, detector.inference.ground_resolution
+        dataset = DataSet(data, format, ranks.share, bands, resolution)
+        labelled = dataset.for_scoring(split, division)
     labelled, _ = labelled.renamed(class_map or {})
     relabelled = labelled.with_classes(detector.classes)
     with progress_bars(progress and ranks.leads) as bars:
         found = find_in_split(detector, relabelled, bars, ranks)
     scores = ranks.from_leader(lambda: report(relabelled, found))
     if folder is not None and ranks.leads:
-        write_coco_results(folder / RESULTS_FILE, labelled, detector.classes, found)
+        _write_results(folder / RESULTS_FILE, labelled, detector, found)
         _record_division(folder, division if labelled.name == HELD_OUT else None)
         # The protocol alone may have been borrowed, for classes that its benchmark does not know.
         if scores.protocol == labelled.protocol and scores.protocol in SUBMISSIONS:
             _write_submission(folder, relabelled, found)
     return scores
+
+
+def _write_results(
+    file: Path, split: Split, detector: Detector, found: list[DetectionArrays]
+) -> None:
+    if split.patches:
+        split, found = whole_rasters(split), to_rasters(split, found)
+    write_coco_results(file, split, detector.classes, found)
 
 
 def _record_division(out: Path, division: Division | None) -> None:

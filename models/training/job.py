@@ -26,7 +26,7 @@ from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
 from uavkernels.models.training.sampling import TrainingSamples, order_of, scale_for_tiles
 from uavkernels.models.training.sets import Sets, read_sets
-from uavkernels.models.training.tiling_choice import choose_tiles
+from uavkernels.models.training.tiling_choice import choose_tiles, with_rasters
 from uavkernels.models.weights import inference_for
 from uavkernels.runtime.card import InferenceSettings
 
@@ -71,7 +71,7 @@ class Job:
         chosen = choose_device(ranks.device(device))
         with ranks.one_voice():
             sets = data if isinstance(data, Sets) else Sets([data])
-            joined = read_sets(sets, format, seed, trained_on, ranks.share)
+            joined = read_sets(sets, format, seed, trained_on, ranks.share, recipe.bands)
             training = joined.training
             if recipe.scene_tile is None:
                 is_scenes = training.protocol == "dota" and not recipe.tiled
@@ -80,7 +80,7 @@ class Job:
                 recipe = choose_tiles(recipe, training)
             if recipe.mining_rounds and not recipe.tiled:
                 raise InputError("mining_rounds places crops, so it needs tiled=true")
-            inference = _inference(training, recipe, config)
+            inference = with_rasters(_inference(training, recipe, config), training, recipe.bands)
             _warn_of_crowds(training, inference, config.num_queries)
         if workers is None:
             lanes = count_lanes(recipe.batch_size * recipe.accumulate * ranks.count, ranks.count)

@@ -11,6 +11,7 @@ CACHE_BYTES = 2 << 30  # Of decoded images, over all workers.
 BYTES_PER_PIXEL = 3
 GROUP_BYTES = CACHE_BYTES // 8  # Every worker holds a group's scenes.
 MAX_REPEATS = 4
+GROUND_OF_AN_IMAGE = 512 * 512  # So many pixels of a raster count as one image.
 # Samples are dealt into lanes by turns, and a mosaic's images all come from one lane. Workers are
 # dealt samples by turns too, so if their number divides the lanes', each has whole lanes to itself.
 LANES = 12
@@ -44,20 +45,24 @@ class _Shuffles:
 class ImageOrder(_Shuffles):
     """Whole images, shuffled for each pass. If `balanced`, those with a rare class come up more.
 
-    With `by_area`, so do those that are larger than most.
+    With `by_area`, so do those that are larger than most. The windows of a raster always come up
+    by their area.
     """
 
     def __init__(
         self, split: Split, seed: int, balanced: bool, by_area: bool = False, lanes: int = LANES
     ) -> None:
         super().__init__(split, seed)
-        self.views_per_epoch = len(split)
+        views = np.ones(len(split), int)
+        for index, patch in split.patches.items():
+            views[index] = max(1, round(patch.used_pixels / GROUND_OF_AN_IMAGE))
+        self.views_per_epoch = int(views.sum())
         repeats = self._repeats() if balanced else np.ones(len(split), int)
         if by_area:
             areas = split.sizes.prod(1)
             by_size = np.sqrt(areas / np.median(areas)).round().clip(1, MAX_REPEATS)
             repeats = np.maximum(repeats, by_size.astype(int))
-        self._pass = np.arange(len(split)).repeat(repeats)
+        self._pass = np.arange(len(split)).repeat(repeats * views)
         fitting = CACHE_BYTES / (BYTES_PER_PIXEL * split.sizes.prod(1).mean())
         # An image stays in the cache after its last use as a partner, for as long again.
         reach = min(fitting / 2, len(self._pass))

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
+from uavkernels.data.bands import checked_bands
 from uavkernels.models.deploy.devices import Precision
 from uavkernels.models.training.augmentation import Augmentation
 from uavkernels.settings import OneOrMore
@@ -117,6 +118,11 @@ class Recipe(Augmentation):
         default=(),
         description="The parts that do not learn, such as `backbone`, or the beginnings of their "
         "tensors' names.",
+    )
+    bands: Annotated[tuple[int, ...], OneOrMore, AfterValidator(checked_bands)] | None = Field(
+        default=None,
+        description="The band for grey, or the three for red, green and blue, of rasters with "
+        "GeoJSON labels. They count from 1, and the weights record them.",
     )
 
     @field_validator("freeze")

@@ -45,7 +45,12 @@ class Joined(NamedTuple):
 
 
 def read_sets(
-    sets: Sets, format: str | None, seed: int, trained_on: Collection[str], share: Share
+    sets: Sets,
+    format: str | None,
+    seed: int,
+    trained_on: Collection[str],
+    share: Share,
+    bands: Sequence[int] | None = None,
 ) -> Joined:
     """Read and check every set. `trained_on` are the images that the starting weights saw."""
     _check_paths(sets)
@@ -54,15 +59,18 @@ def read_sets(
 
     def digests_of(split: Split) -> list[str]:
         """Read a split's files only once, though several checks need their digests."""
-        key = split.paths.tobytes()
+        key = split.paths.tobytes() + "".join(own.record for own in split.patches.values()).encode()
         if key not in known:
             known[key] = digests(split, share)
         return known[key]
 
     trainings, validations, divisions = [], [], []
     undivided: set[str] = set()
+    resolution = None  # The first set of rasters decides it.
     for path in sets.data:
-        training, validation, division = DataSet(path, format, share).for_training(seed, trained_on)
+        dataset = DataSet(path, format, share, bands, resolution)
+        training, validation, division = dataset.for_training(seed, trained_on)
+        resolution = resolution or training.resolution
         if path.resolve() in loose:
             training, validation = _tightened(training, share), _tightened(validation, share)
         trainings.append(training)
@@ -143,8 +151,11 @@ def _refuse_labelled_backgrounds(
 ) -> None:
     """A pattern that takes in a set's own images would teach their objects as background."""
     path_of = dict(zip(digests_of(backgrounds), backgrounds.paths, strict=True))
+    path_of |= {os.path.realpath(path): path for path in backgrounds.paths}
     for split in splits:
         for index, content in enumerate(digests_of(split)):
+            if index in split.patches:  # Its digest is not that of a whole file.
+                content = os.path.realpath(split.paths[index])
             if content in path_of and len(split.objects(index)[0]):
                 raise InputError(
                     f"{path_of[content]} is given as a background, but {split.source} labels "

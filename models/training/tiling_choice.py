@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from uavkernels.data.dataset import Split
-from uavkernels.errors import DataWarning
+from uavkernels.errors import DataWarning, InputError
 from uavkernels.models.training.paper_sets import paper_set_of
 from uavkernels.models.training.recipe import Recipe
 from uavkernels.models.training.sampling import scale_for_tiles
+from uavkernels.runtime.card import InferenceSettings
 
 # An object's side is the square root of its box's area.
 LEAST_SIDE = 8  # Pixels, which is one cell of the networks' finest feature map.
@@ -38,6 +39,8 @@ def choose_tiles(recipe: Recipe, training: Split) -> Recipe:
     """
     if recipe.tiled or recipe.scene_tile:
         return recipe
+    if training.patches:  # Only tiles show a raster at one ground resolution.
+        return recipe.replace(tiled=True)
     harm = _harm_of_stretching(training, recipe.size)
     if harm is None:
         return recipe
@@ -50,6 +53,19 @@ def choose_tiles(recipe: Recipe, training: Split) -> Recipe:
         recipe = recipe.replace(tiled=True)
     warnings.warn(f"{harm}. {outcome}", DataWarning, stacklevel=4)
     return recipe
+
+
+def with_rasters(
+    inference: InferenceSettings, training: Split, bands: tuple[int, ...] | None
+) -> InferenceSettings:
+    """Return the settings with the ground resolution and the bands of any training rasters."""
+    if not training.patches:
+        if bands is not None:
+            raise InputError("bands can be chosen only for rasters with GeoJSON labels")
+        return inference
+    if not inference.tiled:
+        raise InputError("rasters are trained on in tiles, so tiled cannot be false")
+    return inference.replace(ground_resolution=training.resolution, bands=bands)
 
 
 def _harm_of_stretching(split: Split, size: tuple[int, int]) -> str | None:

@@ -54,8 +54,9 @@ def test_every_layout_gives_the_same_boxes(tmp_path, layout):
 @each_layout
 def test_a_split_is_flat_arrays_that_forked_workers_share(tmp_path, layout):
     split = DataSet(write_set(tmp_path, layout)).read("train")
+    assert not split.patches  # Only windows of rasters have these.
     for name, value in vars(split).items():
-        if name not in ("name", "source", "protocol", "classes"):
+        if name not in ("name", "source", "protocol", "classes", "patches", "resolution"):
             arrays = value if isinstance(value, tuple) else [value]
             assert not any(array.dtype.hasobject for array in arrays)
 

@@ -20,7 +20,7 @@ BatchSize = Annotated[
 ]
 Data = Annotated[Path, Argument(help="A data set's folder, or its index file.")]
 Format = Annotated[
-    str | None, Option(help="coco, yolo, voc, visdrone, dota or mot, if the data has several.")
+    str | None, Option(help="coco, yolo, voc, visdrone, dota, mot or geojson, if it is unclear.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Out = Annotated[Path | None, Option(help="By default a new folder under runs/.")]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from uavkernels.cli.arguments import AsJson, Data, Format
+from uavkernels.cli.arguments import AsJson, Bands, Data, Format, split_bands
 from uavkernels.cli.printing import console, say, table
 from uavkernels.files import unused_folder
 
@@ -24,11 +24,12 @@ def check_data(
         Path | None,
         Option(help="The folder for the sample. By default a new one, or with --json none."),
     ] = None,
+    bands: Bands = None,
 ) -> None:
     """Count a data set's images and boxes, list its faults, and draw a sample."""
     from uavkernels.data.survey import survey
 
-    surveyed = survey(data, format)
+    surveyed = survey(data, format, split_bands(bands))
     report = surveyed.report() | {"sample": None}
     if (out is not None or not as_json) and (sample := surveyed.draw_sample()) is not None:
         file = (out or unused_folder(Path("runs", "check-data"))) / SAMPLE_FILE
@@ -57,6 +58,12 @@ def _print_counts(report: dict[str, Any]) -> None:
         for name in dict.fromkeys(name for column in columns for name in column):
             rows.add_row(name, *(f"{column.get(name, 0):,}" for column in columns))
         console.print(rows)
+    rasters = [raster for split in splits for raster in split.get("rasters", ())]
+    for raster in rasters[:MOST_LISTED]:
+        say(
+            f"{raster['path']}: {raster['metres_per_pixel']:.3g} m per pixel, "
+            f"{raster['boxes']:,} boxes on {raster['labelled_square_metres']:,.0f} square metres"
+        )
 
 
 def _print_findings(report: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from uavkernels.cli.arguments import (
     WEIGHTS_HELP,
     AsJson,
+    Bands,
     BatchSize,
     Data,
     Device,
@@ -18,6 +19,7 @@ from uavkernels.cli.arguments import (
     Scale,
     Tile,
     parse_map,
+    split_bands,
 )
 from uavkernels.cli.printing import print_scores, say
 from uavkernels.files import unused_folder
@@ -33,7 +35,7 @@ def evaluate(
     split: Annotated[str | None, Option(help="By default val, or the index file given.")] = None,
     protocol: Annotated[
         str | None,
-        Option(help="coco, visdrone, aitod, dota or centres. By default the data set's."),
+        Option(help="coco, visdrone, aitod, dota, raster or centres. By default the data set's."),
     ] = None,
     pairs: Annotated[
         list[str] | None,
@@ -47,6 +49,7 @@ def evaluate(
     format: Format = None,
     scale: Scale = None,
     tile: Tile = None,
+    bands: Bands = None,
     device: Device = None,
     precision: Precision = "float32",
     batch_size: BatchSize = None,
@@ -73,6 +76,7 @@ def evaluate(
         batch_size=batch_size,
         scale=scale,
         tile=tile,
+        bands=split_bands(bands),
         ranks=ranks,
         progress=not as_json,
     )

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from uavkernels.cli.arguments import (
     Assignments,
+    Bands,
     Device,
     Format,
     Minutes,
@@ -16,6 +17,7 @@ from uavkernels.cli.arguments import (
     Workers,
     parse_map,
     parse_options,
+    split_bands,
 )
 from uavkernels.cli.printing import print_scores, say
 
@@ -66,6 +68,7 @@ def train(
         list[Path] | None,
         Option(metavar="SOURCE", help="Pictures or videos that hold none of the classes."),
     ] = None,
+    bands: Bands = None,
     device: Device = None,
     workers: Workers = None,
     seed: Annotated[int | None, Option(help="By default 0.")] = None,
@@ -80,6 +83,8 @@ def train(
         options["freeze"] = freeze
     if patience is not None:
         options["patience"] = patience
+    if bands is not None:
+        options["bands"] = split_bands(bands)
     result = run(
         data or [],
         model,

@@ -3,10 +3,11 @@
 import os
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from uavkernels.data.formats.layout import Part
 from uavkernels.data.images import checked_size, stated_size
 from uavkernels.data.sharing import Share, alone, map_files
 from uavkernels.errors import DataWarning, InputError
+
+if TYPE_CHECKING:
+    from uavkernels.data.ground.scene import Scene
 
 # Normalised labels are rounded, so a box on the image's edge may seem to cross it.
 EDGE_TOLERANCE = 0.05  # Pixels.
@@ -39,25 +43,30 @@ class Checked:
     repeated: list[Finding]
     clipped: list[Finding]
     ignored: int  # Crowds, ignored regions and objects of no class.
+    remarks: Sequence[str] = ()
+    scenes: Sequence["Scene"] = ()  # One for each image, if those are rasters.
+    off_the_ground: Sequence[Finding] = ()  # On no data, or outside the labelled area.
 
     @property
     def dropped(self) -> list[Finding]:
         """The rows that gave no box."""
-        return self.without_area + self.repeated
+        return [*self.without_area, *self.repeated, *self.off_the_ground]
 
     def notes(self) -> list[str]:
-        """Return a line for each kind of row that was dropped."""
+        """Return a line for each kind of row that was dropped, and the remarks."""
         total = len(self.dropped) + len(self.split.boxes)
         kinds = {
             "have no area inside their image": self.without_area,
             "are repeated rows": self.repeated,
+            "lie on no data, or outside the labelled area": self.off_the_ground,
         }
-        return [
+        dropped = [
             f"{self.split.source}: dropped {len(rows)} of {total} boxes that {why}; "
             f"the first is {rows[0].where}"
             for why, rows in kinds.items()
             if rows
         ]
+        return [*dropped, *self.remarks]
 
     def accepted(self) -> Split:
         """Return the split if it can be trained on or scored, and warn of what it lacks."""
@@ -126,9 +135,9 @@ def check_labels(part: Part, labels: Labels, decode: bool = True, share: Share =
     measured, problems = zip(*map_files(measure, images, share), strict=True)
     sizes = np.array(measured)
     image_of = np.repeat(np.arange(len(images)), [len(image.boxes) for image in images])
-    places, boxes, classes, kinds = (
+    boxes, classes, kinds = (
         np.concatenate([getattr(image, field) for image in images])
-        for field in ("places", "boxes", "labels", "kinds")
+        for field in ("boxes", "labels", "kinds")
     )
     classes = classes.astype(np.int64)
     if labels.normalised:
@@ -148,9 +157,11 @@ def check_labels(part: Part, labels: Labels, decode: bool = True, share: Share =
     is_region = (kinds == Kind.REGION) | (kinds == Kind.DONT_CARE)
 
     def findings(which: np.ndarray, why: str) -> list[Finding]:
+        rows = np.flatnonzero(which)
+        own_rows = rows - np.searchsorted(image_of, image_of[rows])
         return [
-            Finding(f"{images[image_of[row]].file}, {labels.place.format(places[row])}", why)
-            for row in np.flatnonzero(which)
+            Finding(labels.where(images[image], row), why)
+            for image, row in zip(image_of[rows], own_rows, strict=True)
         ]
 
     def marks(which: np.ndarray, values: np.ndarray) -> Marks:

@@ -1,13 +1,14 @@
 """Labelled images in memory. Boxes are (x0, y0, x1, y1) in the upright image's pixels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 
+from uavkernels.data.ground.patch import Patch
 from uavkernels.data.images import BACKGROUND, read_image
 from uavkernels.data.names import folded
 from uavkernels.errors import InputError
@@ -80,11 +81,16 @@ class Split:
     stated_rows: np.ndarray  # For each row that the files state, repeats too, its row here.
     regions: Marks  # That were left unlabelled, with whether every protocol ignores them.
     without_area: Marks  # Boxes that nothing can match, with their labels.
+    # The images that are windows of rasters, by index. Their paths are those of the rasters.
+    patches: Mapping[int, Patch] = field(default_factory=dict)
+    resolution: float | None = None  # The metres per pixel to which those were resampled.
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def read_image(self, index: int) -> Image.Image:
+        if index in self.patches:
+            return self.patches[index].read()
         return read_image(Path(self.paths[index]))
 
     def images(self) -> Iterator[Image.Image]:
@@ -110,6 +116,7 @@ class Split:
             stated_rows=(rows.cumsum() - 1)[self.stated_rows[rows[self.stated_rows]]],
             regions=self.regions.in_subset(images),
             without_area=self.without_area.in_subset(images),
+            patches={new: self.patches[i] for new, i in enumerate(images) if i in self.patches},
         )
 
     def rows(self, index: int) -> slice:
@@ -176,9 +183,11 @@ def hide_unlabelled(image: Image.Image, split: Split, index: int) -> None:
     """Grey out ignored regions and crowds, whose objects would be taught as background."""
     rows = split.rows(index)
     hidden = np.vstack([split.regions_of(index), split.boxes[rows][split.crowd[rows]]])
-    if len(hidden) == 0:
+    patch = split.patches.get(index)
+    has_margin = patch is not None and not patch.is_masked
+    if len(hidden) == 0 and not has_margin:
         return
-    mask = Image.new("1", image.size)
+    mask = patch.outside() if patch and has_margin else Image.new("1", image.size)
     for boxes, value in ((hidden, 1), (split.objects(index)[0], 0)):
         for corners in boxes.clip(0, image.size * 2).round().astype(int).tolist():
             mask.paste(value, corners)

@@ -51,8 +51,16 @@ def divide(
 
 
 def digests(split: Split, share: Share = alone) -> list[str]:
-    """Return a digest of each image's file, by which it is known wherever it lies."""
-    return map_files(digest, split.paths.tolist(), share)
+    """Return a digest of each image's file, by which it is known wherever it lies.
+
+    An image that is cut from a raster is known by the record of its ground instead.
+    """
+
+    def digest_of(index: int) -> str:
+        patch = split.patches.get(index)
+        return patch.record if patch else digest(split.paths[index])
+
+    return map_files(digest_of, range(len(split)), share)
 
 
 class Division(Settings):

@@ -42,6 +42,12 @@ def join_splits(splits: Sequence[Split], classes: Sequence[Category]) -> Split:
         protocol=protocols.pop() if len(protocols) == 1 else "coco",
         starts=np.concatenate([[0], *(split.starts[1:] + first for split, first in rows)]),
         stated_rows=np.concatenate([split.stated_rows + first for split, first in rows]),
+        patches={
+            int(first) + index: patch
+            for split, first in zip(splits, first_images, strict=True)
+            for index, patch in split.patches.items()
+        },
+        resolution=next((split.resolution for split in splits if split.resolution), None),
         regions=marks([split.regions for split in splits]),
         without_area=marks([split.without_area for split in splits]),
         **{field: joined(field) for field in (*_PER_IMAGE, *_PER_OBJECT)},  # type: ignore[arg-type]

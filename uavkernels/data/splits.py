@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +17,8 @@ from uavkernels.data.formats import recognise
 from uavkernels.data.formats.labels import Kind, Labels
 from uavkernels.data.formats.layout import LeftOut, Part
 from uavkernels.data.formats.split_names import is_plain_split, split_kind
+from uavkernels.data.ground.checks import check_rasters
+from uavkernels.data.ground.splits import rasters_for_scoring, rasters_for_training
 from uavkernels.data.identical import identical_across
 from uavkernels.data.names import folded, natural_order
 from uavkernels.data.sharing import Share, alone
@@ -29,13 +31,22 @@ class DataSet:
     """A data set's folder or index file. Its splits are found at once, and read when asked for.
 
     With `share`, the processes of a run divide the images' checks. All must make the same calls.
+    Rasters are read in `bands`, and cut into images of `resolution` metres per pixel. By default
+    that is their usual one for training, and each one's own for scoring.
     """
 
     def __init__(
-        self, data: str | os.PathLike[str], format: str | None = None, share: Share = alone
+        self,
+        data: str | os.PathLike[str],
+        format: str | None = None,
+        share: Share = alone,
+        bands: Sequence[int] | None = None,
+        resolution: float | None = None,
     ) -> None:
         self.path, self._share = Path(data), share
+        self._bands, self._resolution = bands, resolution
         self.format, self._layout = recognise(self.path, format)
+        self.is_on_rasters = self._layout.is_on_rasters
         parts = self._layout.parts
         self.parts = {part.name.lower(): part for part in parts}
         named = [part for part in parts if part.source.resolve() == self.path.resolve()]
@@ -60,9 +71,16 @@ class DataSet:
         """Read a split, and return it with its faults."""
         return self._check(part, self._read(part), decode)
 
-    def read(self, name: str, decode: bool = True) -> Split:
-        """Return a split, or one folder of those that were pooled, such as a flight."""
-        return self.check(self.find(name) or self._pooled_folder(name), decode).accepted()
+    def read(self, name: str, decode: bool = True, division: Division | None = None) -> Split:
+        """Return a split, or one folder of those that were pooled, such as a flight.
+
+        With a run's `division`, what the run trained on is left out.
+        """
+        checked = self.check(self.find(name) or self._pooled_folder(name), decode)
+        if self.is_on_rasters:
+            return rasters_for_scoring(checked, division, self._resolution)
+        split = checked.accepted()
+        return split if division is None else division.unseen(split, self._share)
 
     def images_of(self, part: Part | None) -> set[Path]:
         """Return the paths of a split's images. One that can't be read has none."""
@@ -97,10 +115,20 @@ class DataSet:
             raise InputError(f"{self.path} is the val split; give the data set's folder")
         if split_kind(train.name) in ("val", "test"):
             self._refuse_if_train_was_left_out()
+        tests = [part for part in self.parts.values() if split_kind(part.name) == "test"]
+        if self.is_on_rasters:
+            self._warn_of_unused([train, *tests, *([val] if val else [])])
+            return rasters_for_training(
+                self.check(train),
+                self.check(val) if val and val is not train else None,
+                [self.check(part) for part in tests if part is not train],
+                seed,
+                trained_on,
+                self._resolution,
+            )
         labels = self._read(train)
         if self.images_of(train) <= self.images_of(val):
             val = None  # People write that to satisfy other trainers.
-        tests = [part for part in self.parts.values() if split_kind(part.name) == "test"]
         for held_out in (val, *tests):
             if held_out is not None and held_out is not train:
                 labels = self._without_images_of(held_out, labels, train.name)
@@ -129,8 +157,7 @@ class DataSet:
         divided = self._trained_by_default() if division else None
         usual = self.find("val") or self.find("test") or self._only or divided
         part = self._named or (divided if name else usual) or self._refuse("val")
-        split = self.read(part.name, decode)
-        return split if division is None else division.unseen(split, self._share)
+        return self.read(part.name, decode, division)
 
     def _trained_by_default(self) -> Part | None:
         return self.find("train") or self.find("trainval") or self._unsplit or self._only
@@ -208,6 +235,8 @@ class DataSet:
     def _check(self, part: Part, labels: Labels, decode: bool) -> Checked:
         if isinstance(labels.classes, list):
             labels = _with_shared_classes(labels, self._classes_met)
+        if self.is_on_rasters:
+            return check_rasters(part, labels, self._bands, self._share)
         return check_labels(part, labels, decode, self._share)
 
     @cached_property

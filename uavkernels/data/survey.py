@@ -1,6 +1,7 @@
 """What `check-data` reports of a data set."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from uavkernels.data.checks import Checked
 from uavkernels.data.dataset import Split, hide_unlabelled
 from uavkernels.data.drawing import Mark, draw_boxes
 from uavkernels.data.formats.layout import LeftOut
+from uavkernels.data.ground.showing import cut_for_showing, draw_overviews
 from uavkernels.data.identical import identical_across
 from uavkernels.data.splits import DataSet
 from uavkernels.errors import InputError
@@ -50,13 +52,22 @@ class Survey:
 
     def draw_sample(self) -> Image.Image | None:
         """Draw a few labelled images of each split as training sees them, if any can be read."""
-        count, pictures = SAMPLE_COLUMNS * SAMPLE_ROWS, []
+        count = SAMPLE_COLUMNS * SAMPLE_ROWS
+        pictures: list[Image.Image] = []
         for checked in self.splits:
-            labelled = np.flatnonzero(np.diff(checked.split.starts))
-            wanted = min(len(labelled), -(-count // len(self.splits)))
+            split, wanted = checked.split, -(-count // len(self.splits))
+            if checked.scenes and checked.bad_images:
+                continue
+            if checked.scenes:
+                with suppress(InputError):  # Ground that is not used may be damaged.
+                    overviews = draw_overviews(checked, SAMPLE_SIDE, wanted // 2)
+                    pictures, wanted = pictures + overviews, wanted - len(overviews)
+                split = cut_for_showing(checked, SAMPLE_SIDE)
+            labelled = np.flatnonzero(np.diff(split.starts))
+            wanted = min(len(labelled), wanted)
             for index in np.random.default_rng(0).choice(labelled, wanted, replace=False):
                 with suppress(InputError):  # The report lists it.
-                    pictures.append(_draw(checked.split, index))
+                    pictures.append(_draw(split, index))
         if not (pictures := pictures[:count]):
             return None
         columns, height = min(SAMPLE_COLUMNS, len(pictures)), max(p.height for p in pictures)
@@ -66,9 +77,11 @@ class Survey:
         return sheet
 
 
-def survey(data: str | os.PathLike[str], format: str | None = None) -> Survey:
-    """Read every label and every image of a data set."""
-    dataset = DataSet(data, format)
+def survey(
+    data: str | os.PathLike[str], format: str | None = None, bands: Sequence[int] | None = None
+) -> Survey:
+    """Read every label and every image of a data set, or the labelled ground of its rasters."""
+    dataset = DataSet(data, format, bands=bands)
     parts = list(dataset.parts.values())
     # A trainval that is train and val together would count everything twice.
     train, val, both = map(dataset.find, ("train", "val", "trainval"))
@@ -77,7 +90,9 @@ def survey(data: str | os.PathLike[str], format: str | None = None) -> Survey:
         if dataset.images_of(both) <= together:
             parts.remove(both)
     splits = list(map(dataset.check, parts))
-    identical = identical_across({own.split.name: own.split.paths.tolist() for own in splits})
+    # Several splits may each have their own ground on one raster.
+    photos = [own.split for own in splits if not own.scenes]
+    identical = identical_across({split.name: split.paths.tolist() for split in photos})
     return Survey(dataset.format, splits, identical, dataset.left_out())
 
 
@@ -87,7 +102,18 @@ def _count(checked: Checked) -> dict[str, Any]:
     sizes = np.digitize(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)), SIZE_EDGES)
     by_class = np.bincount(labels, minlength=len(split.classes)).tolist()
     by_size = np.bincount(sizes, minlength=len(SIZE_NAMES)).tolist()
+    rasters = [
+        {
+            "path": str(scene.raster.path),
+            "metres_per_pixel": scene.raster.metres_per_pixel,
+            "labelled_square_metres": scene.labelled.pixels * scene.raster.metres_per_pixel**2,
+            "area_is_stated": scene.is_stated,
+            "boxes": int(count),
+        }
+        for scene, count in zip(checked.scenes, np.diff(split.starts), strict=False)
+    ]
     return {
+        **({"rasters": rasters} if rasters else {}),
         "images": len(split),
         "boxes": len(boxes),
         "dropped": len(checked.dropped),

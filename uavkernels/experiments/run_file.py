@@ -37,6 +37,7 @@ IMPLIED: dict[str, Any] = {
     "gelan": False,
     "freeze": [],
     "patience": 0,
+    "bands": None,
 }
 
 StopReason = Literal["patience", "callback"]

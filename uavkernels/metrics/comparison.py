@@ -167,10 +167,15 @@ class Comparison:
         return found.take(~is_covered(found.boxes, regions, size))
 
     def _is_in_dont_care(self, image: int, found: DetectionArrays) -> np.ndarray:
-        """Return which detections lie half inside a DontCare region, as COCO does for crowds."""
+        """Return which detections lie half inside a DontCare region, as COCO does for crowds.
+
+        On a raster, all but the scored ground is such a region too.
+        """
         _, regions, is_dont_care = self.split.regions.in_image(image)
         shares = iou(found.boxes[:, None], regions[is_dont_care], within=True)
-        return shares.max(1, initial=0) >= LOWEST_OVERLAP
+        is_inside = shares.max(1, initial=0) >= LOWEST_OVERLAP
+        patch = self.split.patches.get(image)
+        return is_inside if patch is None else is_inside | ~patch.holds(found.boxes)
 
     def _find_pairs(self, found: Sequence[DetectionArrays]) -> Pairs:
         """Return overlapping pairs of any two classes, with detections in the order given."""

@@ -1,7 +1,7 @@
 """What sets each benchmark's scoring apart."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -80,7 +80,9 @@ DOTA = Protocol(
 )
 # For loose labels. The one threshold lets any detection match whose centre is inside.
 CENTRES = Protocol("centres", _at_101_points, thresholds=(0.0,), hits_by_centre=True)
-PROTOCOLS = {protocol.name: protocol for protocol in (COCO, VISDRONE, AITOD, DOTA, CENTRES)}
+# A cap for each image would depend on how a raster happens to be cut.
+RASTER = replace(COCO, name="raster", caps=())
+PROTOCOLS = {own.name: own for own in (COCO, VISDRONE, AITOD, DOTA, CENTRES, RASTER)}
 
 
 def protocol_named(name: str) -> Protocol:

@@ -14,6 +14,7 @@ from uavkernels.data.dataset import NO_DETECTIONS, Category, DetectionArrays, Sp
 from uavkernels.data.formats import coco, visdrone
 from uavkernels.data.formats.labels import rows_by_image
 from uavkernels.data.formats.text import read_json, read_rows, read_table, to_number, wrong_length
+from uavkernels.data.ground.detections import to_patches, whole_rasters
 from uavkernels.data.names import folded
 from uavkernels.data.own_files import DETECTIONS_FILE
 from uavkernels.errors import DataWarning, InputError
@@ -39,6 +40,8 @@ def read_detections(
 
     Their labels are those of the split once it is renamed by `class_map`.
     """
+    if split.patches:
+        return to_patches(split, read_detections(path, whole_rasters(split), class_map))
     renamed, relabel = split.renamed(class_map or {})
     if (path / DETECTIONS_FILE).is_file():
         path = path / DETECTIONS_FILE

@@ -64,7 +64,10 @@ def make_baseline(start: InitialWeights, job: Job, trained: DetectionModel) -> B
     start.load_into(network, classes)
     rows = pair_classes(classes, start.classes)
     new = [name for (_, name), row in zip(classes, rows, strict=True) if row < 0]
-    views = [(own.size, own.tiled) for own in (start.inference, job.inference)]
+    views = [
+        (own.size, own.tiled, own.ground_resolution, own.bands)
+        for own in (start.inference, job.inference)
+    ]
 
     obstacle = None
     if seen := _count_seen(start, job):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from uavkernels.data.formats import coco_splits, dota, mot, visdrone, voc, yolo
+from uavkernels.data.formats import coco_splits, dota, geojson, mot, visdrone, voc, yolo
 from uavkernels.data.formats.index import LABEL_FOLDER, FileIndex
 from uavkernels.data.formats.layout import Candidates, Layout, LeftOut
 from uavkernels.data.formats.recognition import (
@@ -30,6 +30,7 @@ FORMATS = {
         Format("dota", ".txt", dota.recognises, dota.lay_out, is_per_image=True),
         Format("visdrone", ".txt", visdrone.recognises, visdrone.lay_out, is_per_image=True),
         Format("visdrone-vid", ".txt", visdrone.recognises_video, visdrone.lay_out_videos),
+        Format("geojson", ".geojson", geojson.recognises, geojson.lay_out),
     )
 }
 _VERSIONS: dict[str, Callable[[Candidates], Layout]] = {
@@ -44,18 +45,13 @@ def recognise(data: Path, format: str | None = None) -> tuple[str, Layout]:
         data: the set's folder, or a label file, list or index file in it.
         format: the format to read. By default the files tell.
     """
-    if format is not None and format not in (*FORMATS, *_VERSIONS):
-        names = ", ".join((*FORMATS, *_VERSIONS))
-        raise InputError(f"format must be one of {names}, not {format!r}")
+    chosen, lay_out = (None, None) if format is None else _format_named(format)
     if not data.exists():
         raise InputError(f"{data}: there is no such file or folder")
     index = FileIndex(_root_of(data))
     given = index.spelled(data) if data.is_file() else None
     found = sort_by_format(index, [*UNREAD_FORMATS, *FORMATS.values(), LOOSE_TRACKS])
-    if format is None:
-        chosen = _choose(data, given, index, found)
-    else:
-        chosen = FORMATS["dota" if format in _VERSIONS else format]
+    chosen = chosen or _choose(data, given, index, found)
 
     recognised = {file for files in found.values() for file in files}
     others = {other: files for other, files in found.items() if other is not chosen}
@@ -66,7 +62,7 @@ def recognise(data: Path, format: str | None = None) -> tuple[str, Layout]:
         unsure=[file for file in index.texts[chosen.suffix] if file not in recognised],
         others=[file for files in others.values() for file in files],
     )
-    lay_out = _VERSIONS.get(format or "") or chosen.lay_out
+    lay_out = lay_out or chosen.lay_out
     assert lay_out is not None
     layout = lay_out(candidates)
     if not layout.parts:
@@ -78,6 +74,17 @@ def recognise(data: Path, format: str | None = None) -> tuple[str, Layout]:
     layout.left_out.append(LeftOut("folders of our own predictions", index.our_folders))
     layout.left_out = [group for group in layout.left_out if group.files]
     return format or chosen.name, layout
+
+
+def _format_named(name: str) -> tuple[Format, Callable[[Candidates], Layout] | None]:
+    """Return the format that a user names, and its layout if the name also makes a choice."""
+    if name in _VERSIONS:
+        return FORMATS["dota"], _VERSIONS[name]
+    if name.startswith("geojson:"):
+        return FORMATS["geojson"], partial(geojson.lay_out, class_property=name.partition(":")[2])
+    if name not in FORMATS:
+        raise InputError(f"format must be one of {', '.join((*FORMATS, *_VERSIONS))}, not {name!r}")
+    return FORMATS[name], None
 
 
 def _root_of(data: Path) -> Path:
@@ -112,8 +119,12 @@ def _choose(
         if not format.is_per_image or any(file.stem.lower() in stems for file in found[format])
     ]
     names = [format.name for format in in_use or readable]
+    # Beside other labels, such a file more likely holds zones, a flight's path or our results.
+    names = [name for name in names if name != "geojson"] or names
     if given is not None:
         suffix = given.suffix.lower()
+        if suffix in geojson.RASTER_SUFFIXES and FORMATS["geojson"] in found:
+            return FORMATS["geojson"]
         own = next((format for format, files in found.items() if given in files), None)
         if own is not None and own.lay_out is None:
             raise _no_labels(data, index, {own: [given]})
@@ -178,7 +189,7 @@ def _no_labels(
             return InputError(f"{problem}; {files[0]} is in {format.name} format")
         return InputError(
             f"{files[0]} is in a format that uavkernels does not read, {format.name}; "
-            "convert the labels to COCO or YOLO"
+            f"{format.advice}"
         )
     stems = {image.stem for image in index.images}
     for file in (*index.texts[".txt"], *index.texts[".xml"], *index.texts[".json"]):

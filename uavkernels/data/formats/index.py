@@ -14,6 +14,7 @@ from uavkernels.data.own_files import is_our_folder, is_our_picture
 from uavkernels.files import walk_files
 
 TEXT_SUFFIXES = {".txt", ".xml", ".json", ".yaml", ".yml", ".data", ".names", ".labels", ".ini"}
+TEXT_SUFFIXES |= {".geojson", ".gpkg", ".shp"}  # The last two only so that a refusal can name them.
 # Folders that say what kind of file they hold, and nothing about which images those are.
 LABEL_FOLDER = re.compile(r"(?i)labels?|annotations?|annos?|anns?|xmls?|txts?|labeltxt.*")
 IMAGE_FOLDER = re.compile(r"(?i)images?|imgs?|img1|jpegimages")

@@ -12,6 +12,8 @@ import numpy as np
 from uavkernels.data.dataset import Category, pair_classes
 from uavkernels.errors import InputError
 
+LABELLED_AREA = "labelled area"  # The class of a polygon in which every object is labelled.
+
 
 class Kind(IntEnum):
     """What a row stands for."""
@@ -36,6 +38,19 @@ class ImageLabels(NamedTuple):
     size: tuple[int, int] = (0, 0)  # The stated width and height, if any.
     areas: np.ndarray | None = None  # Stated ones, where above 0.
     id: int | str | None = None  # By default its file's name.
+    row_files: np.ndarray | None = None  # Each row's file, where several label the image.
+    outlines: Sequence[list[np.ndarray]] = ()  # The rings around a raster's labelled ground.
+
+    def take(self, rows: np.ndarray) -> "ImageLabels":
+        """Return the image with only some of its rows."""
+        return self._replace(
+            places=self.places[rows],
+            boxes=self.boxes[rows],
+            labels=self.labels[rows],
+            kinds=self.kinds[rows],
+            areas=None if self.areas is None else self.areas[rows],
+            row_files=None if self.row_files is None else self.row_files[rows],
+        )
 
     @classmethod
     def empty(cls, image: Path) -> "ImageLabels":
@@ -54,6 +69,12 @@ class Labels:
     protocol: str = "coco"
     normalised: bool = False  # Whether boxes are in shares of the image's sides.
     place: str = "line {}"
+    remarks: Sequence[str] = ()  # What the reader had to assume.
+
+    def where(self, image: ImageLabels, row: int) -> str:
+        """Return the file and the place in it that state one of an image's rows."""
+        file = image.file if image.row_files is None else image.row_files[row]
+        return f"{file}, {self.place.format(image.places[row])}"
 
 
 def distinct(file: Path, classes: tuple[Category, ...]) -> tuple[Category, ...]:

@@ -57,6 +57,7 @@ class Layout:
     left_out: list[LeftOut] = field(default_factory=list)
     # Images of which only reading the labels can tell whether they are used.
     unclaimed: Sequence[Path] = ()
+    is_on_rasters: bool = False  # Whether its images are rasters, which are used by area.
 
 
 def by_split(items: Iterable[tuple[str | None, Item]]) -> dict[str, list[Item]]:

@@ -19,6 +19,7 @@ class Format(NamedTuple):
     recognises: Callable[[Path, Head], bool]
     lay_out: Callable[[Candidates], Layout] | None = None
     is_per_image: bool = False  # Whether each file is named as its image.
+    advice: str = "convert the labels to COCO or YOLO"  # For a format that is not read.
 
 
 def _holds(pattern: str) -> Callable[[Path, Head], bool]:
@@ -34,6 +35,7 @@ def _has_rows_of_tracks(file: Path, head: Head) -> bool:
     return len(head.numbers) in (9, 10) and file.stem.lower() != "det"
 
 
+_EXPORT = "in QGIS, export the layer as GeoJSON"
 # These come first, as some of their files would pass for those of a format that we read.
 UNREAD_FORMATS = (
     Format("UAVDT", ".txt", _is_uavdt),
@@ -42,6 +44,14 @@ UNREAD_FORMATS = (
     Format("Label Studio's own JSON", ".json", _holds(r'(?s)^\s*\[.*"rectanglelabels"')),
     Format("Create ML", ".json", _holds(r'(?s)^\s*\[.*"coordinates"\s*:\s*\{')),
     Format("CVAT's own XML", ".xml", _holds(r"<annotations>\s*<version>")),
+    Format(
+        "GeoJSON in a .json file",
+        ".json",
+        _holds(r'"type"\s*:\s*"FeatureCollection"'),
+        advice="rename it to end in .geojson",
+    ),
+    Format("GeoPackage", ".gpkg", _holds(""), advice=_EXPORT),
+    Format("Shapefile", ".shp", _holds(""), advice=_EXPORT),
 )
 LOOSE_TRACKS = Format("MOT rows outside a sequence's gt/gt.txt", ".txt", _has_rows_of_tracks)
 

@@ -15,6 +15,7 @@ from uavkernels.errors import InputError
 from uavkernels.settings import first_problem
 
 MEGABYTE_LIMITS = {".json": 2048, ".xml": 64, ".yaml": 1, ".yml": 1, ".ini": 1, ".data": 1}
+MEGABYTE_LIMITS[".geojson"] = 512
 TEXT_MEGABYTE_LIMIT = 256
 LARGEST_NUMBER = 1e12
 HEAD_BYTES, ROWS_IN_A_HEAD = 1 << 16, 4

@@ -1,0 +1,1 @@
+"""Labels on rasters: which ground is labelled, which is held out, and its cutting into images."""
