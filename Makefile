@@ -37,8 +37,6 @@ figures: .venv/.openvino
 	$(BIN)/python -m benchmarks.publish runs/papers.json runs/tenfold.json
 
 # Python is not built with the sanitizers, so their runtime is preloaded, and leaks are not sought.
-# -Og fuses no multiply-adds, so a place beside a whole pixel may fall in another cell than torch's.
-# The test of that, "equal_torchs", is therefore left to `make test`.
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 sanitize: .venv/.test
 	rm -rf build/sanitize
@@ -47,7 +45,7 @@ sanitize: .venv/.test
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/sanitize $(BIN)/python -P -m pytest tests/ops tests/compat \
 		tests/plan/test_steps.py tests/plan/test_executor.py \
-		--capture=sys -k "(test_steps or test_executor or random_shapes or winograd or branch_sets or large_kernel or every_width or radix or drawn_calls or each_instruction or few_and_many or few_queries) and not (triton or cuda or reference or equal_torchs)"
+		--capture=sys -k "(test_steps or test_executor or random_shapes or winograd or branch_sets or large_kernel or every_width or radix or drawn_calls or each_instruction or few_and_many or few_queries) and not (triton or cuda or reference)"
 
 # It installs nothing, so it runs offline: in .venv if `make test` has made one, else in PYTHON.
 gpu-check:
