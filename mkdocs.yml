@@ -32,17 +32,21 @@ nav:
       - tiling.md
       - more-data.md
       - finetuning.md
+      - experiments.md
       - search.md
       - options.md
       - scores.md
       - prediction.md
       - tracking.md
+      - surveys.md
+      - rasters.md
       - plan.md
       - export.md
       - starter.md
       - aerial-thermal.md
       - hsf-detr.md
       - autouavformer.md
+      - papers.md
   - Kernels: [ops.md, compat.md, patch.md, gpu.md, building.md, benchmarks.md]
   - API reference:
       - uavkernels: api/package.md
@@ -52,4 +56,5 @@ nav:
       - uavkernels.models: api/models.md
       - uavkernels.runtime: api/runtime.md
       - uavkernels.search: api/search.md
+      - uavkernels.experiments: api/experiments.md
   - development.md

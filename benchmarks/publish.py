@@ -54,8 +54,8 @@ def main():
         sys.exit("there are no results there")
     if any(result.get("is_dry_run") for result in results):
         sys.exit("these are the results of a dry run, so the docs stay as they are")
-    for name in ROW_TABLES:
-        replace_block(DOCS / "gpu.md", name, row_table(results, name))
+    for name, page in ROW_TABLES.items():
+        replace_block(DOCS / page, name, row_table(results, name))
     for page, is_cpu in (("benchmarks.md", True), ("gpu.md", False)):
         ours = [result for result in results if result.get("is_cpu") is is_cpu]
         replace_block(DOCS / page, "ops", op_tables(ours, areas=["papers"]))

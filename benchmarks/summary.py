@@ -15,7 +15,13 @@ SHORT_NAMES = {
     "sliced_layer_norm": "LayerNorm",
     "fused_conv2d": "convolution",
 }
-ROW_TABLES = ("calls", "throughput")  # Both are on the page about GPUs.
+# The page that each table of rows is on.
+ROW_TABLES = {
+    "calls": "gpu.md",
+    "throughput": "gpu.md",
+    "raster positions": "rasters.md",
+    "raster times": "rasters.md",
+}
 # A case of the sweep is a loss if PyTorch takes at least this long, and we fall below this ratio.
 LEAST_SECONDS, LEAST_RATIO = 2e-4, 0.9
 
