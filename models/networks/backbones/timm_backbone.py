@@ -32,11 +32,11 @@ _NANO_SIZES = {
 }
 
 
-def _outline(name: str) -> tuple[Any, dict[str, bool]]:
+def _outline(name: str) -> tuple[Any, dict[str, Any]]:
     """Return a model on the meta device, and the options that free it of its one input size."""
     import timm
 
-    def build(**options: bool) -> Any:
+    def build(**options: Any) -> Any:
         with torch.device("meta"):
             return timm.create_model(name, features_only=True, **options)
 
@@ -73,7 +73,7 @@ def _create(name: str, pretrained: bool, wanted: Sequence[int]) -> _Network:
             raise InputError(f"the backbone {name} has no pretrained weights")
         network = timm.models.hgnet.HighPerfGpuNet(_NANO_SIZES, num_classes=0)
         last_stages = tuple(range(4 - len(wanted), 4))
-        module = timm.models.FeatureListNet(network, last_stages, flatten_sequential=True)
+        module: Any = timm.models.FeatureListNet(network, last_stages, flatten_sequential=True)
         return _Network(module, list(range(len(wanted))))
     if not timm.is_model(name):
         raise InputError(f"timm has no backbone {name!r}")
