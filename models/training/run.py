@@ -142,8 +142,7 @@ def train(
     with cleaning_up_on_signals(job.frames.cleanup) if job.frames else nullcontext():
         network = _build_network(job, start, request.pretrained, saved is not None, say)
         baseline = _baseline(start, job, network, say)
-        settings = {"model": name, "minutes": request.minutes, "pretrained": request.pretrained}
-        settings |= job.settings() | {"weights": request.weights and Path(request.weights).name}
+        settings = _settings(request, name, job)
         folder = ranks.from_leader(lambda: run_folder(out, name, resume))
         provenance = describe_run(request, name, job, network, start, folder)
         with ranks.one_voice():
@@ -193,6 +192,17 @@ def _configure(
             raise
         raise InputError(f"in {original.path} or beside it: {error}") from None
     return config, recipe
+
+
+def _settings(request: Request, model: str, job: Job) -> dict[str, Any]:
+    """Return what a resume must not change. Checkpoints hold it, so it has no path."""
+    return {
+        "model": model,
+        "minutes": request.minutes,
+        "pretrained": request.pretrained,
+        **job.settings(),
+        "weights": request.weights and Path(request.weights).name,
+    }
 
 
 def _build_network(

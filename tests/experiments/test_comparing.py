@@ -56,7 +56,7 @@ def test_a_models_name_stands_for_its_options_and_a_note_lists_them(write):
 
 
 def test_a_released_run_joins_todays_and_timed_runs_join_whatever_their_steps(write):
-    found = compare([write(record=None), write(seed=1)])
+    found = compare([write(record=None), write(seed=1, threshold=None)])
     assert names(found) == [("nano", 2)]
     assert (found.groups[0].data, found.groups[0].parameters) == ("birds", 1234)
     assert "not all from the same code" in found.notes[0]

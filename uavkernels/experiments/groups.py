@@ -66,7 +66,9 @@ def group_runs(runs: Sequence[StoredRun]) -> list[RunGroup]:
         key=lambda entry: data_names.index(entry[0]),
     )
     for data, weights, stored in by_data:
-        choice = _Choice(data, stored.options() | {"weights": weights})
+        options = stored.options() | {"weights": weights}
+        # An option that is None is the same as one that an earlier release did not have.
+        choice = _Choice(data, {name: own for name, own in options.items() if own is not None})
         if choice not in choices:
             choices.append(choice)
         members[choices.index(choice)].append(stored)
@@ -121,11 +123,11 @@ def _name_group(options: dict[str, Any], all_options: Sequence[dict[str, Any]]) 
 
     Two models differ in dozens of options, for which their names stand.
     """
-    kin = [own for own in all_options if own["model"] == options["model"]]
+    kin = [own for own in all_options if own.get("model") == options.get("model")]
     names = varying_options(kin if options == kin[0] else [kin[0], options])
     words = [f"{name}={_as_typed(options.get(name))}" for name in names]
     if len(kin) < len(all_options) or not words:
-        words.insert(0, str(options["model"]))
+        words.insert(0, _as_typed(options.get("model")))
     return as_one_line(" ".join(words))
 
 

@@ -23,8 +23,10 @@ def save_plot(groups: Sequence[RunGroup], path: Path) -> None:
     names_data = len({group.data for group in groups}) > 1
     labels = [_label(f"{g.data}: {g.name}" if names_data else g.name) for g in groups]
     # Names are the user's text, never a formula.
-    settings = {"text.parse_math": False, "font.family": font_families(labels)}
-    with matplotlib.rc_context(settings), replacing(path) as picture:
+    with (
+        matplotlib.rc_context({"text.parse_math": False, "font.family": font_families(labels)}),
+        replacing(path) as picture,
+    ):
         _draw(groups, labels).savefig(picture, format="png", dpi=120)
 
 

@@ -52,8 +52,8 @@ class StoredRun:
     def options(self) -> dict[str, Any]:
         """Return all that the user chose, but for the seed and the data."""
         file, record = self.file, self.file.record
-        options = {"model": file.model, "ranks": file.ranks, "pretrained": file.pretrained}
-        options |= IMPLIED | file.options | options | {"minutes": file.minutes}
+        arguments = file.model_dump(include={"model", "ranks", "pretrained", "minutes"})
+        options = IMPLIED | file.options | arguments
         if file.minutes is not None:
             options["epochs"] = None
         options["stopped_by_callback"] = record is not None and record.stopped_by == "callback"
