@@ -60,8 +60,6 @@ def with_rasters(
 ) -> InferenceSettings:
     """Return the settings with the ground resolution and the bands of any training rasters."""
     if not training.patches:
-        if bands is not None:
-            raise InputError("bands can be chosen only for rasters with GeoJSON labels")
         return inference
     if not inference.tiled:
         raise InputError("rasters are trained on in tiles, so tiled cannot be false")

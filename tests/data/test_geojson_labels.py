@@ -3,7 +3,7 @@ import pytest
 
 from uavkernels.data.splits import DataSet
 from uavkernels.data.survey import survey
-from uavkernels.errors import InputError
+from uavkernels.errors import DataWarning, InputError
 
 from .ground_sets import (
     UTM,
@@ -164,6 +164,11 @@ def test_corrected_detections_find_their_raster_but_join_no_set_around_them(fold
     assert names(file) == ["tree", "tree"]
     write_labels(folder / "cars.geojson", polygons(BOXES[:1]))
     assert names(folder) == ["cars"]
+
+
+def test_bands_for_photos_are_not_silently_ignored(dataset):
+    with pytest.warns(DataWarning, match="bands apply only to rasters"):
+        DataSet(dataset, bands=(1,))
 
 
 def test_zones_beside_other_labels_change_nothing(dataset):

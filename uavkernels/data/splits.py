@@ -47,6 +47,9 @@ class DataSet:
         self._bands, self._resolution = bands, resolution
         self.format, self._layout = recognise(self.path, format)
         self.is_on_rasters = self._layout.is_on_rasters
+        if bands is not None and not self.is_on_rasters:
+            message = "bands apply only to rasters with GeoJSON labels, so not to this set"
+            warnings.warn(f"{self.path}: {message}", DataWarning, stacklevel=2)
         parts = self._layout.parts
         self.parts = {part.name.lower(): part for part in parts}
         named = [part for part in parts if part.source.resolve() == self.path.resolve()]

@@ -106,7 +106,7 @@ def _tell_of_guesses(part: Part, scenes: Sequence[Scene]) -> list[str]:
     whole = sum(scene.labelled.flags.size * scene.labelled.side**2 for scene in guessed)
     name = guessed[0].raster.path if len(guessed) == 1 else f"{len(guessed)} rasters"
     return [
-        f"{part.source}: the ground around the labels is used, which is {100 * used / whole:.3g}% "
-        f"of {name}, and all else on it counts as background; to say yourself where every object "
-        f"is labelled, draw polygons of the class {LABELLED_AREA!r}"
+        f"{part.source}: only the ground around the labels is used, {100 * used / whole:.3g}% of "
+        f"{name}, and every object there must be labelled; to choose that ground yourself, draw "
+        f"polygons of the class {LABELLED_AREA!r}"
     ]
