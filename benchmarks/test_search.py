@@ -13,6 +13,7 @@ from uavkernels.models.training.job import Job
 from uavkernels.search import SearchSettings, SearchSpace, Supernet
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import propose
+from uavkernels.search.extraction import Extractor
 from uavkernels.search.fitness import Scorer
 
 
@@ -24,7 +25,7 @@ def test_generation(benchmark, tmp_path, way):
     job = Job.prepare(tmp_path / "set", config, recipe, "cpu", 0, 0)
     torch.manual_seed(0)
     supernet = Supernet(job.config, SearchSpace())
-    fits = Budget(supernet, SearchSettings(), job.recipe.size).fits
+    fits = Budget(Extractor(supernet, job, 0), SearchSettings()).fits
     generation = propose(supernet.space, [], 50, 10, fits, Random(0))
     # BatchNorm calibration is left out: it costs the same either way, and once for all images.
     scorer = Scorer(supernet, job, calibration_inputs=0)

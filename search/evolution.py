@@ -1,6 +1,6 @@
 """Proposes each generation from the candidates scored so far. It keeps no state of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from random import Random
 
 from uavkernels.models.networks.architecture import Architecture, ArchitectureText
@@ -34,12 +34,24 @@ def propose(
     fits: Callable[[Architecture], bool],
     random: Random,
 ) -> list[Architecture]:
-    """Half mutants and half crossovers of the best so far, topped up at random; all of them new.
+    """Return new children of the most accurate candidates so far."""
+    best = [candidate.architecture for candidate in ranked(history)[:parents]]
+    return breed(space, best, [own.architecture for own in history], population, fits, random)
+
+
+def breed(
+    space: SearchSpace,
+    best: Sequence[Architecture],
+    earlier: Iterable[Architecture],
+    population: int,
+    fits: Callable[[Architecture], bool],
+    random: Random,
+) -> list[Architecture]:
+    """Half mutants and half crossovers of the best, topped up at random; none an earlier one.
 
     There are fewer than `population` only if the budget leaves no more to find.
     """
-    best = [candidate.architecture for candidate in ranked(history)[:parents]]
-    tried = {candidate.architecture for candidate in history}
+    tried = set(earlier)
     chosen: list[Architecture] = []
 
     def fill(count: int, make: Callable[[], Architecture]) -> None:

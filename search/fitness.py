@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -48,8 +49,29 @@ def thinned(split: Split, images: int) -> Split:
     return split.subset(np.unique(np.concatenate(chosen)), split.name)
 
 
+def calibration_batches(job: Job, inputs: int) -> list[Tensor]:
+    """Return padded training batches of one size, with at least so many inputs in all."""
+    of_one_size = job.recipe.replace(accumulate=1, stitch=0)
+    stream = replace(job, workers=0, recipe=of_one_size).batches()
+    return [pad(next(stream)[0]).images for _ in range(math.ceil(inputs / job.recipe.batch_size))]
+
+
+@contextmanager
+def estimating_statistics(norms: Sequence[nn.BatchNorm2d]) -> Iterator[None]:
+    """Let these layers take the statistics of the batch that passes, and then evaluate again."""
+    momenta = [norm.momentum for norm in norms]
+    for norm in norms:
+        norm.train().momentum = 1.0
+    yield
+    for norm, momentum in zip(norms, momenta, strict=True):
+        norm.eval().momentum = momentum
+
+
 class Scorer:
-    """Works on a copy, so the supernet never changes. `job.validation` is what it scores on."""
+    """Scores candidates that differ only in the encoder and the stages, on `job.validation`.
+
+    It works on a copy, so the supernet never changes.
+    """
 
     @torch.no_grad()
     def __init__(self, supernet: Supernet, job: Job, calibration_inputs: int) -> None:
@@ -60,13 +82,8 @@ class Scorer:
         self._norms = [m for m in self.supernet.neck.modules() if isinstance(m, nn.BatchNorm2d)]
         self._statistics = [b for b in self.supernet.neck.buffers() if b.is_floating_point()]
         self._inherited = [buffer.clone() for buffer in self._statistics]
-        self._calibration: list[Tensor] = []
-        if calibration_inputs:
-            of_one_size = job.recipe.replace(accumulate=1, stitch=0)
-            stream = replace(job, workers=0, recipe=of_one_size).batches()
-            batches = math.ceil(calibration_inputs / job.recipe.batch_size)
-            levels = [self._levels(pad(next(stream)[0]).images) for _ in range(batches)]
-            self._calibration = [torch.cat(level) for level in zip(*levels, strict=True)]
+        levels = map(self._levels, calibration_batches(job, calibration_inputs))
+        self._calibration = [torch.cat(level) for level in zip(*levels, strict=True)]
 
     def score(
         self, architectures: Sequence[Architecture], on_image: Callable[[], None] = lambda: None
@@ -101,8 +118,6 @@ class Scorer:
         if not self._calibration:
             return self._inherited
         copy_each(self._statistics, self._inherited)
-        for norm in self._norms:
-            norm.train().momentum = 1.0
-        self.supernet.mix(self._calibration, architecture)
-        self.supernet.eval()
+        with estimating_statistics(self._norms):
+            self.supernet.mix(self._calibration, architecture)
         return [buffer.clone() for buffer in self._statistics]

@@ -16,6 +16,7 @@ from uavkernels.models.training.job import Job
 from uavkernels.models.training.schedule import TimeLimit, has_a_pace, usual_pace
 from uavkernels.models.training.stepper import Stepper
 from uavkernels.search.budget import Budget
+from uavkernels.search.extraction import scoring_tools
 from uavkernels.search.fitness import Scorer, thinned
 from uavkernels.search.settings import SearchSettings
 from uavkernels.search.supernet import Supernet
@@ -24,7 +25,9 @@ from uavkernels.timing import median_seconds, wall_seconds
 
 TIMING_SHARE, SAFETY_SHARE = 0.02, 0.06
 EVOLUTION_SHARE = 0.27
-SUPERNET_SHARE_OF_TRAINING = 0.6
+# Of the time for training. All the models of a front gain from the supernet, and not just one.
+SUPERNET_SHARE, SUPERNET_SHARE_FOR_A_FRONT = 0.6, 0.8
+USUAL_FRONT_LENGTH, MOST_FRONT_IMAGES = 8, 500  # Each of its models is scored on val images.
 # Under a time limit, the population shrinks before the generations do, and the images last.
 FEWEST_GENERATIONS, SMALLEST_POPULATION, FEWEST_IMAGES = 3, 10, 16
 
@@ -53,12 +56,15 @@ def plan_by_time(
     """Times a little of each stage on a copy of the supernet."""
     trial = copy.deepcopy(supernet).to(job.device)
     step = _step_seconds(trial, held, limit)
-    # A sandwich step trains four architectures, and fine-tuning one.
-    finetune_step = step / (2.5 if settings.sampling == "sandwich" else 1)
+    finetune_step = step
+    if settings.sampling == "sandwich":  # It trains four architectures, which may share a backbone.
+        finetune_step /= 4 if supernet.space.size_choices else 2.5
     random = Random(0)
     samples = [trial.space.sample(random) for _ in range(3)]
     detector = Detector(trial.extract(samples[0]), job.training.classes, job.inference)
     validation = estimate_scoring_seconds(detector, job.validation)
+    if settings.front:
+        validation *= 1 + USUAL_FRONT_LENGTH * min(1, MOST_FRONT_IMAGES / len(job.validation))
     per_candidate, per_image = _candidate_seconds(trial, held, settings, samples)
 
     seconds = max(0.0, (1 - SAFETY_SHARE) * limit.left() - validation)
@@ -74,12 +80,13 @@ def plan_by_time(
             DataWarning,
             stacklevel=2,
         )
+    share = SUPERNET_SHARE_FOR_A_FRONT if settings.front else SUPERNET_SHARE
     return Plan(
-        supernet_steps=max(1, int(SUPERNET_SHARE_OF_TRAINING * training / step)),
+        supernet_steps=max(1, int(share * training / step)),
         population=population,
         generations=generations,
         fitness_images=images,
-        finetune_steps=max(1, int((1 - SUPERNET_SHARE_OF_TRAINING) * training / finetune_step)),
+        finetune_steps=max(1, int((1 - share) * training / finetune_step)),
     )
 
 
@@ -112,12 +119,16 @@ def _candidate_seconds(
     supernet: Supernet, held: Job, settings: SearchSettings, samples: list[Architecture]
 ) -> tuple[float, float]:
     """Return what a candidate costs in itself, and for each image."""
-    budget = Budget(supernet, settings, held.recipe.size)
+    few = replace(held, validation=thinned(held.validation, FEWEST_IMAGES // 2))
+    extractor, scorer = scoring_tools(supernet, few, settings)
+    budget = Budget(extractor, settings)
+    budget.latency_ms(budget.reference)
     # A budget remembers each latency, so every round takes another architecture.
     per_candidate = statistics.median(
         wall_seconds(partial(budget.latency_ms, own)) for own in samples
     )
-    few = replace(held, validation=thinned(held.validation, FEWEST_IMAGES // 2))
-    scorer = Scorer(supernet, few, 0)
+    if scorer is not extractor:  # It has yet to estimate its own statistics.
+        per_candidate *= 2
+        scorer = Scorer(supernet, few, 0)
     seconds = median_seconds(lambda: scorer.score(samples), rounds=3)
-    return 2 * per_candidate, seconds / len(samples) / len(few.validation)
+    return per_candidate, seconds / len(samples) / len(few.validation)

@@ -12,22 +12,27 @@ import torch
 from uavkernels.errors import InputError
 from uavkernels.files import locked
 from uavkernels.models.catalog import preset
+from uavkernels.models.networks.backbones.plain import PLAIN_NAME
 from uavkernels.models.networks.config import AutoUAVFormerConfig
 from uavkernels.models.training.arguments import as_saved, check_length, configure
 from uavkernels.models.training.folder import run_folder
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingResult
 from uavkernels.models.training.ranks import join_ranks
+from uavkernels.models.training.recipe import Recipe
 from uavkernels.models.training.schedule import TimeLimit
 from uavkernels.models.training.tiling_choice import may_choose_tiles
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import Candidate, ranked
+from uavkernels.search.extraction import Extractor
 from uavkernels.search.fitness import hold_out
 from uavkernels.search.plan import Plan, plan_by_epochs, plan_by_time
-from uavkernels.search.settings import search_preset
+from uavkernels.search.settings import SearchSettings, search_preset
+from uavkernels.search.space import SearchSpace
 from uavkernels.search.stages import Stages
-from uavkernels.search.state import STATE_FILE, open_state, saved_search_settings
+from uavkernels.search.state import STATE_FILE, FrontModel, open_state, saved_search_settings
 from uavkernels.search.supernet import Supernet
+from uavkernels.settings import apply_options
 
 STAGES = ("supernet", "evolve", "finetune")
 _NOT_FOR_A_SEARCH = {
@@ -44,6 +49,10 @@ class SearchResult:
     Attributes:
         folder: Where its files are.
         candidates: Each scored architecture with its size, latency and AP, the best first.
+        front: With the option `front`, those that are more accurate than every faster one, the
+            fastest first. Each has a file of `weights` in the folder, and a `val_ap`.
+        reference_ms: What the model's own architecture takes for a frame, once that is timed.
+        winner: The most accurate candidate within the limits, once there are any.
         finetuned: The winner's weights and scores. It is None before that stage, and on all ranks
             but the first.
         rank: This process's number under `torchrun`, else 0.
@@ -53,6 +62,9 @@ class SearchResult:
     candidates: list[Candidate]
     finetuned: TrainingResult | None
     rank: int
+    front: list[FrontModel]
+    reference_ms: float | None
+    winner: Candidate | None
 
 
 def search(
@@ -90,7 +102,7 @@ def search(
         **options: Changes to the model's config, its recipe, the space and the search's settings.
 
     Returns:
-        The candidates, and the fine-tuned winner.
+        The candidates, their front, and the fine-tuned winner.
     """
     start = time.monotonic()
     _check_arguments(model, minutes, stage, options)
@@ -98,14 +110,14 @@ def search(
     ranks = join_ranks(device)
     folder = ranks.from_leader(lambda: _checked_folder(out, model, stage, resume))
     saved = ranks.from_leader(lambda: saved_search_settings(folder))
-    base = as_saved(preset(model), saved)
-    config, recipe, space, settings = configure(base, options, *search_preset(model))
+    config, recipe, space, settings = configure_search(model, options, saved)
     may_tile = may_choose_tiles(options, saved)
     # The leader trains alone, so the job knows of no ranks.
     job = Job.prepare(
         Path(data), config, recipe, ranks.device(device), workers, seed, format, may_tile=may_tile
     )
     held = hold_out(job, settings.fitness_share)
+    space = _scaled_only_in_tiles(space, job, options)
     assert isinstance(job.config, AutoUAVFormerConfig)
     torch.manual_seed(seed)
     supernet = Supernet(job.config, space, settings.sampling, pretrained).to(job.device)
@@ -113,7 +125,7 @@ def search(
     asked |= space.model_dump() | settings.model_dump()
 
     def make_plan() -> Plan:
-        Budget(supernet, settings, recipe.size).refuse_if_impossible()
+        Budget(Extractor(supernet, held, 0), settings).refuse_if_impossible()
         if minutes is None:
             return plan_by_epochs(job, held, settings)
         limit = TimeLimit(start, 60 * minutes)
@@ -130,7 +142,47 @@ def search(
         if stage in (None, "evolve"):
             stages.evolve()
         finetuned = stages.finetune() if ranks.leads and stage in (None, "finetune") else None
-    return SearchResult(folder, ranked(stages.state.candidates), finetuned, ranks.rank)
+    state = stages.state
+    return SearchResult(
+        folder,
+        ranked(state.candidates),
+        finetuned,
+        ranks.rank,
+        list(state.front),
+        state.reference_ms,
+        stages.winner() if state.candidates else None,
+    )
+
+
+def configure_search(
+    model: str, options: dict[str, Any], saved: dict[str, Any] | None = None
+) -> tuple[AutoUAVFormerConfig, Recipe, SearchSpace, SearchSettings]:
+    """Return what a model's search runs with. A stopped one keeps its own options."""
+    base, (space, settings) = as_saved(preset(model), saved), search_preset(model)
+    if saved is not None:
+        names = {*SearchSpace.model_fields, *SearchSettings.model_fields}
+        space, settings = apply_options({name: saved[name] for name in names}, space, settings)
+    else:
+        config = configure(base, options, space, settings)[0]
+        space = space.without([*options, *_not_in(config)])
+        if space.size_choices:  # The branch would take a quarter of each of a supernet's steps.
+            base = base._replace(config=base.config.replace(sr_weight=0))
+    config, recipe, space, settings = configure(base, options, space, settings)
+    return config, recipe, space, settings
+
+
+def _not_in(config: AutoUAVFormerConfig) -> list[str]:
+    """Return the sizes of parts that this model does not have."""
+    names = [] if config.backbone == PLAIN_NAME else ["backbone_widths", "backbone_depths"]
+    return names if config.mkcd else [*names, "neck_width", "mkcd_kernels"]
+
+
+def _scaled_only_in_tiles(space: SearchSpace, job: Job, options: dict[str, Any]) -> SearchSpace:
+    if job.recipe.tiled:
+        return space
+    if "input_scales" in options:
+        raise InputError("input_scales scales the pictures for tiles, so it needs tiled=true")
+    return space.without(["input_scale"])
 
 
 def _check_arguments(

@@ -1,5 +1,6 @@
 """How a search is run."""
 
+import math
 from typing import Any, Literal
 
 from pydantic import Field
@@ -20,7 +21,13 @@ class SearchSettings(Settings):
         default="uniform",
         description="Which candidates each supernet step trains. `uniform` takes a random one. "
         "`max` takes the largest, as the paper does. `sandwich` takes the largest, "
-        "the smallest and two random ones.",
+        "the smallest and two random ones, which learn the largest's maps too if their sizes "
+        "vary.",
+    )
+    front: bool = Field(
+        default=False,
+        description="Whether to search for the most accurate model at every latency, and save "
+        "each. Otherwise evolution seeks only the most accurate one within the limits.",
     )
     supernet_epochs: int = Field(
         default=200, ge=1, description="The number of epochs for which the supernet is trained."
@@ -32,7 +39,10 @@ class SearchSettings(Settings):
         default=50, ge=2, description="The number of candidates in each generation."
     )
     parents: int = Field(
-        default=10, ge=1, description="How many of the best candidates breed the next generation."
+        default=10,
+        ge=1,
+        description="How many of the best candidates breed the next generation, if there is no "
+        "`front`.",
     )
     generations: int = Field(
         default=20,
@@ -54,8 +64,14 @@ class SearchSettings(Settings):
     max_latency_ms: float | None = Field(
         default=None,
         gt=0,
-        description="The most milliseconds that a fused candidate may take for one input on the "
-        "searching device, as the median of 5 runs. By default there is no limit.",
+        description="The most milliseconds that the winner may take for a whole frame of the data, "
+        "on the searching device.",
+    )
+    min_speedup: float | None = Field(
+        default=None,
+        gt=0,
+        description="How many times as fast as the model's own architecture the winner must be. "
+        "With neither limit, it is 1 for a `front`, and otherwise any speed will do.",
     )
     fitness_share: float = Field(
         default=0.1,
@@ -67,8 +83,20 @@ class SearchSettings(Settings):
         default=16,
         ge=0,
         description="The number of training inputs from which each candidate's BatchNorm "
-        "statistics are estimated anew. 0 keeps those of the supernet.",
+        "statistics are estimated anew. 0 keeps those of the supernet, unless the sizes vary.",
     )
+
+    def limit_ms(self, reference_ms: float) -> float:
+        """Work out how long the winner may take for a frame.
+
+        Args:
+            reference_ms: How long the model's own architecture takes.
+
+        Returns:
+            The milliseconds, which are infinite if any speed will do.
+        """
+        limits = [self.max_latency_ms, self.min_speedup and reference_ms / self.min_speedup]
+        return min(filter(None, limits), default=reference_ms if self.front else math.inf)
 
 
 def supernet_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -84,19 +112,34 @@ def search_preset(model: str) -> tuple[SearchSpace, SearchSettings]:
     if not model.endswith("-nano"):
         return SearchSpace(), SearchSettings()
     space = SearchSpace(
-        depths=(1, 2, 3, 4),
-        mlp_ratios=(1, 2, 3, 4),
-        head_counts=(1, 2, 4, 8),
-        encoder_widths=(32, 48, 64, 80, 96),
+        depths=(1, 2),
+        mlp_ratios=(1, 2),
+        head_counts=(4,),
+        encoder_widths=(32, 64),
+        stage_counts=(1,),
+        p2_widths=(16, 32),
+        p3_widths=(32, 48, 64),
+        p4_widths=(48, 64, 96),
+        p5_widths=(64, 96),
+        p3_depths=(0, 1),
+        p4_depths=(1, 2, 3),
+        p5_depths=(1, 2),
+        neck_widths=(32, 64),
+        neck_depths=(0, 1),
+        largest_kernels=(3, 5, 7),
+        decoder_depths=(1, 2),
+        query_counts=(10, 20, 40),
+        input_scales=(0.5, 0.625, 0.75, 0.875, 1, 1.25),
     )
     settings = SearchSettings(
-        supernet_epochs=15,
+        front=True,
+        supernet_epochs=40,
         finetune_epochs=10,
         population=12,
         parents=4,
         generations=5,
         min_parameters=0,
-        max_parameters=800_000,
-        calibration_inputs=32,
+        fitness_share=0.15,
+        calibration_inputs=64,
     )
     return space, settings

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from random import Random
 
@@ -18,23 +19,27 @@ from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop, TrainingResult
 from uavkernels.models.training.ranks import Ranks
 from uavkernels.models.training.schedule import Schedule
+from uavkernels.models.weights import save_weights
 from uavkernels.progress import progress_bars
 from uavkernels.search.budget import NOTHING_FITS, Budget
-from uavkernels.search.evolution import Candidate, propose, ranked
+from uavkernels.search.evolution import Candidate, breed, propose, ranked
+from uavkernels.search.extraction import Extractor, job_for, scoring_tools
 from uavkernels.search.fitness import Scorer, thinned
-from uavkernels.search.report import write_report
+from uavkernels.search.front import best_within, front_of, propose_for_front
+from uavkernels.search.plan import MOST_FRONT_IMAGES
+from uavkernels.search.report import write_front, write_report
 from uavkernels.search.settings import SearchSettings, supernet_settings
-from uavkernels.search.state import SearchState
+from uavkernels.search.state import FrontModel, SearchState
 from uavkernels.search.supernet import Supernet
 
-SUPERNET_FOLDER = "supernet"
+SUPERNET_FOLDER, FRONT_FOLDER = "supernet", "front"
 FINETUNE_RATE_SHARE = 0.5
 
 
-def finetuning_job(job: Job) -> Job:
+def finetuning_job(job: Job, architecture: Architecture) -> Job:
     recipe = job.recipe.replace(learning_rate=FINETUNE_RATE_SHARE * job.recipe.learning_rate)
     # Another seed, or it would replay the supernet's augmentation.
-    return replace(job, recipe=recipe, seed=job.seed + 1)
+    return replace(job_for(job, architecture), recipe=recipe, seed=job.seed + 1)
 
 
 @dataclass
@@ -68,42 +73,59 @@ class Stages:
                 return under("average.", tensors)
         raise InputError(f"{self.folder} holds no trained supernet; run the supernet stage first")
 
+    @cached_property
+    def _tools(self) -> tuple[Extractor, Extractor | Scorer]:
+        images = thinned(self.held.validation, self.state.plan.fitness_images)
+        return scoring_tools(self.supernet, replace(self.held, validation=images), self.settings)
+
+    @cached_property
+    def _budget(self) -> Budget:
+        return Budget(self._tools[0], self.settings, self.state.reference_ms)
+
     def evolve(self) -> None:
-        plan = self.state.plan
-        fitness = replace(self.held, validation=thinned(self.held.validation, plan.fitness_images))
-        scorer = Scorer(self.supernet, fitness, self.settings.calibration_inputs)
+        plan, scorer = self.state.plan, self._tools[1]
         with progress_bars(self.show) as bars:
-            images = len(fitness.validation)
+            images = len(scorer.job.validation)
             task = bars.add_task("evolution", total=(plan.generations + 1) * images, note="")
             for generation in range(self.state.generations_scored, plan.generations + 1):
                 bars.update(task, completed=generation * images, note=f"generation {generation}")
-                latencies = self.ranks.from_leader(self._propose)
+                latencies, reference_ms = self.ranks.from_leader(self._time_next_generation)
                 scores = self.ranks.share(
                     lambda share: scorer.score(share, lambda: bars.advance(task)), list(latencies)
                 )
+                self.state = self.state.replace(reference_ms=reference_ms)
                 self._record(generation, latencies, scores)
-                best = ranked(self.state.candidates)[0]
+                best = self.winner()
                 bars.console.print(
-                    f"generation {generation}: best {best.architecture}, AP {best.ap:.3f}"
+                    f"generation {generation}: best {best.architecture}, AP {best.ap:.3f} "
+                    f"in {best.latency_ms:.1f} ms"
                 )
+        if self.settings.front and not self.state.front:
+            self.state = self.ranks.from_leader(self._save_front)
 
-    def _propose(self) -> dict[Architecture, float]:
-        """The next generation, with its latencies. They are timed while the other ranks wait."""
-        state, settings = self.state, self.settings
-        budget = Budget(self.supernet, settings, self.job.recipe.size)
-        parents = max(1, settings.parents * state.plan.population // settings.population)
-        random = Random(f"{self.job.seed} {state.generations_scored}")
-        architectures = propose(
-            self.supernet.space,
-            state.candidates,
-            state.plan.population,
-            parents,
-            budget.fits,
-            random,
-        )
-        if not architectures and not state.candidates:
+    def _time_next_generation(self) -> tuple[dict[Architecture, float], float]:
+        """Return the latencies, and the reference's. They are timed while the other ranks wait."""
+        budget, architectures = self._budget, self._propose()
+        if not architectures and not self.state.candidates:
             raise InputError(NOTHING_FITS)
-        return {architecture: budget.latency_ms(architecture) for architecture in architectures}
+        latencies = {
+            architecture: budget.latency_ms(architecture) for architecture in architectures
+        }
+        return latencies, budget.stopwatch.reference_ms
+
+    def _propose(self) -> list[Architecture]:
+        space, budget, history = self.supernet.space, self._budget, self.state.candidates
+        population, settings = self.state.plan.population, self.settings
+        random = Random(f"{self.job.seed} {self.state.generations_scored}")
+        if not settings.front:
+            parents = max(1, settings.parents * population // settings.population)
+            return propose(space, history, population, parents, budget.fits, random)
+        if not history:
+            known = list(filter(budget.fits, dict.fromkeys([budget.reference, space.smallest()])))
+            return known + breed(space, [], known, population - len(known), budget.fits, random)
+        reference_ms = budget.stopwatch.reference_ms
+        latencies = settings.limit_ms(reference_ms), reference_ms
+        return propose_for_front(space, history, population, latencies, budget.fits, random)
 
     def _record(
         self, generation: int, latencies: dict[Architecture, float], scores: Sequence[Scores]
@@ -126,19 +148,59 @@ class Stages:
             write_report(self.folder, self.state.candidates)
             self.state.save(self.folder)
 
+    def winner(self) -> Candidate:
+        """Return the most accurate candidate so far, of those within the limits."""
+        if not self.settings.front:
+            return ranked(self.state.candidates)[0]
+        return best_within(self.state.candidates, self._limit_ms())
+
+    def _limit_ms(self) -> float:
+        assert self.state.reference_ms is not None
+        return self.settings.limit_ms(self.state.reference_ms)
+
+    def _save_front(self) -> SearchState:
+        """Write each model of the front as weights, with the threshold that suits the val split."""
+        extractor, state, front = self._tools[0], self.state, []
+        assert state.reference_ms is not None
+        split = thinned(self.job.validation, MOST_FRONT_IMAGES)
+        seen = self.job.division.trained_on if self.job.division else ()
+        for number, candidate in enumerate(front_of(state.candidates), 1):
+            (scores,) = extractor.score([candidate.architecture], split=split)
+            threshold = self.job.recipe.threshold
+            if threshold is None:
+                threshold = round(scores.threshold, 3)
+            detector = extractor.detector(candidate.architecture)
+            inference = detector.inference.replace(threshold=threshold)
+            name = f"{FRONT_FOLDER}/{number}.safetensors"
+            (self.folder / FRONT_FOLDER).mkdir(exist_ok=True)
+            path, others = self.folder / name, self.job.also_trained_on
+            save_weights(path, detector.model, split.classes, inference, seen, others)
+            on_val = {"val_ap": scores.ap, "val_ap50": scores.ap50 or 0.0}
+            front.append(FrontModel(**candidate.model_dump(), **on_val, weights=name))
+        write_front(self.folder, front, state.candidates, state.reference_ms)
+        state = state.replace(front=front)
+        state.save(self.folder)
+        return state
+
     def finetune(self) -> TrainingResult:
-        """On all the training images. Only here is the val split scored."""
+        """Train the winner on all the training images, and score it on the val split."""
         if not self.state.is_evolved:
             raise InputError(f"{self.folder} holds no winner yet; run the evolve stage first")
-        winner = ranked(self.state.candidates)[0].architecture
-        if len(self.state.candidates) > 1 and len({c.ap for c in self.state.candidates}) == 1:
+        winner = self.winner()
+        if self.settings.front and winner.latency_ms > self._limit_ms():
             message = (
-                "all candidates scored the same, so the smallest wins; train the supernet longer"
+                f"no candidate took at most {self._limit_ms():.1f} ms for a frame, so the fastest "
+                f"wins, which takes {winner.latency_ms:.1f} ms"
             )
             warnings.warn(message, DataWarning, stacklevel=3)
-        job = finetuning_job(self.job)
-        settings = self.state.settings | {"architecture": str(winner)}
-        loop = TrainingLoop(self.supernet.extract(winner), job, self.folder, settings)
+        if len(self.state.candidates) > 1 and len({c.ap for c in self.state.candidates}) == 1:
+            message = (
+                "all candidates scored the same, so the leanest wins; train the supernet longer"
+            )
+            warnings.warn(message, DataWarning, stacklevel=3)
+        job = finetuning_job(self.job, winner.architecture)
+        settings = supernet_settings(self.state.settings) | job.config.model_dump(mode="json")
+        loop = TrainingLoop(self._tools[0].model(winner.architecture), job, self.folder, settings)
         timed = self.state.settings["minutes"] is not None
         validations = 1 if timed else min(job.recipe.validations, self.settings.finetune_epochs)
         loop.run(Schedule(self.state.plan.finetune_steps, validations), self.show, "fine-tuning")

@@ -3,7 +3,9 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator
 
 from uavkernels.errors import InputError
 from uavkernels.files import write_atomically
@@ -11,16 +13,32 @@ from uavkernels.models.training.checkpoint import SavedSettings, check_same_sett
 from uavkernels.runtime.header import VERSION_KEY, Header
 from uavkernels.search.evolution import Candidate
 from uavkernels.search.plan import Plan
-from uavkernels.search.settings import supernet_settings
+from uavkernels.search.settings import SearchSettings, supernet_settings
+from uavkernels.search.space import SearchSpace
 
 STATE_FILE = "search.json"
 
 
+class FrontModel(Candidate):
+    """A candidate of the front, with scores on images that did not choose it."""
+
+    weights: str  # Its file, from the search's folder.
+    val_ap: float
+    val_ap50: float
+
+
+def _with_implied(settings: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the options that an earlier release did not know. Their defaults do what it did."""
+    return SearchSpace().model_dump(mode="json") | SearchSettings().model_dump() | settings
+
+
 class SearchState(Header):
-    settings: SavedSettings
+    settings: Annotated[SavedSettings, AfterValidator(_with_implied)]
     plan: Plan
     generations_scored: int = 0
     candidates: tuple[Candidate, ...] = ()
+    reference_ms: float | None = None  # Of the model's own architecture, for a frame.
+    front: tuple[FrontModel, ...] = ()  # Once its files are written.
 
     @property
     def is_evolved(self) -> bool:

@@ -14,7 +14,7 @@ from uavkernels.models.networks.config import AutoUAVFormerConfig
 from uavkernels.models.networks.decoders.dfine import DFINEDecoder
 from uavkernels.models.networks.layers.conv import ConvNorm, Foldable
 from uavkernels.models.networks.layers.windows import in_windows, window_side
-from uavkernels.models.networks.losses.criterion import Losses, add_up
+from uavkernels.models.networks.losses.criterion import Losses
 from uavkernels.models.networks.losses.super_resolution import SuperResolutionLoss
 from uavkernels.models.networks.necks.gelan import GelanPyramid
 from uavkernels.models.networks.necks.mkcd import MKCDFPN
@@ -26,12 +26,16 @@ from uavkernels.ops.torch_internals import shallow_copy
 
 def _build_backbone(config: AutoUAVFormerConfig, pretrained: bool) -> TimmBackbone | PlainBackbone:
     if config.backbone != PLAIN_NAME:
+        if config.backbone_widths or config.backbone_depths:
+            raise InputError(
+                f"backbone_widths and backbone_depths are for {PLAIN_NAME}, not {config.backbone}"
+            )
         return TimmBackbone(config.backbone, pretrained, config.zero_pad_stem)
     if pretrained:
         raise InputError(f"the backbone {PLAIN_NAME} has no pretrained weights")
     if config.zero_pad_stem:
         raise InputError(f"zero_pad_stem is for HGNetv2 backbones, not {PLAIN_NAME}")
-    return PlainBackbone()
+    return PlainBackbone(config.backbone_widths, config.backbone_depths)
 
 
 class AutoUAVFormer(DetectionModel, Foldable):
@@ -51,9 +55,9 @@ class AutoUAVFormer(DetectionModel, Foldable):
         self.backbone = _build_backbone(config, pretrained)
         widths = self.backbone.widths
         self.projections = nn.ModuleList(
-            ConvNorm(inputs, config.width, activation=nn.Identity) for inputs in widths
+            ConvNorm(inputs, self.neck_width, activation=nn.Identity) for inputs in widths
         )
-        self.encoder = SearchableEncoder(config.width, config.architecture, config.position_grid)
+        self.encoder = SearchableEncoder(self.neck_width, config.architecture, config.position_grid)
         self.neck = (
             MKCDFPN(config, stage_counts or [config.architecture.stages])
             if config.mkcd
@@ -66,8 +70,13 @@ class AutoUAVFormer(DetectionModel, Foldable):
         for part in self.children():
             configure_layers(part, None if isinstance(part, TimmBackbone) else config)
 
+    @property
+    def neck_width(self) -> int:
+        """Return the channels of the maps that enter the encoder and the neck."""
+        return self.config.neck_width or self.config.width
+
     def project(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        """Bring the backbone's maps to the neck's width. This is the same for any architecture."""
+        """Bring the backbone's maps to the neck's width."""
         return [project(level) for project, level in zip(self.projections, maps, strict=True)]
 
     def mix(self, levels: Sequence[Tensor], architecture: Architecture) -> list[Tensor]:
@@ -79,21 +88,17 @@ class AutoUAVFormer(DetectionModel, Foldable):
     def encode(self, images: Tensor) -> list[Tensor]:
         return self.mix(self.project(self.backbone(images)), self.config.architecture)
 
-    def architectures_to_train(self) -> list[Architecture]:
-        return [self.config.architecture]
-
     def losses(self, padded: PaddedImages, objects: Objects) -> Losses:
         maps = self.backbone(padded.images)
-        levels, architectures = self.project(maps), self.architectures_to_train()
-        losses = add_up(
-            self.decoder_losses(self.mix(levels, architecture), padded.extent, objects)
-            for architecture in architectures
-        )
-        if len(architectures) > 1:
-            losses = {name: loss / len(architectures) for name, loss in losses.items()}
-        if self.sr is not None:
-            losses["sr"] = self.config.sr_weight * self.sr(maps[0], maps[2], padded.images)
-        return losses
+        mixed = self.mix(self.project(maps), self.config.architecture)
+        losses = self.decoder_losses(mixed, padded.extent, objects)
+        return losses | self.sr_losses(maps, padded.images)
+
+    def sr_losses(self, maps: Sequence[Tensor], images: Tensor) -> Losses:
+        """Return the super-resolution loss on the backbone's maps, if the model has that branch."""
+        if self.sr is None:
+            return {}
+        return {"sr": self.config.sr_weight * self.sr(maps[0], maps[2], images)}
 
     def deployable(self) -> Self:
         """Return a shallow copy without the super-resolution branch, which only training uses."""

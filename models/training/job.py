@@ -18,7 +18,7 @@ from uavkernels.data.dataset import Marks, Split
 from uavkernels.data.division import Division
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.models.deploy.devices import choose_device
-from uavkernels.models.networks.config import ModelConfig
+from uavkernels.models.networks.config import AutoUAVFormerConfig, ModelConfig
 from uavkernels.models.training.augmentation import stitch
 from uavkernels.models.training.loading import Batch, choose_workers, count_lanes, load, to_batch
 from uavkernels.models.training.pasting import Stamp, collect_stamps
@@ -173,6 +173,8 @@ def _inference(training: Split, recipe: Recipe, config: ModelConfig) -> Inferenc
         return whole.replace(tiled=True, scale=scale, tile_overlap=max(overlap, LEAST_OVERLAP))
     if recipe.tiled:
         scale = scale_for_tiles(training, recipe.size)
+        if isinstance(config, AutoUAVFormerConfig):
+            scale *= config.input_scale
         return inference_for(config, InferenceSettings(size=recipe.size, tiled=True, scale=scale))
     return whole
 

@@ -29,6 +29,7 @@ OPTIONS = {
     "generations": 2,
     "fitness_share": 0.3,
     "calibration_inputs": 4,
+    "front": False,  # Timings would decide the outcome.
 }
 
 
@@ -89,7 +90,8 @@ def test_a_search_leaves_its_winner_a_table_and_a_plot(unbroken):
     assert len({row["ap"] for row in rows}) > 1
     assert (unbroken.folder / "candidates.png").stat().st_size > 0
     model, winner = Detector.load(unbroken.finetuned.weights).model, unbroken.candidates[0]
-    assert (model.config.architecture, model.sr) == (winner.architecture, None)
+    assert model.config == model.config.replace(architecture=winner.architecture)
+    assert model.sr is None
     assert sum(p.numel() for p in model.parameters()) == winner.parameters
     assert winner.ap == max(float(row["ap"]) for row in rows)
     assert unbroken.finetuned.scores.split == "val"

@@ -11,11 +11,15 @@ from uavkernels.models.training.arguments import configure
 from uavkernels.models.training.job import Job
 from uavkernels.search import SearchSpace, Supernet, fitness
 from uavkernels.search.fitness import Scorer, hold_out, thinned
-from uavkernels.search.settings import search_preset
 
 from ..helpers import TINY_AUTOUAVFORMER, count, randomise, some_targets
 
-SPACE = search_preset("autouavformer-nano")[0]
+SPACE = SearchSpace(
+    depths=(1, 2, 3, 4),
+    mlp_ratios=(1, 2, 3, 4),
+    head_counts=(1, 2, 4, 8),
+    encoder_widths=(32, 48, 64, 80, 96),
+)
 
 
 def make(model="autouavformer-nano", space=SPACE, sampling="uniform", **options):

@@ -1,6 +1,6 @@
 """`uavkernels search`. It imports the `detect` extra only when run."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -17,6 +17,9 @@ from uavkernels.cli.arguments import (
     parse_options,
 )
 from uavkernels.cli.printing import console, print_scores, say, table
+
+if TYPE_CHECKING:
+    from uavkernels.search import SearchResult
 
 
 def search(
@@ -53,20 +56,40 @@ def search(
     )
     if result.rank > 0:
         return
-    if result.candidates:
-        rows = table(
-            f"best of {len(result.candidates)} candidates", "parameters", "ms", "inherited AP"
-        )
-        for row in result.candidates[:5]:
-            rows.add_row(
-                str(row.architecture),
-                f"{row.parameters:,}",
-                f"{row.latency_ms:.1f}",
-                f"{row.ap:.3f}",
-            )
-        console.print(rows)
+    if result.front:
+        _print_front(result)
+    elif result.candidates:
+        _print_best(result)
     if result.finetuned is None:
         say(f"the {stage} stage is saved in {result.folder}")
     else:
         print_scores(result.finetuned.scores)
         say(f"weights: {result.finetuned.weights}")
+
+
+def _print_front(result: "SearchResult") -> None:
+    assert result.winner is not None
+    assert result.reference_ms is not None
+    title = f"front of {len(result.candidates)} candidates"
+    rows = table(title, "ms a frame", "speed-up", "parameters", "fitness AP", "val AP")
+    for row in result.front:
+        rows.add_row(
+            row.weights + " (winner)" * (row.architecture == result.winner.architecture),
+            f"{row.latency_ms:.1f}",
+            f"{result.reference_ms / row.latency_ms:.2f}",
+            f"{row.parameters:,}",
+            f"{row.ap:.3f}",
+            f"{row.val_ap:.3f}",
+        )
+    console.print(rows)
+    say(f"these weights are in {result.folder}, as they came out of the supernet")
+
+
+def _print_best(result: "SearchResult") -> None:
+    title = f"best of {len(result.candidates)} candidates"
+    rows = table(title, "parameters", "ms a frame", "inherited AP")
+    for row in result.candidates[:5]:
+        rows.add_row(
+            str(row.architecture), f"{row.parameters:,}", f"{row.latency_ms:.1f}", f"{row.ap:.3f}"
+        )
+    console.print(rows)

@@ -35,6 +35,7 @@ IMPLIED: dict[str, Any] = {
     "resnet_widths": [64, 128, 256, 512],
     "attention_step": 1,
     "gelan": False,
+    "input_scale": 1.0,
     "freeze": [],
     "patience": 0,
     "bands": None,

@@ -1,10 +1,14 @@
 """A small backbone of dense 3x3 convolutions, which a CPU runs and trains near its peak."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 from torch import Tensor, nn
 
 from uavkernels.models.networks.layers.conv import ConvNorm
 
 PLAIN_NAME = "plain_nano"
+WIDTHS, DEPTHS = (32, 48, 64, 96), (1, 2, 1)
 
 
 class Residual(ConvNorm):
@@ -20,20 +24,23 @@ def _halve(inputs: int, outputs: int) -> nn.Module:
 
 
 class PlainBackbone(nn.Module):
-    """Gives maps at strides 8, 16 and 32. It leaves the large maps at once: they cost the most."""
+    """Gives maps at strides 8, 16 and 32. It leaves the large maps at once: they cost the most.
 
-    widths = (48, 64, 96)
+    Args:
+        widths: The channels at strides 4, 8, 16 and 32. Stride 2 has half of the first.
+        depths: The residual layers at strides 8, 16 and 32.
+    """
 
-    def __init__(self) -> None:
+    def __init__(
+        self, widths: Sequence[int] | None = None, depths: Sequence[int] | None = None
+    ) -> None:
         super().__init__()
-        fine, middle, coarse = self.widths
-        self.stem = nn.Sequential(_halve(3, 16), _halve(16, 32))
+        widths, depths = widths or WIDTHS, depths or DEPTHS
+        self.widths = tuple(widths[1:])
+        self.stem = nn.Sequential(_halve(3, widths[0] // 2), _halve(widths[0] // 2, widths[0]))
         self.stages = nn.ModuleList(
-            [
-                nn.Sequential(_halve(32, fine), Residual(fine)),
-                nn.Sequential(_halve(fine, middle), Residual(middle), Residual(middle)),
-                nn.Sequential(_halve(middle, coarse), Residual(coarse)),
-            ]
+            nn.Sequential(_halve(inputs, width), *(Residual(width) for _ in range(depth)))
+            for (inputs, width), depth in zip(pairwise(widths), depths, strict=True)
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:

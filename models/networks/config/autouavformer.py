@@ -1,8 +1,9 @@
 """What AutoUAVFormer is built from."""
 
-from typing import Annotated, Literal
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from uavkernels.models.networks.architecture import Architecture, ArchitectureText
 from uavkernels.models.networks.config.shared import (
@@ -13,6 +14,9 @@ from uavkernels.models.networks.config.shared import (
     shared_description,
 )
 from uavkernels.settings import OneOrMore
+
+Depth = Annotated[int, Field(ge=0, le=64)]
+InputScale = Annotated[float, Field(ge=0.1, le=4)]
 
 
 class AutoUAVFormerConfig(DetectorConfig):
@@ -29,7 +33,13 @@ class AutoUAVFormerConfig(DetectorConfig):
     architecture: ArchitectureText = Field(
         default=Architecture((5, 4, 4, 3, 5), (8, 8, 8, 4, 4), 256, 1),
         description="The part that a search chooses, written as `{encoder depth; MLP ratios; "
-        "heads; encoder width; neck stages}`.",
+        "heads; encoder width; neck stages}`. Further groups, such as `neck_width=32`, set the "
+        "[other sizes](search.md#the-space) that a search varies, and win over those options.",
+    )
+    input_scale: InputScale = Field(
+        default=1.0,
+        description="A further factor by which pictures are scaled for a `tiled` model, in "
+        "training and in prediction. Below 1 it is faster, and above 1 it sees smaller objects.",
     )
     # A plain name: timm would fetch or read the model that a name with a prefix points to.
     backbone: str = Field(
@@ -37,6 +47,16 @@ class AutoUAVFormerConfig(DetectorConfig):
         pattern=r"^[\w.]+$",
         description="The name of [a timm model](models.md#backbones), or one of our "
         "small ones: `plain_nano`, of dense 3x3 convolutions, and `hgnetv2_nano`.",
+    )
+    backbone_widths: tuple[Width, Width, Width, Width] | None = Field(
+        default=None,
+        description="The channels of `plain_nano` at strides 4, 8, 16 and 32. By default they are "
+        "32, 48, 64 and 96.",
+    )
+    backbone_depths: tuple[Depth, Depth, Depth] | None = Field(
+        default=None,
+        description="The residual layers of `plain_nano` at strides 8, 16 and 32. By default they "
+        "are 1, 2 and 1.",
     )
     zero_pad_stem: bool = Field(
         default=False,
@@ -69,7 +89,12 @@ class AutoUAVFormerConfig(DetectorConfig):
         le=5,
         description="The pyramid level, from 3 to 5, at which each neck stage gathers its maps.",
     )
-    neck_depth: Count = Field(
+    neck_width: Width | None = Field(
+        default=None,
+        description="The number of channels inside MKCD-FPN. By default it is `width`, which the "
+        "decoder keeps.",
+    )
+    neck_depth: Depth = Field(
         default=2, description="The number of blocks in each of the neck's C2f or RepC3 modules."
     )
     sr_weight: float = Field(
@@ -94,6 +119,20 @@ class AutoUAVFormerConfig(DetectorConfig):
     norm_momentum: float = Field(
         default=0.1, gt=0, le=1, description=shared_description("norm_momentum")
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out_sizes(cls, fields: Any) -> Any:
+        # The field's own check reports an architecture that cannot be read.
+        with suppress(KeyError, TypeError, ValueError):
+            return fields | Architecture.parse(fields["architecture"]).as_options()
+        return fields
+
+    @model_validator(mode="after")
+    def _check_neck_width(self) -> Self:
+        if self.neck_width is not None and not self.mkcd:
+            raise ValueError("neck_width is for MKCD-FPN, so it needs mkcd=true")
+        return self
 
     @field_validator("mkcd_kernels")
     @classmethod

@@ -58,7 +58,7 @@ def _spread(width: int, steps_down: int) -> nn.Module:
 class MKCDStage(Foldable):
     def __init__(self, config: AutoUAVFormerConfig) -> None:
         super().__init__()
-        width, centre = config.width, config.mkcd_centre
+        width, centre = config.neck_width or config.width, config.mkcd_centre
         gathered = 3 * (width // 2)
         self.centre = LEVELS.index(centre)
         self.gather = nn.ModuleList(_gather(width, centre - level) for level in LEVELS)
@@ -112,12 +112,12 @@ class SlicedConvNorm(Foldable):
 class DepthFusion(nn.Module):
     """Mixes one level's streams, the neck's input and each stage's output, through gates."""
 
-    def __init__(self, width: int, stage_counts: Sequence[int]) -> None:
+    def __init__(self, width: int, outputs: int, stage_counts: Sequence[int]) -> None:
         super().__init__()
-        self.width, streams = width, max(stage_counts) + 1
+        self.width, self.outputs, streams = width, outputs, max(stage_counts) + 1
         self.summarise = SlicedConvNorm(streams * width, width // 4, stage_counts)
         self.gate = SlicedLinear(width // 4, streams)
-        self.mix = SlicedConvNorm(streams * width, width, stage_counts)
+        self.mix = SlicedConvNorm(streams * width, outputs, stage_counts)
 
     def forward(self, streams: Sequence[Tensor]) -> Tensor:
         stages, joined = len(streams) - 1, concatenate(*streams)
@@ -127,14 +127,15 @@ class DepthFusion(nn.Module):
 
     def count_parameters(self, stages: int) -> int:
         hidden, streams = self.width // 4, stages + 1
-        return (streams * self.width + 2) * (hidden + self.width) + (hidden + 1) * streams
+        return (streams * self.width + 2) * (hidden + self.outputs) + (hidden + 1) * streams
 
 
 class MKCDFPN(nn.Module):
     def __init__(self, config: AutoUAVFormerConfig, stage_counts: Sequence[int]) -> None:
         super().__init__()
         self.stages = nn.ModuleList(MKCDStage(config) for _ in range(max(stage_counts)))
-        self.fusions = nn.ModuleList(DepthFusion(config.width, stage_counts) for _ in LEVELS)
+        width = config.neck_width or config.width
+        self.fusions = nn.ModuleList(DepthFusion(width, config.width, stage_counts) for _ in LEVELS)
 
     def forward(self, levels: Sequence[Tensor], stages: int) -> list[Tensor]:
         by_depth = [levels]
