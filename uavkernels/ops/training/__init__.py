@@ -7,7 +7,7 @@ PyTorch's own layers for every other. Like our other kernels, they have no secon
 import torch
 from torch import Tensor
 
-from uavkernels.ops import checks, dispatch
+from uavkernels.ops import checks, dispatch, extension
 from uavkernels.ops.torch_internals import is_transformed
 from uavkernels.ops.training.batch_norm import batch_norm
 from uavkernels.ops.training.dense import conv2d, has_input_gradient, linear
@@ -37,5 +37,7 @@ def is_suited(x: Tensor, weight: Tensor) -> bool:
         and x.dtype == weight.dtype == torch.float32
         and x.numel() > 0
         and not (checks.autocast_enabled("cpu") or is_transformed() or torch.jit.is_tracing())
-        and dispatch.select(x, ()) == "cpu"
+        # As `dispatch.select` would find, more slowly. A step asks this hundreds of times.
+        and dispatch.requested() in (None, "cpu")
+        and not extension.load_error
     )
