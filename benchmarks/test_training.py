@@ -114,11 +114,19 @@ def cpu_seconds():
 
 
 @pytest.mark.parametrize("name", ["hsf-detr", "hsf-detr-nano"])
+@pytest.mark.parametrize("threads", ["all", "one"])
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @on_our_clock
-def test_loader(benchmark, request, monkeypatch, frames, name):
-    """The cache is cut to a small part of the set, so that frames are decoded as in a large one."""
+def test_loader(benchmark, request, monkeypatch, frames, name, threads):
+    """The cache is cut to a small part of the set, so that frames are decoded as in a large one.
+
+    With several threads, the time includes their spinning once they have turned a batch into
+    floats. In training, a step would use that time, and a GPU converts the batch itself.
+    """
     bench, (config, recipe, _) = bench_for(False, request.config), preset(name)
+    if threads == "one":
+        request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+        torch.set_num_threads(1)
     for module in (ordering, sampling):
         monkeypatch.setattr(module, "CACHE_BYTES", CACHED_FRAMES * 1920 * 1080 * 3)
     stream = Job.prepare(frames, config, recipe, "cpu", WORKERS, 0).batches()
@@ -131,6 +139,6 @@ def test_loader(benchmark, request, monkeypatch, frames, name):
 
     seconds_for(2 * CACHED_FRAMES)
     seconds = seconds_for(240)
-    row = {"recipe": f"`{name}`", "samples a CPU-second": f"{1 / seconds:.0f}"}
+    row = {"recipe": f"`{name}`", "threads": threads, "samples a CPU-second": f"{1 / seconds:.0f}"}
     record_row(benchmark, "loader", bench, seconds, row)
     benchmark.extra_info["note"] = f"loader: {row}"

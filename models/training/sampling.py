@@ -1,5 +1,6 @@
 """Chooses the images, and the parts of them, that make each training input."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,7 +31,7 @@ EVEN_WEIGHT = 0.1  # With false alarms of this total weight, an image gets half 
 # Enlarged objects are blurred. Unless enlarged clutter is as common, a model learns that blur means
 # an object.
 ENLARGED_ALARM_SHARE = 0.5
-STRIP_ROWS = 32
+MOST_HEADER_BYTES = 32  # Of a PPM file.
 
 
 def scale_for_tiles(split: Split, size: tuple[int, int]) -> float:
@@ -54,12 +55,12 @@ def order_of(
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
-    """Return an image's pixels. Taken whole, they would be copied three times."""
-    pixels = np.empty((image.height, image.width, 3), np.uint8)
-    for top in range(0, image.height, STRIP_ROWS):
-        strip = pixels[top : top + STRIP_ROWS]
-        strip[:] = np.asarray(image.crop((0, top, image.width, top + len(strip))))
-    return pixels
+    """Return an image's pixels, which follow a PPM file's header. NumPy would copy them thrice."""
+    size = 3 * image.width * image.height
+    file = io.BytesIO(bytes(MOST_HEADER_BYTES + size))
+    image.save(file, "PPM")
+    pixels = np.frombuffer(file.getbuffer(), np.uint8, size, file.tell() - size)
+    return pixels.reshape(image.height, image.width, 3)
 
 
 class TrainingSamples(Dataset[Sample]):
