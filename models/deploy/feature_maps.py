@@ -17,7 +17,7 @@ from uavkernels.files import printable, replacing
 from uavkernels.models.deploy.detector import Detector
 from uavkernels.models.deploy.heatmap import CELL, colour_frame, input_of
 from uavkernels.models.networks.base import DetectionModel, pad
-from uavkernels.models.networks.layers.reshaping import resize
+from uavkernels.models.networks.layers.trained import resize
 from uavkernels.runtime.scanning import cut_frame
 from uavkernels.runtime.tiles import Cover, Tile
 

@@ -20,7 +20,3 @@ def space_to_depth(x: Tensor) -> Tensor:
 
 def upsample(x: Tensor) -> Tensor:
     return F.interpolate(x, scale_factor=2.0)
-
-
-def resize(x: Tensor, like: Tensor, align_corners: bool = False) -> Tensor:
-    return F.interpolate(x, like.shape[2:], mode="bilinear", align_corners=align_corners)

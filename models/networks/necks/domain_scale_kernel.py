@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from uavkernels import ops
 from uavkernels.models.networks.layers.conv import ConvNorm, Foldable, concatenate
-from uavkernels.models.networks.layers.reshaping import resize, space_to_depth
-from uavkernels.models.networks.layers.trained import Conv2d
+from uavkernels.models.networks.layers.reshaping import space_to_depth
+from uavkernels.models.networks.layers.trained import Conv2d, resize
 from uavkernels.models.networks.layers.windows import in_windows
 from uavkernels.nn import FFTChannelAttention, MultiKernelDepthwiseConv2d
 

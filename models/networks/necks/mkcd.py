@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from uavkernels.models.networks.config import AutoUAVFormerConfig
 from uavkernels.models.networks.layers.conv import C2f, ConvNorm, Foldable, concatenate, fold_norm
-from uavkernels.models.networks.layers.trained import linear, normalise
+from uavkernels.models.networks.layers.trained import Upsample, linear, normalise
 from uavkernels.nn import MultiKernelDepthwiseConv2d, SlicedLinear
 
 LEVELS = (3, 4, 5)
@@ -41,15 +41,13 @@ def _gather(width: int, steps_down: int) -> nn.Module:
         return nn.Sequential(
             ADown(width, half), *(ADown(half, half) for _ in range(steps_down - 1))
         )
-    enlarge = [nn.Upsample(scale_factor=2) for _ in range(-steps_down)]
+    enlarge = [Upsample() for _ in range(-steps_down)]
     return nn.Sequential(*enlarge, ConvNorm(width, half))
 
 
 def _spread(width: int, steps_down: int) -> nn.Module:
     """Build the layers that bring the centre to a level: bilinearly up, or down by SCDown."""
-    layers: list[nn.Module] = [
-        nn.Upsample(scale_factor=2, mode="bilinear") for _ in range(-steps_down)
-    ]
+    layers: list[nn.Module] = [Upsample("bilinear") for _ in range(-steps_down)]
     for _ in range(steps_down):
         layers += [ConvNorm(width, width), ConvNorm(width, width, 3, 2, nn.Identity, groups=width)]
     return nn.Sequential(*layers)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from uavkernels import ops
 from uavkernels.models.networks.layers.conv import ConvNorm, DepthwiseNorm, Foldable, concatenate
-from uavkernels.models.networks.layers.reshaping import resize, to_map, to_tokens
-from uavkernels.models.networks.layers.trained import Conv2d
+from uavkernels.models.networks.layers.reshaping import to_map, to_tokens
+from uavkernels.models.networks.layers.trained import Conv2d, resize
 from uavkernels.models.networks.layers.windows import in_windows
 from uavkernels.nn import DeformableGridSample, MultiKernelDepthwiseConv2d
 from uavkernels.ops.constants import constant

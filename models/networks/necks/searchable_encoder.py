@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uavkernels.models.networks.architecture import Architecture
-from uavkernels.models.networks.layers.reshaping import resize, to_map, to_tokens
+from uavkernels.models.networks.layers.reshaping import to_map, to_tokens
+from uavkernels.models.networks.layers.trained import resize
 from uavkernels.nn import SlicedAttention, SlicedLayerNorm, SlicedLinear
 
 
