@@ -212,9 +212,10 @@ def test_a_map_that_another_program_saved_is_left_alone(indent):
 def test_pictures_without_a_position_give_an_empty_map_and_need_no_rasterio(onnx_file):
     Image.new("RGB", (64, 64)).save("in/a.jpg")
     Image.new("RGB", (64, 64)).save("in/b.jpg")
+    photo("c.jpg", 0, RelativeAltitude=None)
     script = "import sys; sys.modules['rasterio'] = None; from uavkernels.cli import main; main()"
     command = ["predict", "in", "--weights", onnx_file, "--out", "out", "--save", "geojson,csv"]
     done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True)
     assert (done.returncode, features()) == (0, [])
-    assert done.stderr.count("no positions") == 1
+    assert done.stderr.count("no positions") == 2
     assert "in/a.jpg and 1 more" in done.stderr

@@ -138,3 +138,6 @@ class Unplaced(Georeference):
 
     def to_pixels(self, positions: np.ndarray) -> np.ndarray:
         return np.full(np.shape(positions), np.nan)
+
+    def metres_between(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        return np.full(len(starts), np.nan)
