@@ -17,6 +17,7 @@ from uavkernels import cli
 from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.models import Detector, InferenceSettings, create_model
 
+from .data.ground_sets import lattice, painted, polygons, write_labels, write_raster
 from .data.servers import encoded, grey_pictures, paced, serving
 from .data.writers import write_set
 from .helpers import TINY_AUTOUAVFORMER, TINY_MODEL, as_assignments, on_two_ranks, write_clip
@@ -107,6 +108,10 @@ def template(tmp_path_factory):
     (root / "flights" / "monday").mkdir(parents=True)
     for name in ("clip.mp4", "flight.mp4", "flights/monday/a.mp4", "AIRCRAFT/a.mp4"):
         write_clip(root / name, 2)
+    trees = lattice(stop=128, pitch=24, side=12)
+    shutil.copy(write_raster(root / "survey" / "ortho.tif", painted(trees, 128)), root)
+    write_labels(root / "survey" / "trees.geojson", polygons(trees, **{"class": "tree"}))
+    write_labels(root / "fields.geojson", polygons([(0, 0, 64, 128)], name="west"))
     (root / "results.json").write_text("[]")
     (root / "run").mkdir()
     model = create_model("hsf-detr-nano", num_classes=3, **TINY_MODEL)
