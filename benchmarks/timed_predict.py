@@ -7,45 +7,51 @@ import json
 import re
 import sys
 import time
+from collections import Counter
 from pathlib import Path
+
+import numpy as np
 
 from uavkernels.cli import app
 from uavkernels.runtime import prediction
 
-CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 _predict_to_folder = prediction.predict_to_folder
 
 
+def clocks():
+    return np.array([time.perf_counter(), time.process_time()])
+
+
+def seconds_of(call, *arguments):
+    start = clocks()
+    call(*arguments)
+    return clocks() - start
+
+
 def timed_predict_to_folder(detector, *arguments, **options):
-    """The network's own time is that of the same inputs afterwards, while nothing else runs."""
-    run, shapes, samples = detector.runner.run, [], {}
+    """Time the whole, the scan without its one-off plans, and the network on the same shapes."""
+    run, counts, first_calls = detector.runner.run, Counter(), {}
 
     def noting(pixels):
-        shapes.append(pixels.shape)
-        samples[pixels.shape] = pixels
-        return run(pixels)
+        counts[pixels.shape] += 1
+        start = time.perf_counter(), time.thread_time()  # The reader's thread works meanwhile.
+        outputs = run(pixels)
+        spent = np.subtract((time.perf_counter(), time.thread_time()), start)
+        first_calls.setdefault(pixels.shape, spent)
+        return outputs
 
     detector.runner.run = noting
     whole = seconds_of(lambda: _predict_to_folder(detector, *arguments, **options))
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    network = dict.fromkeys(CLOCKS, 0.0)
-    for shape, pixels in samples.items():
-        times = sorted((seconds_of(lambda own=pixels: run(own)) for _ in range(3)), key=by_wall)
-        for clock in CLOCKS:
-            network[clock] += shapes.count(shape) * times[1][clock]
-    pixels_run = sum(count * height * width for count, height, width, _ in shapes)
-    figures = {"whole": whole, "network": network, "pixels": pixels_run}
+    network = plans = np.zeros(2)
+    for shape, count in counts.items():  # Now nothing else runs.
+        pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        once = np.median([seconds_of(run, pixels) for _ in range(3)], axis=0)
+        network, plans = network + count * once, plans + np.maximum(first_calls[shape] - once, 0)
+    times = {"whole": whole, "scan": whole - plans, "network": network}
+    figures = {name: {"wall": wall, "cpu": cpu} for name, (wall, cpu) in times.items()}
+    figures["pixels"] = sum(count * int(np.prod(shape[:3])) for shape, count in counts.items())
     print(json.dumps(figures | {"peak": 1024 * int(peak[1])}))
-
-
-def by_wall(seconds):
-    return seconds["wall"]
-
-
-def seconds_of(call):
-    starts = {name: clock() for name, clock in CLOCKS.items()}
-    call()
-    return {name: clock() - starts[name] for name, clock in CLOCKS.items()}
 
 
 if __name__ == "__main__":
