@@ -130,8 +130,13 @@ class Frame(ABC):
         if not self.fill_colours:
             return False
         left, top, right, bottom = window
-        strips = ((left, y, right, min(y + _STRIP, bottom)) for y in range(top, bottom, _STRIP))
-        return not any(self.holds_data(strip).any() for strip in strips)
+        usual_row = np.tile(np.array(self.fill_colours[0], np.uint8), (right - left, 1))
+        for y in range(top, bottom, _STRIP):
+            strip = left, y, right, min(y + _STRIP, bottom)
+            # The first test is the quicker by far, and settles most empty strips.
+            if (self.pixels(strip) != usual_row).any() and self.holds_data(strip).any():
+                return False
+        return True
 
     def pixel_size(self) -> tuple[float, float] | None:
         """Return the metres of a raster's pixel along x and y, or None for any other picture."""
