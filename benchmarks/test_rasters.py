@@ -18,6 +18,7 @@ from rasterio.transform import Affine
 from rasterio.warp import transform as reproject
 
 from uavkernels.data.boxes import centre, iou
+from uavkernels.data.duplicates import TWO_LABELS_IOU
 
 from .devices import bench_for
 from .rounds import on_our_clock, record_row
@@ -33,7 +34,7 @@ TILES = {"tiled": True, "blockxsize": 256, "blockysize": 256}
 NORTH_UP = "EPSG:32617", Affine(0.05, 0, 500_000, 0, -0.05, 3_285_000)
 SPARSE = {
     "north-up": ((36_000, 36_000), *NORTH_UP),
-    "rotated": ((36_000, 36_000), NORTH_UP[0], NORTH_UP[1] * Affine.rotation(31)),
+    "rotated": ((36_000, 36_000), "EPSG:32617", Affine(0.04, -0.03, 5e5, -0.03, -0.04, 3_285_000)),
     "degrees": ((36_000, 36_000), "EPSG:4326", Affine(5e-7, 0, -58.4, 0, -4.5e-7, -34.6)),
     "oblong": ((40_000, 30_000), *NORTH_UP),
 }
@@ -71,8 +72,8 @@ def predict(path, save):
 def pixels_by_map(file, crs, transform):
     """Return the pixel of each feature, by way of its position alone."""
     points = [own["geometry"]["coordinates"] for own in json.loads(file.read_text())["features"]]
-    x, y = ~transform * np.array(reproject("EPSG:4326", crs, *np.transpose(points)))
-    return np.stack([x, y], 1)
+    x, y = reproject("EPSG:4326", crs, *np.transpose(points))
+    return np.linalg.solve(np.reshape(transform, (3, 3)), [x, y, np.ones(len(x))])[:2].T
 
 
 def boxes_in(file):
@@ -100,7 +101,7 @@ def test_sparse(benchmark, pytestconfig, frames, tmp_path, name):
     is_back = overlap.max(1) > 0.5
     errors = np.hypot(*(points[overlap.argmax(1)] - centre(sure))[is_back].T)
     row = {"raster": f"{width:,}x{height:,}, {name}", "back": f"{is_back.sum()} of {len(sure)}"}
-    row["twice"] = str(((overlap > 0.6).sum(1) > 1).sum())
+    row["duplicates"] = str((np.triu(iou(found[:, None], found), 1) > TWO_LABELS_IOU).sum())
     row["map error, pixels"] = f"{mapping_error:.2f}"
     row["median shift"], row["largest shift"] = f"{np.median(errors):.2f}", f"{errors.max():.2f}"
     row["peak GiB"] = f"{cost['peak'] / GIB:.2f}"

@@ -1,6 +1,6 @@
 """Stretches pixels of more than 8 bits, so that their own range fills 0 to 255."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -16,7 +16,8 @@ _LEAST_SHARE_INSIDE_A_BORDER = 0.1
 _FEWEST_LEVELS_INSIDE_A_BORDER = 16
 
 
-class Stretch(NamedTuple):
+@dataclass(frozen=True)
+class Stretch:
     """Turns numbers into levels, alike in every part of a picture.
 
     Attributes:

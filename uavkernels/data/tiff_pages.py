@@ -157,7 +157,7 @@ def stored_blocks(path: Path, page: Page) -> np.ndarray:
     if (end := int((offsets + lengths).max())) > size:
         raise ValueError(f"it is cut off after {size:,} of its {end:,} bytes")
     planes = len(lengths) // (rows * columns)  # Bands that lie apart have blocks of their own.
-    return lengths[: planes * rows * columns].reshape(planes, rows, columns).any(0)
+    return lengths[: planes * rows * columns].reshape(planes, rows, columns).max(0) > 0
 
 
 def _read_list(file: BinaryIO, entry: _Entry) -> np.ndarray:
