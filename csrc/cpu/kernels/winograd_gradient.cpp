@@ -1,12 +1,13 @@
 // The weight's gradient of a 3x3 convolution, by taking the steps of winograd.cpp backwards.
 #include "parallel.h"
+#include "prefetch.h"
 #include "small_product.h"
 #include "winograd.h"
 
 namespace uavkernels::UAVKERNELS_ISA {
 namespace {
 
-constexpr Index kMostTiles = 48;  // Of one product. More would leave the second-level cache.
+constexpr Index kMostTiles = 32;  // Of one product. More would leave the second-level cache.
 
 // The transposes of the forward pass's transforms of outputs and of weights.
 constexpr auto kGradLine = [](const auto& from, const auto& to) {
@@ -94,7 +95,7 @@ void winograd_weight_gradient(const View& grad, const View& x, Index first, Inde
   const Points of_x(at_once, inputs), of_grad(at_once, outputs), sums(outputs, inputs);
   const std::vector<float> zeros(std::max(inputs, outputs));
   const Pair size{x.size[2], x.size[3]};
-  Tile tile(size, first);
+  Tile tile(size, first), upcoming(size, first + at_once);
   for (Index start = first; start < last; start += at_once) {
     const Index count = std::min(at_once, last - start);
     for (Index i = 0; i < count; ++i, tile.advance(size)) {
@@ -103,6 +104,15 @@ void winograd_weight_gradient(const View& grad, const View& x, Index first, Inde
     }
     const auto product = start == first ? multiply<false> : multiply<true>;
     for (int point = 0; point < kPoints; ++point) {
+      // The maps have left the cache, so each product fetches its share of the next tiles.
+      for (Index i = at_once * point / kPoints; i < at_once * (point + 1) / kPoints; ++i) {
+        const auto [image, top, left] = upcoming;
+        prefetch_rows(x.at(image, 0, top + 1, left), x.stride[2], kOutputSide,
+                      kOutputSide * inputs);
+        prefetch_rows(grad.at(image, 0, top, left), grad.stride[2], kOutputSide,
+                      kOutputSide * outputs);
+        upcoming.advance(size);
+      }
       product(of_grad.floats(point).transposed(), of_x.vectors(point), sums.vectors(point), outputs,
               count, ceil_div(inputs, kLanes));
     }
