@@ -22,6 +22,7 @@ import typer
 from scipy.stats import bootstrap, kendalltau
 
 from uavkernels.allocator import keep_freed_memory
+from uavkernels.data.splits import DataSet
 from uavkernels.metrics.scores import score
 from uavkernels.models import Detector, train
 from uavkernels.models.catalog import preset
@@ -156,14 +157,19 @@ def search_beside_the_preset(data: Path, out: Path, preset_epochs: int = 30):
 
 
 @app.command()
-def speed(data: Path, out: Path, rounds: int = 40):
-    """Time the fine-tuned models by turns with the trained preset, on whole val frames."""
-    stopwatch = Stopwatch(Detector.load(out / "preset"), Study(data, out).job.validation)
-    folders = {"winner": "search", "faster": "faster"}
-    times = {n: stopwatch.latency_ms(Detector.load(out / f), rounds) for n, f in folders.items()}
-    speedups = {name: stopwatch.reference_ms / own for name, own in times.items()}
-    threads = torch.get_num_threads()
-    record(out, **{f"speed_on_{threads}": {"preset_ms": stopwatch.reference_ms, **speedups}})
+def speed(data: Path, out: Path, frames: int = 50, large: Path | None = None):
+    """Time the fine-tuned models by turns with the trained preset, on whole val frames.
+
+    `large` names a further set, whose frames are only timed.
+    """
+    reference = Detector.load(out / "preset")
+    others = {"winner": Detector.load(out / "search"), "faster": Detector.load(out / "faster")}
+    for folder, count in [(data, frames), *([(large, frames // 10)] if large else [])]:
+        stopwatch = Stopwatch(reference, DataSet(folder).for_scoring("val", None), frames=count)
+        preset_ms = stopwatch.reference_ms
+        speedups = {name: preset_ms / stopwatch.latency_ms(own) for name, own in others.items()}
+        title = f"speed on {folder.name}, {torch.get_num_threads()} threads"
+        record(out, **{title: {"preset_ms": preset_ms, **speedups}})
 
 
 @app.command()

@@ -129,7 +129,7 @@ def search_preset(model: str) -> tuple[SearchSpace, SearchSettings]:
         largest_kernels=(3, 5, 7),
         decoder_depths=(1, 2),
         query_counts=(10, 20, 40),
-        input_scales=(0.5, 0.625, 0.75, 0.875, 1, 1.25),
+        input_scales=(0.5, 0.667, 0.75, 0.833, 1, 1.25),
     )
     settings = SearchSettings(
         front=True,

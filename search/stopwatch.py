@@ -1,9 +1,10 @@
 """Times candidates on whole frames, from pixels to boxes, with the runner that will predict."""
 
+import time
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
+import torch
 from PIL import Image
 
 from uavkernels.data.dataset import Split
@@ -11,13 +12,11 @@ from uavkernels.models.deploy.detector import Detector
 from uavkernels.runtime.scanning import SCORE_FLOOR
 from uavkernels.search.extraction import ignoring_crowds
 from uavkernels.search.fitness import thinned
-from uavkernels.timing import wall_seconds, warm_seconds
+from uavkernels.timing import warm_seconds
 
-ROUNDS = 3
-MOST_FRAMES, ROUND_SECONDS = (
-    6,
-    0.1,
-)  # A round has as many frames as the reference does in this time.
+ROUNDS = 2
+# Frames differ, as a crowd gets a second look. A round has as many as the reference does in time.
+MOST_FRAMES, ROUND_SECONDS = 12, 0.3
 
 
 class Stopwatch:
@@ -27,35 +26,38 @@ class Stopwatch:
         reference: The detector that all others are measured against.
         split: The pictures to choose a few frames from.
         reference_ms: What the reference takes for a frame. By default it is measured.
+        frames: How many frames to time. By default it is a few, and fewer if they are slow.
     """
 
     def __init__(
-        self, reference: Detector, split: Split, reference_ms: float | None = None
+        self, reference: Detector, split: Split, reference_ms: float | None = None, frames: int = 0
     ) -> None:
         self._reference = reference
+        # On one thread, CPU time is what a quiet machine would take, whatever else runs here.
+        is_serial = reference.runner.gpu_pixels is None and torch.get_num_threads() == 1
+        self._clock = time.thread_time if is_serial else time.perf_counter
         first = next(iter(thinned(split, 1).images()))
         seconds = warm_seconds(lambda: _predict(reference, first))
-        count = min(MOST_FRAMES, max(1, int(ROUND_SECONDS / seconds)))
+        count = frames or min(MOST_FRAMES, max(1, int(ROUND_SECONDS / seconds)))
         self._frames = list(thinned(split, count).images())
         if reference_ms is None:
-            (own,) = self._time([reference], 3 * ROUNDS)
-            reference_ms = round(1000 * float(np.median(own, axis=0).mean()), 2)
+            (own,) = self._time([reference], 2 * ROUNDS)
+            reference_ms = round(1000 * own, 2)
         self.reference_ms = reference_ms
 
-    def latency_ms(self, detector: Detector, rounds: int = ROUNDS) -> float:
+    def latency_ms(self, detector: Detector) -> float:
         """Return the mean milliseconds for a frame, as if the machine were as when it started."""
-        own, reference = self._time([detector, self._reference], rounds)
-        ratio = np.average(np.median(own / reference, axis=0), weights=reference.min(axis=0))
-        return round(self.reference_ms * float(ratio), 2)
+        own, reference = self._time([detector, self._reference], ROUNDS)
+        return round(self.reference_ms * own / reference, 2)
 
-    def _time(self, detectors: Sequence[Detector], rounds: int) -> np.ndarray:
-        """Return seconds (detectors, rounds, frames), after a round that makes plans and graphs."""
+    def _time(self, detectors: Sequence[Detector], rounds: int) -> list[float]:
+        """Return each one's mean seconds for a frame, from each frame's quickest round."""
         seconds = np.zeros((len(detectors), 1 + rounds, len(self._frames)))
         for turn, frame, which in np.ndindex(1 + rounds, len(self._frames), len(detectors)):
-            seconds[which, turn, frame] = wall_seconds(
-                partial(_predict, detectors[which], self._frames[frame])
-            )
-        return seconds[:, 1:]
+            start = self._clock()
+            _predict(detectors[which], self._frames[frame])
+            seconds[which, turn, frame] = self._clock() - start
+        return seconds[:, 1:].min(axis=1).mean(axis=1).tolist()  # The first makes the plans.
 
 
 def _predict(detector: Detector, frame: Image.Image) -> None:

@@ -11,12 +11,13 @@ from uavkernels.data.splits import DataSet
 from uavkernels.data.synthetic import write_synthetic_set
 from uavkernels.errors import DataWarning
 from uavkernels.models import Detector, evaluate, train
-from uavkernels.search import SearchSettings, search, stopwatch
+from uavkernels.search import SearchSettings, search
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import Candidate, breed
 from uavkernels.search.front import best_within, front_of, propose_for_front
 from uavkernels.search.settings import search_preset
 from uavkernels.search.space import size_genes
+from uavkernels.search.stopwatch import Stopwatch
 
 NANO = "autouavformer-nano"
 SPACE = search_preset(NANO)[0]
@@ -82,10 +83,12 @@ def test_a_machine_that_slows_down_leaves_the_latencies_as_they_were(dataset, mo
             clock.now += seconds * clock.pace
             return []
 
-        return SimpleNamespace(find=find)
+        return SimpleNamespace(find=find, runner=SimpleNamespace(gpu_pixels=None))
 
-    monkeypatch.setattr("uavkernels.timing.time", SimpleNamespace(perf_counter=lambda: clock.now))
-    watch = stopwatch.Stopwatch(taking(0.010), DataSet(dataset).for_scoring(None, None))
+    clocks = SimpleNamespace(perf_counter=lambda: clock.now, thread_time=lambda: clock.now)
+    for module in ("uavkernels.timing", "uavkernels.search.stopwatch"):
+        monkeypatch.setattr(f"{module}.time", clocks)
+    watch = Stopwatch(taking(0.010), DataSet(dataset).for_scoring(None, None))
     clock.pace = 3.0
     assert (watch.reference_ms, watch.latency_ms(taking(0.004))) == (10, 4)
 

@@ -13,6 +13,7 @@ from uavkernels.data.dataset import DetectionArrays
 TWO_LABELS_IOU = 0.65
 # One pixel takes much of a tiny box's overlap, so there it is enough that all edges are this near.
 TWO_LABELS_PIXELS = 1.5
+FEW_PAIRS = 2**15  # Up to here, comparing all pairs is quicker than building a tree.
 
 
 def pairs_within(first: np.ndarray, second: np.ndarray, reach: np.ndarray) -> np.ndarray:
@@ -26,6 +27,10 @@ def pairs_within(first: np.ndarray, second: np.ndarray, reach: np.ndarray) -> np
     Returns:
         The pairs (2, P), as an index into `first` above one into `second`.
     """
+    if len(first) * len(second) <= FEW_PAIRS:
+        (x, y), (other_x, other_y) = boxes.centre(first).T[..., None], boxes.centre(second).T
+        gaps = np.maximum(abs(x - other_x), abs(y - other_y))
+        return np.array(np.nonzero(gaps <= reach[:, None]))
     near = KDTree(boxes.centre(second)).query_ball_point(boxes.centre(first), reach, p=np.inf)
     others = np.fromiter(itertools.chain.from_iterable(near), int)
     return np.array([np.repeat(np.arange(len(near)), list(map(len, near))), others])
