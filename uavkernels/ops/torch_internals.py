@@ -142,6 +142,13 @@ def has_forward_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def forward_hook_tables(root: nn.Module) -> list[dict[int, Any]]:
+    """Return the tables of all its modules' forward hooks, which show later hooks too."""
+    return [
+        table for own in root.modules() for table in (own._forward_hooks, own._forward_pre_hooks)
+    ]
+
+
 def has_global_forward_hooks() -> bool:
     """Return whether a hook runs before or after every module's `forward`."""
     return bool(

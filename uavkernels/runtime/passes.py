@@ -31,6 +31,9 @@ LONGEST_LAST_STEP = 6  # but the last only as far as it must, and further if tha
 LARGEST_OBJECT = (0.9, 3)
 
 
+_shared_grid = lru_cache(maxsize=64)(TileGrid)  # A video's frames all have the same.
+
+
 class Pass(NamedTuple):
     """Describes one scan of a picture.
 
@@ -50,7 +53,7 @@ class Pass(NamedTuple):
 
     def grid(self) -> TileGrid:
         """Return the tiles."""
-        return TileGrid(self.scene, self.tile, self.overlap, self.margin)
+        return _shared_grid(self.scene, self.tile, self.overlap, self.margin)
 
     def count_pixels(self) -> int:
         """Return the pixels in all of its inputs."""

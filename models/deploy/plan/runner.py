@@ -17,7 +17,7 @@ from uavkernels.models.deploy.torch_runner import TorchRunner
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.ops import extension
 from uavkernels.ops.dispatch import requested
-from uavkernels.ops.torch_internals import has_forward_hooks, has_global_forward_hooks
+from uavkernels.ops.torch_internals import forward_hook_tables, has_global_forward_hooks
 from uavkernels.runtime.card import ModelCard
 from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
 
@@ -68,7 +68,7 @@ class PlanRunner(Runner):
         if options.compile:
             raise InputError('a plan is not compiled; for torch.compile, use the "torch" runner')
         self.card = card
-        self._fused, self._options, self._layers = fused, options, list(fused.modules())
+        self._fused, self._options, self._hooks = fused, options, forward_hook_tables(fused)
         self._eager = TorchRunner(fused, card, options)
         self._lock = threading.Lock()
         self._plans: dict[Pair, Plan | None] = {}  # The one that was used last comes last.
@@ -79,7 +79,7 @@ class PlanRunner(Runner):
 
     def run(self, pixels: np.ndarray) -> Outputs:
         # A replay calls no hooks.
-        has_hooks = has_global_forward_hooks() or any(map(has_forward_hooks, self._layers))
+        has_hooks = has_global_forward_hooks() or any(self._hooks)
         if has_hooks or not _ops_run_as_usual():
             return self._eager.run(pixels)
         with self._lock:
