@@ -47,7 +47,7 @@ from uavkernels.search.state import SearchState, saved_search_settings
 from uavkernels.search.stopwatch import Stopwatch
 
 MODEL = "autouavformer-nano"
-SPEEDUP = 1.5
+SPEEDUP = 1.25  # Of the second model that is taken from the front.
 ABOUT_EQUAL = 1.15  # Latencies within this factor of each other.
 
 app = typer.Typer(help=__doc__)
@@ -138,7 +138,7 @@ def search_beside_the_preset(data: Path, out: Path, preset_epochs: int = 30):
         steps = trained.steps * supernet_steps_per_preset_step(study)
         record(out, supernet_epochs=int(steps / study.held.steps_per_epoch))
     epochs = figures_in(out)["supernet_epochs"]
-    lengths = {"supernet_epochs": epochs, "finetune_epochs": max(1, epochs // 5)}
+    lengths = {"supernet_epochs": epochs, "finetune_epochs": round(0.6 * epochs)}
     for stage in ("supernet", "evolve", "finetune"):
         start = time.process_time()
         found = search(

@@ -25,8 +25,7 @@ from uavkernels.timing import median_seconds, wall_seconds
 
 TIMING_SHARE, SAFETY_SHARE = 0.02, 0.06
 EVOLUTION_SHARE = 0.27
-# Of the time for training. All the models of a front gain from the supernet, and not just one.
-SUPERNET_SHARE, SUPERNET_SHARE_FOR_A_FRONT = 0.6, 0.8
+SUPERNET_SHARE_OF_TRAINING = 0.6
 USUAL_FRONT_LENGTH, MOST_FRONT_IMAGES = 8, 500  # Each of its models is scored on val images.
 # Under a time limit, the population shrinks before the generations do, and the images last.
 FEWEST_GENERATIONS, SMALLEST_POPULATION, FEWEST_IMAGES = 3, 10, 16
@@ -80,13 +79,12 @@ def plan_by_time(
             DataWarning,
             stacklevel=2,
         )
-    share = SUPERNET_SHARE_FOR_A_FRONT if settings.front else SUPERNET_SHARE
     return Plan(
-        supernet_steps=max(1, int(share * training / step)),
+        supernet_steps=max(1, int(SUPERNET_SHARE_OF_TRAINING * training / step)),
         population=population,
         generations=generations,
         fitness_images=images,
-        finetune_steps=max(1, int((1 - share) * training / finetune_step)),
+        finetune_steps=max(1, int((1 - SUPERNET_SHARE_OF_TRAINING) * training / finetune_step)),
     )
 
 

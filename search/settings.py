@@ -128,13 +128,13 @@ def search_preset(model: str) -> tuple[SearchSpace, SearchSettings]:
         neck_depths=(0, 1),
         largest_kernels=(3, 5, 7),
         decoder_depths=(1, 2),
-        query_counts=(10, 20, 40),
+        query_counts=(20, 40),  # Fewer look like a crowd, which is looked at again.
         input_scales=(0.5, 0.667, 0.75, 0.833, 1, 1.25),
     )
     settings = SearchSettings(
         front=True,
         supernet_epochs=40,
-        finetune_epochs=10,
+        finetune_epochs=24,
         population=12,
         parents=4,
         generations=5,

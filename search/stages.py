@@ -175,8 +175,8 @@ class Stages:
             (self.folder / FRONT_FOLDER).mkdir(exist_ok=True)
             path, others = self.folder / name, self.job.also_trained_on
             save_weights(path, detector.model, split.classes, inference, seen, others)
-            on_val = {"val_ap": scores.ap, "val_ap50": scores.ap50 or 0.0}
-            front.append(FrontModel(**candidate.model_dump(), **on_val, weights=name))
+            fields = candidate.model_dump() | {"val_ap": scores.ap, "val_ap50": scores.ap50 or 0.0}
+            front.append(FrontModel(**fields, weights=name))
         write_front(self.folder, front, state.candidates, state.reference_ms)
         state = state.replace(front=front)
         state.save(self.folder)
