@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from uavkernels.data import duplicates
 from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.duplicates import suppress_duplicates
 from uavkernels.models.networks.boxes import iou
@@ -37,3 +38,13 @@ def test_it_equals_a_greedy_pass_over_all_pairs(limit):
 def test_one_object_gets_one_label_but_a_rider_keeps_the_bicycle(first, second, kept):
     found = DetectionArrays(np.array([first, second], float), np.array([0.6, 0.7]), np.arange(2))
     assert suppress_duplicates(found, 0.55).labels.tolist() == kept
+
+
+def test_few_boxes_and_many_find_the_same_pairs(monkeypatch):
+    random = np.random.default_rng(0)
+    first, second = (random.integers(20, size=(n, 4)).astype(float) for n in (30, 40))
+    reach = random.integers(5, size=30).astype(float)
+    by_comparing = duplicates.pairs_within(first, second, reach)
+    monkeypatch.setattr(duplicates, "FEW_PAIRS", 0)
+    assert by_comparing.shape[1] > 30
+    np.testing.assert_array_equal(by_comparing, duplicates.pairs_within(first, second, reach))

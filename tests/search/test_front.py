@@ -19,6 +19,8 @@ from uavkernels.search.settings import search_preset
 from uavkernels.search.space import size_genes
 from uavkernels.search.stopwatch import Stopwatch
 
+from ..data.ground_sets import grid, lattice, painted, polygons, write_labels, write_raster
+
 NANO = "autouavformer-nano"
 SPACE = search_preset(NANO)[0]
 
@@ -123,3 +125,19 @@ def test_any_model_of_a_front_is_ordinary_weights(tmp_path, monkeypatch):
         assert detector.model.config == taken.model.config
         assert detector.inference.scale == taken.inference.scale <= 0.5
     assert search(data, NANO, out, resume=True, progress=False).front == result.front
+
+
+@pytest.mark.usefixtures("blank_plots")
+@pytest.mark.filterwarnings("ignore::uavkernels.errors.DataWarning")
+@pytest.mark.slow
+def test_a_search_on_rasters_keeps_their_ground_resolution(tmp_path):
+    boxes, places = lattice(stop=128, pitch=48, side=12), [grid(shift=(n, 0)) for n in (0, 50, 100)]
+    features = [feature for place in places for feature in polygons(boxes, place, label="tree")]
+    for number, place in enumerate(places):
+        write_raster(tmp_path / f"set/{number}.tif", painted(boxes, 128), place)
+    labels = write_labels(tmp_path / "set/trees.geojson", features)
+    options = {"supernet_epochs": 1, "finetune_epochs": 1, "population": 2, "generations": 0}
+    options |= {"size": 64, "batch_size": 2, "calibration_inputs": 2, "input_scales": 0.5}
+    result = search(labels, NANO, tmp_path / "search", progress=False, **options)
+    for weights in (result.finetuned.weights, result.folder / result.front[0].weights):
+        assert Detector.load(weights).inference.ground_resolution == pytest.approx(0.1, 1e-3)
