@@ -36,10 +36,10 @@ def test_a_raster_is_placed_and_measured_on_the_ground(transform, crs, corner, m
     assert georeference.to_pixels(georeference.to_map(pixels)) == pytest.approx(pixels, abs=1e-3)
 
 
-def test_a_part_and_a_scaled_copy_stay_in_place():
+def test_a_scaled_copy_stays_in_place():
     turned = RasterGeoreference((0.06, 0.16, 500_000, 0.08, -0.12, 0), UTM.crs)
-    moved = turned.cropped(100, 40).scaled(0.5, 2).to_map(np.array([[10, 10]]))
-    assert moved == pytest.approx(turned.to_map(np.array([[120, 45]])), abs=1e-11)
+    moved = turned.scaled(0.5, 2).to_map(np.array([[10, 10]]))
+    assert moved == pytest.approx(turned.to_map(np.array([[20, 5]])), abs=1e-11)
 
 
 def test_a_point_outside_the_projection_costs_no_other():

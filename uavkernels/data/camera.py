@@ -40,8 +40,8 @@ class Camera(Georeference):
         focal_length: Its focal length in the photo's pixels.
         width: The upright photo's width in pixels.
         height: Its height.
-        orientation: The EXIF orientation that turns the sensor's picture upright.
-        editor: The program that saved the photo again, if one did.
+        orientation: The EXIF orientation that turns the sensor's picture into the one shown.
+        editor: The program that saved the photo again, if it may have turned the pixels.
     """
 
     longitude: float
@@ -64,12 +64,16 @@ class Camera(Georeference):
     def to_pixels(self, positions: np.ndarray) -> np.ndarray:
         from uavkernels.data import projections
 
-        offsets, _ = self._look_at(projections.to_geocentric(positions))
-        return offsets + self._centre
+        return self.from_ground(projections.to_geocentric(positions))
+
+    def from_ground(self, points: np.ndarray) -> np.ndarray:
+        """Return the pixels (N, 2) of ground points, or NaN for those behind the camera."""
+        offsets, _ = self._look_at(points)
+        return offsets + self.centre
 
     def to_ground(self, pixels: np.ndarray) -> np.ndarray:
         """Return the ground points of pixels (N, 2), or NaN for those too near the horizon."""
-        offsets = (pixels - self._centre) / self.focal_length
+        offsets = (pixels - self.centre) / self.focal_length
         rays = np.column_stack([offsets, np.ones(len(offsets))]) @ self._axes
         fall = rays @ self.north_east_down[2]
         least = np.linalg.norm(rays, axis=1) * math.sin(math.radians(LEAST_DEPRESSION))
@@ -82,7 +86,7 @@ class Camera(Georeference):
             Its pixels for a square metre at each (N,), faded to 0 at its edges and beyond them.
         """
         offsets, depths = self._look_at(points)
-        fade = np.maximum(1 - (offsets / self._centre) ** 2, 0).prod(axis=1)
+        fade = np.maximum(1 - (offsets / self.centre) ** 2, 0).prod(axis=1)
         reach = self.altitude / math.sin(math.radians(LEAST_DEPRESSION))
         fade[np.linalg.norm(points - self.eye, axis=1) > reach] = 0
         return np.nan_to_num(fade * self.focal_length**2 * self.altitude / depths**3)
@@ -104,7 +108,8 @@ class Camera(Georeference):
         return below - self.altitude * self.north_east_down[2]
 
     @property
-    def _centre(self) -> np.ndarray:
+    def centre(self) -> np.ndarray:
+        """Return the pixel (2,) on the line of sight."""
         return np.array([self.width, self.height]) / 2
 
     @cached_property

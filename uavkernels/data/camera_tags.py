@@ -1,8 +1,14 @@
 """Reads where a photo was taken and how its camera pointed, from EXIF and DJI's XMP."""
 
+import bisect
+import functools
 import math
+import os
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +23,8 @@ _FILM_DIAGONAL = math.hypot(36, 24)  # Millimetres.
 # A 35 mm equivalent is of the whole sensor. These sizes are cut from DJI's one-inch sensor of 3:2.
 _SENSOR_OF_SIZE = {(5472, 3078): (5472, 3648), (4864, 3648): (5472, 3648)}
 _LEAST_ALTITUDE = 1  # Metres. A barometer drifts by as much.
+_TURNING_VIEWER = "Windows Photo Viewer"  # Turning a picture is the only edit that it offers.
+_DAMAGE = OSError, SyntaxError, ValueError, TypeError, struct.error  # What Pillow raises for it.
 
 Tags = dict[Any, Any]
 
@@ -28,12 +36,50 @@ class _Unusable(Exception):
 def read_camera(path: Path) -> Camera | Unplaced | None:
     """Read a photo's georeference from its header.
 
+    One that a program has saved again is compared with the photos next to it in its folder, to
+    learn whether it was turned.
+
     Args:
         path: Any image file.
 
     Returns:
         None unless it is a JPEG with GPS or DJI tags. Otherwise its camera, or why it has none.
     """
+    camera = _stated_camera(path)
+    if not isinstance(camera, Camera) or camera.editor is None:
+        return camera
+    from uavkernels.data.half_turn import right_way_up  # SciPy's filters are slow to import.
+
+    for file in _neighbours(path):
+        if isinstance(other := _stated_camera(file), Camera):
+            with suppress(*_DAMAGE):
+                if (found := right_way_up((path, camera), (file, other))) is not None:
+                    return replace(found, editor=None)
+    if _TURNING_VIEWER in camera.editor:
+        return Unplaced(
+            f"{_TURNING_VIEWER} has turned the picture, and no overlapping photo next to it in "
+            "its folder shows which way up it is; use the camera's own file"
+        )
+    return camera
+
+
+def _neighbours(path: Path) -> Iterator[Path]:
+    """Yield the JPEGs that come just after and before a file by name, as a flight's photos do."""
+    with suppress(OSError):
+        names = _jpeg_names(path.parent.absolute(), path.parent.stat().st_mtime_ns)
+        place = bisect.bisect_left(names, path.name)
+        for step in (1, -1, 2, -2):  # A drone with two cameras saves their photos in turns.
+            if 0 <= place + step < len(names):
+                yield path.with_name(names[place + step])
+
+
+@functools.lru_cache(maxsize=1)  # Or each photo of a large folder would list it again.
+def _jpeg_names(folder: Path, version: int) -> list[str]:
+    files = (entry.name for entry in os.scandir(folder) if entry.is_file())
+    return sorted(name for name in files if name.lower().endswith((".jpg", ".jpeg")))
+
+
+def _stated_camera(path: Path) -> Camera | Unplaced | None:
     try:
         with JpegImageFile(path) as image:
             exif, stored = image.getexif(), image.size
@@ -42,7 +88,7 @@ def read_camera(path: Path) -> Camera | Unplaced | None:
             if not gps and not found:
                 return None
             tags = {**exif, **exif.get_ifd(IFD.Exif)}
-    except (OSError, SyntaxError, ValueError, TypeError, struct.error):
+    except _DAMAGE:
         return None
     # Closing tags match too, with nothing but space after them.
     dji = {name.decode(): value.strip() for name, value in found if value.strip()}

@@ -105,11 +105,6 @@ class RasterGeoreference(Georeference):
             offsets[:, 0] = projections.wrap_longitude(offsets[:, 0])
         return offsets @ np.linalg.inv(matrix[:, :2]).T
 
-    def cropped(self, left: float, top: float) -> Self:
-        """Return the georeference of the part whose top left corner is at this pixel."""
-        a, b, c, d, e, f = self.transform
-        return replace(self, transform=(a, b, a * left + b * top + c, d, e, d * left + e * top + f))
-
     def scaled(self, x_factor: float, y_factor: float) -> Self:
         """Return the georeference of the raster with its width and height multiplied so."""
         a, b, c, d, e, f = self.transform
