@@ -1,4 +1,4 @@
-"""Writes `detections.jsonl`, with a line for each frame, or for each part of a large raster."""
+"""Writes `detections.jsonl`, with a line for each frame."""
 
 import json
 from collections import Counter
@@ -8,6 +8,7 @@ from typing import Self
 from uavkernels.data.frames import Frame
 from uavkernels.data.own_files import DETECTIONS_FILE
 from uavkernels.runtime.results import Result
+from uavkernels.runtime.sections.parts import join_results
 from uavkernels.runtime.writers.base import Destination, Writer
 from uavkernels.runtime.writers.row_file import RowFile
 from uavkernels.runtime.writers.source_index import SourceIndex
@@ -47,7 +48,7 @@ class _Lines(RowFile):
 
 
 class JsonlWriter(Writer):
-    """Writes each `Result` as one line of JSON."""
+    """Writes each `Result` as one line of JSON, also that of a raster which is cut short."""
 
     FILE = DETECTIONS_FILE
     takes_parts = True
@@ -55,6 +56,7 @@ class JsonlWriter(Writer):
     def __init__(self, destination: Destination) -> None:
         super().__init__(destination)
         self._lines = _Lines(destination.folder / self.FILE, destination.index)
+        self._parts: list[Result] = []  # Of the frame that is being written.
 
     def outputs(self) -> list[Path]:
         return [self._lines.path]
@@ -68,7 +70,10 @@ class JsonlWriter(Writer):
         self._lines.close()
 
     def write(self, frame: Frame, result: Result) -> None:
-        self.add_line(frame.path, result)
+        self._parts.append(result)
+
+    def end_frame(self, frame: Frame) -> None:
+        self._add_parts(frame.path)
 
     def add_line(self, source: Path | None, content: object) -> None:
         """Write a dataclass or dict about a source. Its first field must be "source"."""
@@ -76,4 +81,10 @@ class JsonlWriter(Writer):
         self._lines.add(self.destination.index[source].file, line.encode())
 
     def finish(self, source: Path, replaces: bool) -> None:
+        self._add_parts(source)
         self._lines.finish(self.destination.index[source].file, replaces)
+
+    def _add_parts(self, source: Path | None) -> None:
+        parts, self._parts = self._parts, []
+        if parts:
+            self.add_line(source, join_results(parts))
