@@ -1,6 +1,7 @@
 """What `predict` says and saves of drone photos."""
 
 import csv
+from pathlib import Path
 
 import pytest
 from PIL.ExifTags import Base
@@ -44,3 +45,16 @@ def test_the_default_outputs_hold_no_position(run, command, tmp_path):
     assert run(*command)[0] == 0
     for file in (tmp_path / "out").iterdir():
         assert not any(word in file.read_bytes() for word in (b"latitude", b"Exif", b"drone-dji"))
+
+
+@pytest.mark.filterwarnings("default")
+def test_photos_keep_their_own_counts_until_a_map_is_asked_for(run, command, tmp_path):
+    def counted(save):
+        assert run(*command, "--save", save)[0] == 0
+        with (tmp_path / "out" / "counts.csv").open() as file:
+            rows = [row for row in csv.DictReader(file) if row["label"] == "red"]
+        return [(Path(row["source"]).name, row["count"]) for row in rows]
+
+    assert counted("csv") == [("a.jpg", "1"), ("b.jpg", "1")]
+    assert not list((tmp_path / "out").glob(".*photos*"))
+    assert counted("geojson,csv") == counted("csv") == [("(photos)", "1")]

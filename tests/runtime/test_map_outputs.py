@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from uavkernels.runtime import Survey
 from uavkernels.runtime.geo.zones import Zones
 from uavkernels.runtime.output import opened_index
 from uavkernels.runtime.prediction import predict_to_folder
-from uavkernels.runtime.writers import CsvWriter, GeoJsonWriter, geojson
+from uavkernels.runtime.writers import WRITERS, CsvWriter, GeoJsonWriter, geojson
 from uavkernels.runtime.writers.base import Destination
 
 from ..data.drone_photos import east_and_north, save_photo
@@ -40,8 +41,8 @@ def _in_its_own_folder(tmp_path, monkeypatch):
 
 
 def predict(source, **options):
-    formats = ("jsonl", "csv", "geojson")
-    return predict_formats(source, formats, model=detector(), **options)
+    with mock.patch.dict(WRITERS, csv=partial(CsvWriter, is_survey=True)):
+        return predict_formats(source, ("jsonl", "csv", "geojson"), model=detector(), **options)
 
 
 def photo(name, north, objects=(), **tags):
@@ -134,7 +135,7 @@ def test_zones_are_counted_also_where_empty_and_their_names_stay_text():
     photo("b.jpg", 0, [(-3, 0), (-6, 0), (4, 0)])
     west, far = ({"name": "=west"}, [ring(9, 49, 10, 51)]), ({"name": "far"}, [ring(0, 0, 1, 1)])
     path = save_zones(Path("fields.geojson"), west, far)
-    by_zone = [partial(CsvWriter, zones=Zones(path))]
+    by_zone = [partial(CsvWriter, zones=Zones(path), is_survey=True)]
     predict_to_folder(detector(), list_sources(Path("in/b.jpg")), Path("out"), by_zone, print)
     assert counts("source", "zone") == {
         ("in/a.tif", ""): 1,

@@ -78,15 +78,15 @@ def predict(
     from uavkernels.runtime.writers import WRITERS, CsvWriter, PictureWriter
     from uavkernels.runtime.writers.submission import SUBMISSION_WRITERS
 
-    saved, writers = split_names(save), WRITERS
+    saved, polygons = split_names(save), None
     if zones is not None:
         from uavkernels.runtime.geo.zones import Zones
 
-        saved, writers = [*saved, "csv"], WRITERS | {"csv": partial(CsvWriter, zones=Zones(zones))}
+        saved, polygons = [*saved, "csv"], Zones(zones)
+    is_survey = "geojson" in saved or zones is not None
+    writers = WRITERS | {"csv": partial(CsvWriter, zones=polygons, is_survey=is_survey)}
     formats = choose_writers(writers, saved, "each format of --save")
-    on_map = None
-    if "geojson" in saved or "csv" in saved:
-        on_map = MapSummary(needs_positions="geojson" in saved or zones is not None)
+    on_map = MapSummary(needs_positions=is_survey) if is_survey or "csv" in saved else None
     if submission is not None:
         formats += choose_writers(SUBMISSION_WRITERS, [submission], "submission")
     chosen_bands = split_bands(bands)

@@ -19,6 +19,7 @@ class PhotoStore(RowFile):
         index: The folder's sources.
 
     Attributes:
+        has_earlier: Whether earlier runs have left photos in it.
         has_changed: Whether this run has added or replaced a photo.
     """
 
@@ -26,7 +27,8 @@ class PhotoStore(RowFile):
 
     def __init__(self, output: Path, index: SourceIndex) -> None:
         super().__init__(output.with_name(f".uavkernels-photos-of-{output.name}.jsonl"))
-        self._is_stale, self._index = not output.exists(), index
+        self._index = index
+        self.has_earlier = output.exists() and self.path.exists()
         self.has_changed = False
 
     def source_of(self, row: bytes) -> str | None:
@@ -34,7 +36,7 @@ class PhotoStore(RowFile):
         return None if photo is None else self._index.file_of(str(photo.source))
 
     def open(self, only_adds: bool = False) -> None:
-        if self._is_stale:
+        if not self.has_earlier:
             self.path.unlink(missing_ok=True)
         super().open(only_adds)
 

@@ -35,16 +35,18 @@ Counts = Counter[tuple[str, str]]  # By the names of the zone and the class.
 class CsvWriter(Writer):
     """Writes each box, and how many objects of each class each frame has, even if none.
 
-    Placed photos overlap, so their objects are counted together, at the end.
-
     Args:
         destination: The folder, the sources and the classes.
         zones: The polygons in each of which to count whatever has a position.
+        is_survey: Whether placed photos, which overlap, are counted together at the end. They are
+            in any case in a folder whose earlier photos were.
     """
 
     takes_parts = True
 
-    def __init__(self, destination: Destination, zones: "Zones | None" = None) -> None:
+    def __init__(
+        self, destination: Destination, zones: "Zones | None" = None, is_survey: bool = False
+    ) -> None:
         super().__init__(destination)
         folder, index = destination.folder, destination.index
         self._boxes = CsvFile(
@@ -62,6 +64,7 @@ class CsvWriter(Writer):
             index=index,
         )
         self._photos, self._zones = PhotoStore(self._counts.path, index), zones
+        self._is_survey = is_survey or self._photos.has_earlier
         self._labels = [destination.classes[own].name for own in sorted(destination.wanted)]
         # Of the frame that is being written:
         self._so_far: Counts = Counter()
@@ -96,7 +99,7 @@ class CsvWriter(Writer):
         labels = np.array([found.label for found in result.detections], object)
         is_placed = ~np.isnan(positions[:, 0])
         self._so_far.update((_NO_ZONE, label) for label in labels[~is_placed])
-        if is_placed_photo(result):
+        if self._is_survey and is_placed_photo(result):
             self._photos.add_photo(file, result)
         else:
             self._so_far += self._count(positions[is_placed], labels[is_placed].tolist())
@@ -105,7 +108,7 @@ class CsvWriter(Writer):
     def end_frame(self, frame: Frame) -> None:
         result, counts, self._so_far = self._latest, self._so_far, Counter()
         assert result is not None
-        if is_placed_photo(result):
+        if self._is_survey and is_placed_photo(result):
             zones = []  # Only its boxes in the sky are its own to count.
         elif isinstance(result.georeference, RasterGeoreference):
             zones = self._zone_names()
