@@ -13,6 +13,7 @@ from tests.data.geotiffs import TILED, write_geotiff, write_whole
 from tests.runtime.painted import FITTED, assert_finds, crowd, detector, scene
 from uavkernels.data import overview, sources
 from uavkernels.data.dataset import DetectionArrays
+from uavkernels.data.frames import ImageFrame
 from uavkernels.data.rasters import open_raster
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.runtime import InferenceSettings
@@ -51,7 +52,8 @@ def run(model, path, out, save=("jsonl", "pictures"), **options):
 
 
 def boxes_in(out):
-    lines = map(json.loads, (out / "detections.jsonl").read_text().splitlines())
+    lines = list(map(json.loads, (out / "detections.jsonl").read_text().splitlines()))
+    assert len(lines) == len({line["source"] for line in lines})
     return sorted(found["box"] for line in lines for found in line["detections"])
 
 
@@ -128,9 +130,11 @@ def test_sections_have_the_rasters_pixels_and_each_row_is_decoded_once(
     assert (decoded[0] == 1).all()
 
 
+@pytest.mark.parametrize("is_whole", [False, True])
 @pytest.mark.parametrize("kind", ["sparse", "no-data", "alpha", "mask"])
-def test_areas_without_data_are_skipped_and_give_no_boxes(tmp_path, kind):
+def test_areas_without_data_are_skipped_and_give_no_boxes(tmp_path, monkeypatch, kind, is_whole):
     """The runner takes white for paint: so it does with the fill, and with a saturated object."""
+    monkeypatch.setattr(sources, "MOST_WHOLE_MAP", 2**24 if is_whole else 0)
     path, holds = tmp_path / "a.tif", np.zeros(SIZE[::-1], bool)
     holds[60:200, 60:200] = True
     pixels = ground([[100, 100, 120, 120]])
@@ -144,7 +148,7 @@ def test_areas_without_data_are_skipped_and_give_no_boxes(tmp_path, kind):
             write_whole(path, np.dstack([pixels, holds * np.uint8(255)]))
         else:
             write_whole(path, pixels, mask=holds, **TILED)
-    model = detector(FITTED.replace(object_side=None))
+    model = detector(FIXED if is_whole else FITTED.replace(object_side=None))
     assert_finds(model.predict(path)[0], [[100, 100, 120, 120]])
     assert model.runner.pixels_seen < 0.3 * np.prod(SIZE)
 
@@ -155,6 +159,29 @@ def test_a_raster_without_data_has_a_result_and_a_warning(tmp_path):
         run(model := detector(), path, tmp_path / "out")
     assert json.loads((tmp_path / "out/detections.jsonl").read_text())["detections"] == []
     assert model.runner.shapes == []
+
+
+def test_small_rasters_without_data_keep_their_place_among_others(tmp_path):
+    for name in "ac":
+        write_whole(tmp_path / f"{name}.tif", scene(200, 200))
+    write_whole(tmp_path / "b.tif", ground([[5, 5, 15, 15]], size=(200, 200)))
+    assert [len(result.detections) for result in detector().predict(tmp_path)] == [0, 1, 0]
+    assert len(list(detector().track(tmp_path))) == 3
+
+
+def test_a_large_raster_is_tracked_as_an_image_is(tmp_path):
+    path = write_whole(tmp_path / "a.tif", ground(), **TILED)
+    assert [(result.width, result.height) for result in detector().track(path)] == [SIZE]
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+def test_a_notice_says_that_a_file_without_a_resolution_is_not_resampled(tmp_path, name):
+    Image.fromarray(ground(size=(64, 64))).save(tmp_path / name)
+    model = detector(FITTED.replace(ground_resolution=0.1))
+    with pytest.warns(DataWarning, match="states no ground resolution"):
+        model.predict(tmp_path / name)
+    patch = ImageFrame(Image.new("RGB", (64, 64)), path=tmp_path / name)
+    assert len(list(model.find([patch], 0.5))) == 1  # With no notice, which would be an error.
 
 
 @pytest.mark.parametrize("size", [(600, 400), SIZE], ids=["whole", "by window"])
@@ -215,8 +242,8 @@ def survey(tmp_path):
 
 def test_results_are_written_as_the_scan_goes_and_then_drawn(survey):
     (path, boxes, out), written = survey, []
-    save = "jsonl", "pictures", "csv", "yolo"
-    run(detector(), path, out, save, progress=lambda done: written.append(len(boxes_in(out))))
+    save, table = ("jsonl", "pictures", "csv", "yolo"), out / "detections.csv"
+    run(detector(), path, out, save, progress=lambda _: written.append(table.stat().st_size))
     assert 0 < written[0] < written[len(written) // 2] < written[-1]
     np.testing.assert_allclose(boxes_in(out), boxes, atol=0.01)
     assert len(next(out.glob("yolo/labels/*.txt")).read_text().splitlines()) == 70

@@ -129,7 +129,7 @@ def _read_images(paths: list[Path]) -> Iterator[Frame | None]:
     errors = []
     for path in paths:
         try:
-            yield from read_file(path)
+            yield from (frame.in_memory() for frame in read_file(path))
         except InputError as error:
             errors.append(str(error))
             yield None

@@ -184,6 +184,18 @@ class Frame(ABC):
         """
         return np.asarray(self.reduced(factor).read().convert("L"))
 
+    def in_memory(self) -> "ImageFrame":
+        """Return the frame with all its pixels read, so that it no longer needs its file."""
+        return ImageFrame(
+            self.read(),
+            path=self.path,
+            number=self.number,
+            seconds=self.seconds,
+            is_whole_file=self.is_whole_file,
+            georeference=self.georeference,
+            fill_colours=self.fill_colours,
+        )
+
     def _georeference_at(self, size: tuple[int, int]) -> Georeference | None:
         """Return the georeference of a resized copy. Only a raster's copy has one."""
         if not isinstance(self.georeference, RasterGeoreference):

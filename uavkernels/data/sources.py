@@ -143,10 +143,11 @@ def read_file(path: Path, bands: Sequence[int] | None = None) -> Iterator[Frame]
         message = f"{path} is an animation, and only the first of its {frames} frames is read"
         warnings.warn(message, DataWarning, stacklevel=2)
     for page in range(pages):
-        if is_large_raster(path, page):
+        if _is_raster(path, page, 0):
             from uavkernels.data.rasters import open_raster
 
-            yield open_raster(path, bands, page)
+            raster = open_raster(path, bands, page)
+            yield raster if math.prod(raster.size) > MOST_WHOLE_MAP else raster.in_memory()
             continue
         yield ImageFrame(
             images.read_image(path, page, bands),
@@ -159,11 +160,16 @@ def read_file(path: Path, bands: Sequence[int] | None = None) -> Iterator[Frame]
 
 def is_large_raster(path: Path, page: int = 0) -> bool:
     """Return whether a page of an image file is read by window, and not whole."""
+    return _is_raster(path, page, MOST_WHOLE_MAP)
+
+
+def _is_raster(path: Path, page: int, map_pixels: int) -> bool:
+    """Return whether a page suits `open_raster`, as a map of over so many pixels or a huge TIFF."""
     with images.naming(path):
         if not images.is_tiff(path):
             return False
         found = images.find_page(path, page)
-        if math.prod(found.size) <= (MOST_WHOLE_MAP if found.is_on_map else MOST_WHOLE_TIFF):
+        if math.prod(found.size) <= (map_pixels if found.is_on_map else MOST_WHOLE_TIFF):
             return False
         from uavkernels.data.rasters import is_read_by_window
 

@@ -69,7 +69,7 @@ def cut_frame(frame: Frame, settings: InferenceSettings, near: Window | None = N
 def _scaled(frame: Frame, size: tuple[int, int], settings: InferenceSettings) -> Frame:
     """Return the finest pass's picture, which has this width and height."""
     if settings.tiled and settings.scale > 1:
-        return EnlargedFrame(frame, size)
+        return EnlargedFrame(frame, size, fill_colours=frame.fill_colours)
     # Averaging whole squares is far quicker. Only a model that knows many scales takes it as well.
     factor = frame.size[0] // size[0]
     if settings.object_side and factor > 1 and frame.size == (factor * size[0], factor * size[1]):
@@ -97,6 +97,9 @@ class Scan:
         self.waiting: dict[Size, deque[Tile]] = {}
         self.is_undercounted = False
         self._round: list[tuple[Tile, Level]] = []
+        finest = self._levels[0].cover.tiles
+        if all(tile.is_empty for tile in finest):
+            finest[0].is_empty = False  # A frame gets its turn through its inputs, so it needs one.
         for level in self._levels:
             self._enter(level.cover, level)
         first_pixels = _count_pixels(tile for tile, _ in self._round)

@@ -36,7 +36,11 @@ class PositionNotes:
 def _notes_on(result: Result) -> list[str]:
     georeference, notes = result.georeference, []
     if georeference is None:
-        return ["no positions, as only a GeoTIFF or a JPEG with GPS tags can be placed"]
+        return [
+            "no positions, as it is neither a JPEG with GPS tags nor a GeoTIFF with a transform "
+            "and a coordinate system on the Earth. World files and control points are not used, "
+            "but gdalwarp makes such a GeoTIFF from them"
+        ]
     if isinstance(georeference, Unplaced):
         return [f"no positions, as {georeference.cause}"]
     is_photo = isinstance(georeference, Camera)

@@ -45,7 +45,8 @@ class Resolution:
             return frame.size
         trained = f"the model was trained on pixels of {wanted:.3g} m"
         if (metres := frame.pixel_size()) is None:
-            if frame.block is not None:
+            # A patch that is being scored, which is no whole file, has been resampled already.
+            if frame.is_whole_file or frame.block is not None:
                 self._note(frame, f"states no ground resolution and is not resampled; {trained}")
             return frame.size
         size = frame.size_at(wanted)
