@@ -7,9 +7,11 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from uavkernels.data.geojson import read_features
 from uavkernels.data.georeference import RasterGeoreference
+from uavkernels.data.sources import read_file
 from uavkernels.errors import InputError
 
 # Zone 17's central meridian, 81 degrees west, meets the equator at (500000, 0).
@@ -124,3 +126,16 @@ def test_a_bad_file_is_refused_by_name_and_cause(tmp_path, capfd, geometry, crs,
     with pytest.raises(InputError, match=f"a.geojson.*{cause}"):
         read_features(save(tmp_path, [geometry], crs))
     assert capfd.readouterr().err == ""
+
+
+def test_a_geotiff_with_an_unknown_code_has_no_position_and_one_with_cut_keys_is_named(tmp_path):
+    def frames(stated_keys):
+        keys = 1, 1, 0, stated_keys, 1024, 0, 1, 1, 3072, 0, 1, 1234
+        tags = {33550: (0.1, 0.1, 0.0), 33922: (0.0, 0.0, 0.0, 5.0, 5.0, 0.0), 34735: keys}
+        path = tmp_path / f"{stated_keys}.tif"
+        Image.new("RGB", (8, 6)).save(path, tiffinfo=tags)
+        return list(read_file(path))
+
+    assert [frame.georeference for frame in frames(2)] == [None]
+    with pytest.raises(InputError, match=r"9\.tif: it is cut off, damaged"):
+        frames(9)

@@ -36,7 +36,7 @@ def right_way_up(photo: Photo, neighbour: Photo) -> Camera | None:
         The camera that fits the photo's pixels, or None if they do not settle that.
     """
     camera = photo[1]
-    middle, beside = camera.to_ground(np.array([camera.centre, camera.centre + (1, 0)]))
+    middle, beside = camera.to_ground(np.add(camera.centre, [(0, 0), (1, 0)]))
     cell = float(np.linalg.norm(beside - middle)) / _scale(camera)
     if np.isnan(cell):
         return None

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from PIL import Image
+from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, Compression
 from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader, MemoryFile
@@ -57,7 +58,7 @@ def _name_for_gdal(path: Path) -> Iterator[str]:
     with path.open("rb") as file, rasterio.Env(**_SETTINGS):
         try:
             yield f"/dev/fd/{file.fileno()}"
-        except RasterioError as error:
+        except (RasterioError, CPLE_BaseError) as error:
             # GDAL's message starts with its name for the file, which means nothing to the user.
             cause = re.split(r": ?", str(error.__cause__ or error))[-1]
             raise ValueError(f"it is cut off, damaged or of an unknown kind ({cause})") from None
