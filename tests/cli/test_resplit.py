@@ -7,6 +7,7 @@ from PIL import Image
 
 from uavkernels.data.splits import DataSet
 
+from ..data.ground_sets import lattice, painted, polygons, write_labels, write_raster
 from ..data.writers import WRITERS, save, save_rows, write_set
 
 
@@ -50,6 +51,49 @@ def test_uavswarms_test_split_becomes_val_and_all_of_train_is_kept(run, tmp_path
     assert (division, new.find("test")) == (None, None)
     assert objects_by_image(training) == objects_by_image(old.read("train"))
     assert objects_by_image(validation) == objects_by_image(old.read("test"))
+
+
+@pytest.mark.parametrize(
+    ("own", "val", "expected"),
+    [
+        (["trainval", "test"], "val", {"train": "trainval", "test": "test"}),
+        (["trainval", "test"], "test", {"train": "trainval", "val": "test"}),
+        (["test"], "val", {"test": "test"}),
+    ],
+)
+def test_no_split_is_lost_or_trained_on_for_its_name(run, tmp_path, own, val, expected):
+    old = DataSet(write_set(tmp_path / "old", "coco", splits=own))
+    assert run("resplit", old.path, "--val", val, "--out", tmp_path / "new")[0] == 0
+    new = DataSet(tmp_path / "new")
+    assert {name: objects_by_image(new.read(name)) for name in new.parts} == {
+        name: objects_by_image(old.read(source)) for name, source in expected.items()
+    }
+
+
+def test_an_image_of_two_splits_is_only_held_out(run, tmp_path):
+    write_set(old := tmp_path / "old", "yolo")
+    train, val = (sorted(DataSet(old).read(name).paths) for name in ("train", "val"))
+    save(old / "train.txt", "\n".join([*train, val[0]]))
+    save(old / "val.txt", "\n".join(val))
+    names = [category.name for category in DataSet(old).read("val").classes]
+    save(old / "data.yaml", f"train: train.txt\nval: val.txt\nnames: {names}")
+    assert len(DataSet(old / "data.yaml").read("train")) == len(train) + 1
+    assert run("resplit", old / "data.yaml", "--out", tmp_path / "new")[0] == 0
+    assert sorted(objects_by_image(DataSet(tmp_path / "new").read("train"))) == train
+
+
+def test_a_split_that_is_left_out_is_named(run, tmp_path):
+    old = write_set(tmp_path / "old", "coco", splits=["train", "val", "test"])
+    _, printed = run("resplit", old, "--val=test", "--out", tmp_path / "new")
+    assert "left out 3 images of the split val" in printed.err
+
+
+@pytest.mark.parametrize("options", [[], ["--shares=1,1"], ["--tile=256", "--overlap=0"]])
+def test_rasters_are_refused(run, tmp_path, options):
+    write_raster(tmp_path / "old" / "a.tif", painted(boxes := lattice()))
+    write_labels(tmp_path / "old" / "a.geojson", polygons(boxes))
+    assert "GeoJSON" in run("resplit", tmp_path / "old", *options, "--out", tmp_path / "new")[0]
+    assert not (tmp_path / "new").exists()
 
 
 def test_tiles_hold_the_objects_that_lie_mostly_in_them(run, tmp_path):

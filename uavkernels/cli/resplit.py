@@ -27,22 +27,23 @@ def resplit(
     format: Format = None,
 ) -> None:
     """Write a data set anew, with other splits or cut into tiles."""
-    from uavkernels.data.resplitting import Tiles, own_splits, random_splits, write_splits
-    from uavkernels.data.splits import DataSet
+    from uavkernels.data import resplitting
 
     if out.resolve().is_relative_to((data if data.is_dir() else data.parent).resolve()):
         raise InputError(f"{out} lies inside the data set, and would be read as a part of it")
+    dataset = resplitting.open_set(data, format)
     if shares is None:
-        splits = own_splits(DataSet(data, format), val)
+        splits = resplitting.own_splits(dataset, val)
     elif val != "val":
         raise InputError("give --shares or --val, not both")
     elif not all(share.isdecimal() for share in split_names(shares)):
         raise InputError(f"--shares takes whole numbers, as in 7,1,2, not {shares!r}")
     else:
-        splits = random_splits(DataSet(data, format), list(map(int, split_names(shares))), seed)
+        splits = resplitting.random_splits(dataset, list(map(int, split_names(shares))), seed)
+    resplitting.warn_of_left_out(dataset, splits)
     with progress_bars(True) as bars:
         task = bars.add_task("writing", total=sum(map(len, splits.values())), note="")
-        tiles = None if tile is None else Tiles(tile, overlap)
-        counts = write_splits(splits, out, tiles, lambda: bars.advance(task))
+        tiles = None if tile is None else resplitting.Tiles(tile, overlap)
+        counts = resplitting.write_splits(splits, out, tiles, lambda: bars.advance(task))
     listed = ", ".join(f"{count:,} in {name}" for name, count in counts.items())
     say(f"wrote {out}; {'images' if tile is None else 'tiles'}: {listed}")

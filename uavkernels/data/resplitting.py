@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from uavkernels.data.dataset import Split
+from uavkernels.data.formats.layout import LeftOut
+from uavkernels.data.formats.split_names import is_plain_split
 from uavkernels.data.joining import all_classes, join_splits
 from uavkernels.data.names import natural_order
 from uavkernels.data.splits import DataSet
 from uavkernels.data.tiling import TileGrid
-from uavkernels.errors import InputError
+from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import blaming, locked, partial_path
 
 SPLITS = ("train", "val", "test")
@@ -36,26 +39,53 @@ class _Picture(NamedTuple):
     regions: np.ndarray
 
 
+def open_set(data: Path, format: str | None) -> DataSet:
+    """Return a data set whose images are whole files."""
+    dataset = DataSet(data, format)
+    if dataset.is_on_rasters:
+        raise InputError(
+            f"{data} has rasters with GeoJSON labels, whose map positions a new set would lose; "
+            "train divides and cuts those by itself"
+        )
+    return dataset
+
+
 def own_splits(dataset: DataSet, val: str = "val") -> dict[str, Split]:
     """Return the splits that a set has, with the one named `val` as its val split."""
-    if dataset.find("train") is None and dataset.find(val) is None and val == "val":
-        return {"train": _pooled(dataset)}
-    chosen = {"train": dataset.find("train"), "test": dataset.find("test")}
+    unsplit = next((name for name in dataset.parts if not is_plain_split(name)), "train")
+    train = dataset.find("train") or dataset.find("trainval") or dataset.find(unsplit)
     splits = {
         name: dataset.read(part.name)
-        for name, part in chosen.items()
+        for name, part in {"train": train, "test": dataset.find("test")}.items()
         if part is not None and part is not dataset.find(val)
     }
     if val != "val" or dataset.find(val) is not None:
         splits["val"] = dataset.read(val)
+    if "train" in splits:
+        # Training would leave these out too, but could not tell that two links are one image.
+        held = [path for name in SPLITS[1:] if name in splits for path in splits[name].paths]
+        if len(rest := np.flatnonzero(~np.isin(splits["train"].paths, held))):
+            splits["train"] = splits["train"].subset(rest, "train")
     return {name: splits[name] for name in SPLITS if name in splits}
+
+
+def warn_of_left_out(dataset: DataSet, splits: Mapping[str, Split]) -> None:
+    """Name the images and label files of a set that are in none of its new splits."""
+    kept = {Path(path) for split in splits.values() for path in split.paths}
+    groups = dataset.left_out()
+    for part in dataset.parts.values():
+        if images := sorted(dataset.images_of(part) - kept):
+            groups.append(LeftOut(f"images of the split {part.name}", images))
+    for group in groups:
+        warnings.warn(group.note(), DataWarning, stacklevel=2)
 
 
 def random_splits(dataset: DataSet, shares: Sequence[int], seed: int) -> dict[str, Split]:
     """Deal all images of a set at random, in proportion to the shares of train, val and test."""
     if len(shares) not in (2, 3) or min(shares) < 1:
         raise InputError("shares must be two or three numbers above 0, for train, val and test")
-    pooled = _pooled(dataset)
+    splits = [dataset.read(name) for name in dataset.parts]
+    pooled = join_splits(splits, all_classes(splits))
     paths, unique = np.unique(pooled.paths, return_index=True)  # Two splits may list one image.
     in_order = unique[np.argsort(list(map(natural_order, paths)))]
     counts = [len(paths) * share // sum(shares) for share in shares[:-1]]
@@ -65,11 +95,6 @@ def random_splits(dataset: DataSet, shares: Sequence[int], seed: int) -> dict[st
     return {
         name: pooled.subset(np.sort(part), name) for name, part in zip(SPLITS, parts, strict=False)
     }
-
-
-def _pooled(dataset: DataSet) -> Split:
-    splits = [dataset.read(name) for name in dataset.parts]
-    return join_splits(splits, all_classes(splits))
 
 
 def write_splits(
