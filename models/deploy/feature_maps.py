@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from uavkernels.data.frames import Frame
+from uavkernels.data.frames import Frame, ImageFrame
 from uavkernels.data.sources import Source, read_frames
 from uavkernels.errors import InputError
 from uavkernels.files import printable, replacing
@@ -55,12 +55,12 @@ def feature_maps(detector: Detector, image: Source) -> dict[str, Image.Image]:
 
 
 def only_frame(image: Source) -> Frame:
-    """Return the frame of a source that has just one."""
+    """Read a source's only frame now, so that too large a raster is refused before the work."""
     frames = list(islice(read_frames(image), 2))
     if len(frames) != 1:
         name = image if isinstance(image, (str, Path)) else "the source"
         raise InputError(f"feature maps need one picture, but {name} has several or none")
-    return frames[0]
+    return ImageFrame(frames[0].read(), path=frames[0].path)
 
 
 @torch.no_grad()

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from uavkernels.errors import InputError
 from uavkernels.models import Detector, feature_maps
 
+from ..data.geotiffs import TILED, write_geotiff
 from ..helpers import write_clip
 
 
@@ -40,3 +42,11 @@ def test_bad_requests_are_refused_and_change_nothing(run, speck, tmp_path):
     assert "need one picture" in run("feature-maps", clip, "--out", tmp_path / "a.png")[0]
     assert speck.read_bytes() == content
     assert set(tmp_path.iterdir()) == {speck, clip}
+
+
+def test_a_raster_over_the_limit_is_refused_before_any_work(tmp_path, monkeypatch):
+    pieces = {(0, 0): np.ones((8, 8, 3), np.uint8)}
+    raster = write_geotiff(tmp_path / "a.tif", (40_000, 40_000), pieces, **TILED)
+    monkeypatch.setattr("uavkernels.models.deploy.feature_maps.cut_frame", None)
+    with pytest.raises(InputError, match="over the limit"):
+        feature_maps(Detector.load("starter", runner="torch"), raster)
