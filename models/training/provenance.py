@@ -72,7 +72,7 @@ def describe_run(
         parameters=sum(parameter.numel() for parameter in network.deployable().parameters()),
         images=images,
         labels=labels,
-        weights=_checksum_of_tensors(start.tensors) if start else None,
+        weights=checksum_of_tensors(start.tensors) if start else None,
     )
     return Provenance(arguments, record)
 
@@ -115,8 +115,8 @@ def _labels_of(split: Split, index: int) -> Sequence[bytes]:
     return [array.tobytes() for array in arrays]
 
 
-def _checksum_of_tensors(tensors: Mapping[str, Tensor]) -> str:
-    """The file's own bytes would not do, as the order of its header's keys varies."""
+def checksum_of_tensors(tensors: Mapping[str, Tensor]) -> str:
+    """Return a checksum of weights. Their file's varies with the order of its header's keys."""
     return _checksum(tensors[name].float().numpy().tobytes() for name in sorted(tensors))
 
 

@@ -13,10 +13,13 @@ from uavkernels.experiments.run_file import IMPLIED, RUN_FILE, Environment, Reco
 from uavkernels.models.catalog import Preset, preset
 from uavkernels.models.training.arguments import Request, check_length
 from uavkernels.models.training.checkpoint import differences
+from uavkernels.models.training.finetuning.initial_weights import InitialWeights
 from uavkernels.models.training.job import Job
-from uavkernels.models.training.provenance import source_checksum
+from uavkernels.models.training.provenance import checksum_of_tensors, source_checksum
 from uavkernels.models.training.schedule import Replay, Schedule
 from uavkernels.models.weights import BUNDLED
+
+_INPUT_OPTIONS = {"size", "tiled", "scene_tile", "scene_overlap"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Original:
         if not path.exists():
             raise InputError(f"{path}: there is no such file")
         file = RunFile.read(path)
+        if file.is_from_a_search:
+            raise InputError(
+                f"{path} is from a search, which train can't repeat; to train its winner further, "
+                "give its folder as weights"
+            )
         if file.record and file.steps not in (None, file.record.steps):
             raise InputError(f"{path}: steps follows from epochs or minutes, so change those")
         return cls(path, file, given)
@@ -58,8 +66,8 @@ class Original:
             options=given.options,
         )
 
-    def options(self, model: str, base: Preset) -> dict[str, Any]:
-        """Return the file's options and the given ones, for a model with this preset."""
+    def options(self, model: str, base: Preset, start: InitialWeights | None) -> dict[str, Any]:
+        """Return the file's options and the given ones, for a model with this preset and start."""
         file, record = self.file, self.file.record
         options = file.options
         if options.get("epochs") is None or self.request().minutes is not None:
@@ -74,6 +82,8 @@ class Original:
         elif file.is_from_a_run and not (record and record.environment.source == source_checksum()):
             known = _as_options(base)
             options = {name: IMPLIED[name] for name in IMPLIED if name in known} | options
+        if start is not None and self._is_given_another_start(start):
+            options = self._without_network(options, start)
         return options | dict(self.given.options)
 
     def length(self, job: Job) -> Replay | Schedule | None:
@@ -128,6 +138,26 @@ class Original:
 
     def _warn(self, fact: str) -> None:
         warnings.warn(f"{self.path} {fact}", DataWarning, stacklevel=4)
+
+    def _is_given_another_start(self, start: InitialWeights) -> bool:
+        file = self.file
+        if self.given.weights is None or not file.is_from_a_run:
+            return False
+        if file.record is None:
+            return file.weights is None
+        return file.record.weights != checksum_of_tensors(start.tensors)
+
+    def _without_network(self, options: dict[str, Any], start: InitialWeights) -> dict[str, Any]:
+        """Leave out what starting weights decide. A run spells out a network that may not fit."""
+        decided = start.preset.config.model_dump(mode="json", exclude={"num_classes"})
+        if start.inference is not None:
+            decided |= start.preset.recipe.model_dump(mode="json", include=_INPUT_OPTIONS)
+        stated = {name: own for name, own in options.items() if name not in self.given.options}
+        # A scene_tile of None is yet to be settled, and so no change.
+        replaced = [n for n in stated if decided.get(n) not in (None, stated[n])]
+        if replaced:
+            self._warn(f"gives way to the starting weights in {', '.join(replaced)}")
+        return {name: own for name, own in options.items() if name not in decided}
 
     def _states_length(self) -> bool:
         return self.given.minutes is not None or "epochs" in self.given.options

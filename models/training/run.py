@@ -126,7 +126,8 @@ def train(
     # This refuses another run's folder before the data is read.
     saved = ranks.from_leader(lambda: saved_settings(run_folder(out, name, resume)))
     base = as_saved(start.preset if start else preset(name), saved)
-    stated = original.options(name, base) if original else dict(request.options)
+    with ranks.one_voice():
+        stated = original.options(name, base, start) if original else dict(request.options)
     job = Job.prepare(
         Sets(request.data, request.class_map or {}, request.loose, request.backgrounds),
         *_configure(base, stated, original),

@@ -55,6 +55,16 @@ def test_a_models_name_stands_for_its_options_and_a_note_lists_them(write):
     assert found.notes == ["the models also differ in pacst"]
 
 
+def test_a_search_is_a_row_of_its_own_without_its_space_in_any_name(write):
+    space = {"supernet_epochs": 3, "depths": [1, 2], "record": None}
+    found = compare([write(), write(pacst=False), write(**space), write(seed=1, **space)])
+    assert names(found) == [
+        ("nano pacst=true", 1),
+        ("nano pacst=false", 1),
+        ("nano search=true", 2),
+    ]
+
+
 def test_a_released_run_joins_todays_and_timed_runs_join_whatever_their_steps(write):
     found = compare([write(record=None), write(seed=1, threshold=None)])
     assert names(found) == [("nano", 2)]

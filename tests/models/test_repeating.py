@@ -3,10 +3,12 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from safetensors.torch import load_file
 
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.models import train
 from uavkernels.models.training import loop, run, schedule
+from uavkernels.models.training.provenance import checksum_of_tensors
 
 from ..helpers import LATER_OPTIONS, editing, train_tiny, write_clip
 from .test_resuming import assert_same_run, stop_after
@@ -109,6 +111,20 @@ def test_another_model_takes_only_what_the_run_changed(edited, plan, is_edited):
     assert (planned.width, planned.optimizer, planned.local) == (32, "adamw", False)
 
 
+def test_other_weights_decide_the_network_and_the_runs_own_do_not(edited, plan, finished_run):
+    start, changes = finished_run(), {"width": 64, "size": [96, 96], "mosaic": 0.25}
+    with pytest.warns(DataWarning, match="gives way to the starting weights in width, size$"):
+        planned = plan(edited(**changes), weights=start, num_queries=7)
+    assert (planned.width, planned.size, planned.mosaic) == (32, (64, 64), 0.25)
+    assert planned.num_queries == 7
+
+    file = edited(weights="/moved", num_queries=7)
+    content = json.loads(file.read_text())
+    content["record"]["weights"] = checksum_of_tensors(load_file(start / "best.safetensors"))
+    file.write_text(json.dumps(content))
+    assert plan(file, weights=start).num_queries == 7
+
+
 def test_a_users_own_file_has_paths_from_its_folder_and_the_presets_defaults(dataset, plan):
     content = {"data": "set", "model": "hsf-detr-nano", "size": 64}
     (file := dataset.parent / "mine.json").write_text(json.dumps(content))
@@ -178,6 +194,7 @@ def test_another_environment_is_told_of(edited, plan, changes, words):
     [
         ({"data": ["/absent"]}, "data set /absent, which is not there"),
         ({"weights": "/absent"}, "weights /absent, which are not there"),
+        ({"supernet_epochs": 1}, "is from a search"),
         ({"lr": 1}, "no option 'lr'"),
         ({"batch_size": "many"}, "batch_size"),
         ({"class_map": 3}, "class_map"),

@@ -93,6 +93,11 @@ def varying_options(all_options: Sequence[dict[str, Any]]) -> list[str]:
     return [name for name in names if any(own.get(name) != first.get(name) for own in all_options)]
 
 
+def kind_of(options: dict[str, Any]) -> Hashable:
+    """Return a group's model, and whether it was searched for."""
+    return options.get("model"), options.get("search")
+
+
 def as_one_line(text: str) -> str:
     """Return a user's text with an escape for each character that would steer a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -121,11 +126,13 @@ def _spread(values: Sequence[float]) -> Spread:
 def _name_group(options: dict[str, Any], all_options: Sequence[dict[str, Any]]) -> str:
     """A model's first group states each option that varies, and its others only what they change.
 
-    Two models differ in dozens of options, for which their names stand.
+    Two models differ in dozens of options, for which their names stand. So does a model's search.
     """
-    kin = [own for own in all_options if own.get("model") == options.get("model")]
+    kin = [own for own in all_options if kind_of(own) == kind_of(options)]
     names = varying_options(kin if options == kin[0] else [kin[0], options])
     words = [f"{name}={_as_typed(options.get(name))}" for name in names]
+    if options.get("search"):
+        words.insert(0, "search=true")
     if len(kin) < len(all_options) or not words:
         words.insert(0, _as_typed(options.get("model")))
     return as_one_line(" ".join(words))

@@ -130,3 +130,8 @@ class RunFile(Settings):
     def is_from_a_run(self) -> bool:
         """Return whether `train` wrote it."""
         return self.labels_checksum is not None
+
+    @property
+    def is_from_a_search(self) -> bool:
+        """Return whether it is of a stage of a search, and so has the search's options too."""
+        return self.is_from_a_run and "supernet_epochs" in self.options

@@ -56,6 +56,7 @@ class StoredRun:
         options = IMPLIED | file.options | arguments
         if file.minutes is not None:
             options["epochs"] = None
+        options["search"] = True if file.is_from_a_search else None
         options["stopped_by_callback"] = record is not None and record.stopped_by == "callback"
         return options
 
