@@ -15,6 +15,7 @@ from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.networks.building import build_model
 from uavkernels.models.networks.config import WINDOW, ModelConfig
 from uavkernels.models.tensor_file import read_tensors, write_tensors
+from uavkernels.released import implied_by_backbone
 from uavkernels.runtime.card import InferenceSettings, ModelCard
 from uavkernels.runtime.header import explain
 from uavkernels.runtime.onnx_runner import is_onnx
@@ -109,8 +110,9 @@ def load_weights(path: Path) -> tuple[DetectionModel, ModelCard]:
     if len(path.parts) == 1 and not path.exists():
         raise InputError(f"{path}: there is no such weights file; {bundled_names()}")
     tensors, card = read_tensors(path, ModelCard)
+    stored = card.config or {}
     try:
-        config = _CONFIG.validate_python(card.config)
+        config = _CONFIG.validate_python(implied_by_backbone(stored) | stored)
     except ValidationError as error:
         raise explain(path, error) from None
     if len(card.classes) != config.num_classes:

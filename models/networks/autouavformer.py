@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from uavkernels.errors import InputError
 from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.networks.backbones.plain import PLAIN_NAME, PlainBackbone
-from uavkernels.models.networks.backbones.timm_backbone import TimmBackbone
+from uavkernels.models.networks.backbones.timm_backbone import FINE_STRIDES, STRIDES, TimmBackbone
 from uavkernels.models.networks.base import STRIDE, DetectionModel, PaddedImages, configure_layers
 from uavkernels.models.networks.config import AutoUAVFormerConfig
 from uavkernels.models.networks.decoders.dfine import DFINEDecoder
@@ -30,7 +30,10 @@ def _build_backbone(config: AutoUAVFormerConfig, pretrained: bool) -> TimmBackbo
             raise InputError(
                 f"backbone_widths and backbone_depths are for {PLAIN_NAME}, not {config.backbone}"
             )
-        return TimmBackbone(config.backbone, pretrained, config.zero_pad_stem)
+        strides = FINE_STRIDES if config.fine_maps else STRIDES
+        return TimmBackbone(config.backbone, pretrained, config.zero_pad_stem, strides)
+    if config.fine_maps:
+        raise InputError(f"fine_maps is for timm's backbones, not {PLAIN_NAME}")
     if pretrained:
         raise InputError(f"the backbone {PLAIN_NAME} has no pretrained weights")
     if config.zero_pad_stem:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator
 
 from uavkernels.errors import InputError
-from uavkernels.experiments.run_file import IMPLIED, Replanning
+from uavkernels.experiments.run_file import Replanning, with_implied
 from uavkernels.metrics.scores import Scores
 from uavkernels.models.tensor_file import read_tensors
 from uavkernels.models.training.finetuning.baseline import StartScores
@@ -17,7 +17,7 @@ from uavkernels.models.training.record import Row
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.runtime.header import Header
 
-SavedSettings = Annotated[dict[str, Any], AfterValidator(lambda settings: IMPLIED | settings)]
+SavedSettings = Annotated[dict[str, Any], AfterValidator(with_implied)]
 
 
 class Checkpoint(Header):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from uavkernels.errors import DataWarning, InputError
-from uavkernels.experiments.run_file import IMPLIED, RUN_FILE, Environment, Record, RunFile
+from uavkernels.experiments.run_file import RUN_FILE, Environment, Record, RunFile, with_implied
 from uavkernels.models.catalog import Preset, preset
 from uavkernels.models.training.arguments import Request, check_length
 from uavkernels.models.training.checkpoint import differences
@@ -81,7 +81,7 @@ class Original:
                 del options["scene_tile"]
         elif file.is_from_a_run and not (record and record.environment.source == source_checksum()):
             known = _as_options(base)
-            options = {name: IMPLIED[name] for name in IMPLIED if name in known} | options
+            options = {n: own for n, own in with_implied(options).items() if n in known} | options
         if start is not None and self._is_given_another_start(start):
             options = self._without_network(options, start)
         return options | dict(self.given.options)
@@ -152,10 +152,9 @@ class Original:
         decided = start.preset.config.model_dump(mode="json", exclude={"num_classes"})
         if start.inference is not None:
             decided |= start.preset.recipe.model_dump(mode="json", include=_INPUT_OPTIONS)
-        stated = {name: own for name, own in options.items() if name not in self.given.options}
-        # A scene_tile of None is yet to be settled, and so no change.
-        replaced = [n for n in stated if decided.get(n) not in (None, stated[n])]
-        if replaced:
+        passed_over = {*self.given.options, "scene_tile"}  # Every run settles the latter anew.
+        changed = (name for name, own in options.items() if decided.get(name, own) != own)
+        if replaced := [name for name in changed if name not in passed_over]:
             self._warn(f"gives way to the starting weights in {', '.join(replaced)}")
         return {name: own for name, own in options.items() if name not in decided}
 

@@ -6,12 +6,15 @@ import pytest
 import safetensors.torch
 import torch
 
+from uavkernels.data.dataset import Category
 from uavkernels.errors import InputError
+from uavkernels.experiments.run_file import with_implied
 from uavkernels.models import Detector, create_model
 from uavkernels.models.networks.backbones.cswin import StripeAttention
 from uavkernels.models.networks.backbones.timm_backbone import TimmBackbone
 from uavkernels.models.networks.hsf_detr import RIVAL_BACKBONES
-from uavkernels.models.weights import load_weights
+from uavkernels.models.tensor_file import write_tensors
+from uavkernels.models.weights import describe, load_weights
 from uavkernels.runtime import InferenceSettings
 
 from ..helpers import LEAN_MODEL, count, randomise
@@ -44,11 +47,23 @@ def test_a_transformer_gives_every_stride_at_any_size(name, sees_all):
     assert changed[-1][1, :5].any() == sees_all
 
 
-@SLOW
-def test_a_model_whose_maps_timm_counts_from_one():
-    """Its maps have 64, 128, 256 and 512 channels. AutoUAVFormer keeps those of stored weights."""
-    assert TimmBackbone("dla34", pretrained=False, strides=STRIDES).widths == [64, 128, 256, 512]
-    assert TimmBackbone("dla34", pretrained=False).widths == [64, 128, 256]
+@pytest.mark.parametrize("name", ["dla46_c", pytest.param("tresnet_m", marks=SLOW)])
+@torch.no_grad()
+def test_where_timm_counts_maps_from_one_only_released_weights_keep_the_finer_maps(name, tmp_path):
+    def strides(model):
+        return [64 // level.shape[2] for level in model.eval().backbone(torch.rand(1, 3, 64, 64))]
+
+    options = {"num_classes": 1, "backbone": name}
+    assert strides(create_model("autouavformer-nano", **options)) == [8, 16, 32]
+
+    model = create_model("autouavformer-nano", fine_maps=True, sr_weight=0, **options)
+    card = describe(model, [Category(1, "car")], InferenceSettings())
+    del card.config["fine_maps"]
+    write_tensors(tmp_path / "released.safetensors", model.state_dict(), card)
+    assert strides(load_weights(tmp_path / "released.safetensors")[0]) == [4, 8, 16]
+    assert with_implied(card.config)["fine_maps"]
+    assert not with_implied(card.config | {"fine_maps": False})["fine_maps"]
+    assert not with_implied(card.config | {"backbone": "hgnetv2_b2"})["fine_maps"]
 
 
 @pytest.mark.parametrize("name", RIVAL_BACKBONES)

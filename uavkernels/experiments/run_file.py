@@ -1,5 +1,6 @@
 """`run.json`: the arguments and options of a run, and a record of how it went."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -7,6 +8,7 @@ from pydantic import ConfigDict, Field, TypeAdapter
 
 from uavkernels.data.formats.text import read_json
 from uavkernels.errors import InputError
+from uavkernels.released import implied_by_backbone
 from uavkernels.settings import OneOrMore, Settings
 
 RUN_FILE, METRICS_FILE = "run.json", "metrics.jsonl"
@@ -40,6 +42,12 @@ IMPLIED: dict[str, Any] = {
     "patience": 0,
     "bands": None,
 }
+
+
+def with_implied(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a run's stored options, with those that its release did not know."""
+    return IMPLIED | implied_by_backbone(stored) | dict(stored)
+
 
 StopReason = Literal["patience", "callback"]
 _Paths = Annotated[tuple[str, ...], OneOrMore]

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from uavkernels.data.division import Division
 from uavkernels.data.formats.text import read_lines
 from uavkernels.errors import InputError
-from uavkernels.experiments.run_file import IMPLIED, METRICS_FILE, RUN_FILE, RunFile
+from uavkernels.experiments.run_file import METRICS_FILE, RUN_FILE, RunFile, with_implied
 from uavkernels.settings import first_problem
 
 
@@ -53,7 +53,7 @@ class StoredRun:
         """Return all that the user chose, but for the seed and the data."""
         file, record = self.file, self.file.record
         arguments = file.model_dump(include={"model", "ranks", "pretrained", "minutes"})
-        options = IMPLIED | file.options | arguments
+        options = with_implied(file.options) | arguments
         if file.minutes is not None:
             options["epochs"] = None
         options["search"] = True if file.is_from_a_search else None

@@ -15,11 +15,9 @@ from uavkernels.models.networks.layers.trained import convolve, normalise
 from uavkernels.nn.convolution import fuse_activation
 from uavkernels.nn.patching import patch
 
-STRIDES = (8, 16, 32)
+STRIDES, FINE_STRIDES = (8, 16, 32), (4, 8, 16)
 # With one of these, ViT, EVA, Swin and their kin take inputs of any size.
 _FREE_SIZE_OPTIONS = ({"dynamic_img_size": True}, {"strict_img_size": False})
-# Stored AutoUAVFormer weights have learned on these models' maps at strides 4, 8 and 16.
-_ONE_LEVEL_FINER = ("dla", "tresnet")
 NANO_NAME = "hgnetv2_nano"
 # Each stage: inputs, inner and output widths, blocks, downsampling, light blocks, kernel, layers.
 _NANO_SIZES = {
@@ -72,8 +70,8 @@ def _create(name: str, pretrained: bool, wanted: Sequence[int]) -> _Network:
         if pretrained:
             raise InputError(f"the backbone {name} has no pretrained weights")
         network = timm.models.hgnet.HighPerfGpuNet(_NANO_SIZES, num_classes=0)
-        last_stages = tuple(range(4 - len(wanted), 4))
-        module: Any = timm.models.FeatureListNet(network, last_stages, flatten_sequential=True)
+        stages = tuple((4, 8, 16, 32).index(stride) for stride in wanted)
+        module: Any = timm.models.FeatureListNet(network, stages, flatten_sequential=True)
         return _Network(module, list(range(len(wanted))))
     if not timm.is_model(name):
         raise InputError(f"timm has no backbone {name!r}")
@@ -155,8 +153,6 @@ class TimmBackbone(Foldable):
         from timm.models.hgnet import ConvBNAct
 
         super().__init__()
-        if strides == STRIDES and name.startswith(_ONE_LEVEL_FINER):
-            strides = (4, 8, 16)
         self.strides = strides
         self.network, self._places, self._input_side = _create(name, pretrained, strides)
         # Only in HGNet's blocks do we know that nothing else uses a BatchNorm's input.

@@ -58,6 +58,11 @@ class AutoUAVFormerConfig(DetectorConfig):
         description="The residual layers of `plain_nano` at strides 8, 16 and 32. By default they "
         "are 1, 2 and 1.",
     )
+    fine_maps: bool = Field(
+        default=False,
+        description="Whether a timm backbone gives its maps at strides 4, 8 and 16, in place of "
+        "8, 16 and 32. DLA and TResNet weights from release 0.1.0 have it.",
+    )
     zero_pad_stem: bool = Field(
         default=False,
         description="Whether HGNetv2's pooled stem is padded with zeros, as D-FINE's weights "
