@@ -19,15 +19,22 @@ pytestmark = pytest.mark.usefixtures("blank_plots")
 
 
 def script_aps(monkeypatch, *aps):
-    """Make the next validations give these APs, overall and for each class."""
-    usual, left = loop.score, list(aps)
+    """Make the next validations give these APs, overall and for each class.
 
-    def score(*arguments):
-        scores, ap = usual(*arguments), left.pop(0)
-        classes = [dataclasses.replace(row, ap=ap) for row in scores.classes]
-        return dataclasses.replace(scores, ap=ap, classes=classes)
+    Their other figures are those of the first, as each would take longer than its steps.
+    """
+    make_detector, usual = loop.TrainingLoop._detector, loop.TrainingLoop._score
+    left, first = list(aps), []
 
-    monkeypatch.setattr(loop, "score", score)
+    def score(self, baseline, bars):
+        if not first:
+            first.append(usual(self, make_detector(self, baseline), bars))
+        ap = left.pop(0)
+        classes = [dataclasses.replace(row, ap=ap) for row in first[0].classes]
+        return dataclasses.replace(first[0], ap=ap, classes=classes)
+
+    monkeypatch.setattr(loop.TrainingLoop, "_detector", lambda _, baseline=None: baseline)
+    monkeypatch.setattr(loop.TrainingLoop, "_score", score)
 
 
 class Watcher(Callback):
