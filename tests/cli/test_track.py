@@ -45,13 +45,13 @@ def lines(name):
 
 
 def test_every_format_tells_the_same_story(run):
-    status, printed = run("track", write_video("a.ts", 60, shown=15), *EVERYTHING)
+    status, printed = run("track", write_video("a.ts", 80, shown=15), *EVERYTHING)
     assert status == 0
     assert " s: red #1 confirmed\n" in printed.out
-    assert "confirmed 1 red in 60 frames" in printed.out
+    assert "confirmed 1 red in 80 frames" in printed.out
 
     frames = lines("detections.jsonl")
-    assert [line["seconds"] for line in frames] == pytest.approx(np.arange(60) / 10)
+    assert [line["seconds"] for line in frames] == pytest.approx(np.arange(80) / 10)
     seen = [(line["frame"], found) for line in frames for found in line["detections"]]
     assert [(frame, found["track_id"]) for frame, found in seen] == [(n, 1) for n in range(15)]
     rows = np.loadtxt("out/a.ts.tracks.txt", delimiter=",")
@@ -62,10 +62,10 @@ def test_every_format_tells_the_same_story(run):
     assert (confirmed["event"], confirmed["label"], confirmed["time"]) == ("confirmed", "red", None)
     assert confirmed["frame"] == min(frame for frame, found in seen if found["confirmed"])
     assert (ended["event"], ended["first_seen"], ended["last_seen"]) == ("ended", 0, 1.4)
-    assert (ended["box"], ended["frame"] < 59) == (seen[-1][1]["box"], True)
+    assert (ended["box"], ended["frame"] < 79) == (seen[-1][1]["box"], True)
 
     drawn = list(video.read_frames(Path("out/a.ts.tracks.mp4")))
-    assert [frame.seconds for frame in drawn] == pytest.approx(np.arange(60) / 10)
+    assert [frame.seconds for frame in drawn] == pytest.approx(np.arange(80) / 10)
     assert np.asarray(drawn[14].image)[66, 25:55].max(-1).min() > 60  # The trail.
     assert list_sources(Path()).paths == [Path("a.ts")]
 

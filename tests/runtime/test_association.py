@@ -41,7 +41,7 @@ def test_one_object_has_one_identity_and_one_alert_at_any_speed_and_rate(fps, sp
     def scene(now):
         return [speck(*noise.normal((speed * now, 50 * np.sin(2 * now)), 1))] if now < 2 else []
 
-    frames, events = follow(scene, 6.5, fps)
+    frames, events = follow(scene, 7.5, fps)
     assert identities(frames) == {1}
     assert sum(map(len, frames)) == 2 * fps
     assert [event[:2] for event in events] == [("confirmed", "drone"), ("ended", "drone")]
@@ -77,6 +77,34 @@ def test_a_faint_object_is_reported_if_it_moves_against_the_background():
     frames, _ = follow(scene, 2, shift=lambda _: (100 / 30, 0))
     assert identities(frames) == {1}
     assert frames[-1][0].box[1] == 296
+
+
+@each_rate
+def test_a_score_near_the_threshold_alerts_only_if_the_object_moves(fps):
+    _, events = follow(lambda t: [speck(40 * t, 0, 0.52), speck(0, 300, 0.55, BIRD)], 5, fps)
+    assert [event[:2] for event in events] == [("confirmed", "drone")]
+    assert events[0][2] <= 1
+
+
+@each_rate
+def test_a_fixture_raises_no_alert_by_one_jump_or_a_short_rise_of_its_score(fps):
+    assert follow(lambda t: [speck(25 * (t > 0), 0, 0.55)], 3, fps)[1] == []
+    assert follow(lambda t: [speck(0, 0, 0.7 if 3 <= t < 3.6 else 0.5)], 5, fps)[1] == []
+    _, events = follow(lambda t: [speck(0, 0, 0.7 if t >= 3 else 0.5)], 5, fps)
+    assert 3 < events[0][2] <= 4
+
+
+@each_rate
+@pytest.mark.parametrize(("label", "alerts"), [(DRONE, 1), (BIRD, 2)])
+def test_an_object_that_comes_faintly_out_of_hiding_keeps_its_identity(fps, label, alerts):
+    def scene(now):
+        if now < 2:
+            return [speck(0, 50 * now)]
+        return [speck(20 * now - 150, 120, 0.44 if now < 5.7 else 0.7, label)] * int(now >= 5.5)
+
+    frames, events = follow(scene, 6.8, fps)
+    assert len(identities(frames)) == len(events) == alerts
+    assert len(frames[-1]) == 1
 
 
 def test_a_lost_track_does_not_jump_to_weak_clutter():

@@ -180,6 +180,14 @@ def test_the_cameras_shift_is_measured(x, y):
     assert shift == pytest.approx([x, y], abs=1)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_like_edge_far_away_is_not_taken_for_the_cameras_motion(axis):
+    first, second = np.zeros((2, 600, 600), np.uint8)
+    first[:200], second[:400] = 150, 150
+    pair = (np.moveaxis(pixels, 0, axis) for pixels in (first, second))
+    assert shift_between(*pair).tolist() == [0, 0]
+
+
 @pytest.mark.parametrize("contrast", [0, 20], ids=["blank", "clouds"])
 def test_a_bird_or_a_cut_is_not_taken_for_the_cameras_motion(contrast):
     first, second = clouds(contrast), clouds(contrast)

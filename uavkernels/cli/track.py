@@ -45,7 +45,9 @@ def track(
     ] = "jsonl,pictures,events",
     threshold: Annotated[
         float | None,
-        Option(help="The score that raises an alert. By default the one in the weights."),
+        Option(
+            help="The score that alerts are measured against. By default the one in the weights."
+        ),
     ] = None,
     classes: Annotated[
         str | None, Option(help="Report only the classes of these names, with commas between.")

@@ -28,6 +28,24 @@ PART_INSIDE = 0.5  # Of the smaller box's area. Such a detection is a part or a 
 LONGEST_BREAK = 5.0  # Seconds without any frame, after which no track goes on.
 
 
+def _pair(tracks: list[Track], found: DetectionArrays, strengths: np.ndarray) -> dict[int, Track]:
+    """Return the track of each detection that has one, so that the total worth is greatest."""
+    if not tracks or len(strengths) == 0:
+        return {}
+    motions = [track.motion for track in tracks]
+    sides = np.array([[motion.side] for motion in motions])
+    growth = np.log((long_side(found.boxes) + SIZE_SLACK) / (sides + SIZE_SLACK))
+    is_new = np.array([[not track.track_id] for track in tracks])
+    worth = log_density(motions, centre(found.boxes)) + WORTH_AT_THRESHOLD
+    worth += WORTH_OF_STRENGTH * (np.minimum(strengths, FULL_STRENGTH) - 1)
+    worth -= COST_OF_SIZE * np.abs(growth) + COST_OF_NOVELTY * is_new
+    is_other = np.array([[track.label] for track in tracks]) != found.labels
+    worth -= COST_OF_CLASS * is_other * np.array([[motion.unseen] for motion in motions])
+    rows, columns = linear_sum_assignment(np.maximum(worth, 0), maximize=True)
+    pairs = zip(rows.tolist(), columns.tolist(), strict=True)
+    return {column: tracks[row] for row, column in pairs if worth[row, column] > 0}
+
+
 class Association:
     """Keeps the tracks of one video. For each frame, call `advance` and then `assign`.
 
@@ -72,7 +90,7 @@ class Association:
             Sighting(box, float(score), float(strength), int(label), self._seconds)
             for box, score, label, strength in zip(*found, strengths, strict=True)
         ]
-        owners = self._pair(found, strengths)
+        owners = _pair(self.tracks, found, strengths)
         for track in set(self.tracks) - set(owners.values()):
             track.miss(self._step)
         for index in self._new_objects(found, strengths, list(owners)):
@@ -85,6 +103,9 @@ class Association:
             if track.last is not sightings[index]:
                 track.see(sightings[index], self._step)
             if track.is_reported and not track.track_id:
+                if (former := self._resumed(track, found.take(np.array([index])))) is not None:
+                    reported.append(self._describe(former))
+                    continue
                 track.track_id = self._last_id = self._last_id + 1
             if track.is_reported:
                 reported.append(self._describe(track))
@@ -95,22 +116,19 @@ class Association:
         lost = [track for track in self.tracks if track.is_lost(self._seconds)]
         return reported, events + self._end(lost)
 
-    def _pair(self, found: DetectionArrays, strengths: np.ndarray) -> dict[int, Track]:
-        """Return the track of each detection that has one, so that the total worth is greatest."""
-        if not self.tracks or len(strengths) == 0:
-            return {}
-        motions = [track.motion for track in self.tracks]
-        sides = np.array([[motion.side] for motion in motions])
-        growth = np.log((long_side(found.boxes) + SIZE_SLACK) / (sides + SIZE_SLACK))
-        is_new = np.array([[not track.track_id] for track in self.tracks])
-        worth = log_density(motions, centre(found.boxes)) + WORTH_AT_THRESHOLD
-        worth += WORTH_OF_STRENGTH * (np.minimum(strengths, FULL_STRENGTH) - 1)
-        worth -= COST_OF_SIZE * np.abs(growth) + COST_OF_NOVELTY * is_new
-        is_other = np.array([[track.label] for track in self.tracks]) != found.labels
-        worth -= COST_OF_CLASS * is_other * np.array([[motion.unseen] for motion in motions])
-        rows, columns = linear_sum_assignment(np.maximum(worth, 0), maximize=True)
-        pairs = zip(rows.tolist(), columns.tolist(), strict=True)
-        return {column: self.tracks[row] for row, column in pairs if worth[row, column] > 0}
+    def _resumed(self, new: Track, sighting: DetectionArrays) -> Track | None:
+        """If a newly reported track turns out to be a hidden one, drop it and return that one.
+
+        An object that comes out of hiding is faint at first, and so starts a track of its own.
+        """
+        hidden = [own for own in self.tracks if own.is_confirmed]
+        hidden = [own for own in hidden if own.last.seconds < new.first_seen]
+        former = _pair(hidden, sighting, np.array([FULL_STRENGTH])).get(0)
+        if former is None or former.label != new.label:
+            return None
+        self.tracks.remove(new)
+        former.see(new.last._replace(label=new.label), self._step)
+        return former
 
     def _new_objects(
         self, found: DetectionArrays, strengths: np.ndarray, taken: list[int]

@@ -15,6 +15,7 @@ _NOISE, _EDGE = 1.5, 5.0  # In grey levels.
 LEAST_VOTES = 0.004  # Of the pixels. With fewer, it may be the targets that have moved.
 LEAST_AGREEMENT = 0.3  # The share of the edges that must coincide after the shift.
 LEAST_SPREAD = 0.08  # Of a side, as a standard deviation. Edges that lie closer are one object's.
+MOST_SHIFT = 0.25  # Of a side. Further off, it is more likely another edge of the same shape.
 
 
 class _Thumbnail(NamedTuple):
@@ -46,6 +47,8 @@ class CameraMotion:
         votes = fft.irfft2(self._last.spectrum * last.spectrum.conj(), shape)  # For each shift.
         row, column = np.unravel_index(votes.argmax(), votes.shape)
         x, y = _peak(votes[row], column), _peak(votes[:, column], row)
+        if max(abs(x) / edges.shape[1], abs(y) / edges.shape[0]) > MOST_SHIFT:
+            return np.zeros(2)
         most_votes = math.sqrt(np.square(edges).sum() * np.square(last.edges).sum())
         if votes[row, column] < max(LEAST_AGREEMENT * most_votes, LEAST_VOTES * edges.size):
             return np.zeros(2)

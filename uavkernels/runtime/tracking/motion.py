@@ -16,6 +16,7 @@ AGILITY = 3.0  # That of the change in its speed over one second.
 JERK_SHARE, JERK_REACH, JERK_SPEED = 0.005, 1.5, 10.0
 JITTER_RATE = 0.2  # How quickly a track learns that its sightings scatter, as the camera shakes.
 LEAST_TRAVEL = 0.4  # An object moves if it has come so far in about the last second.
+LONGEST_STRIDE = LEAST_TRAVEL / 2  # That counts: one jump may be a cut, or to another object.
 _JERK_SECONDS = 0.1  # Over a shorter time, a surprise is more likely a shake than a new speed.
 
 
@@ -31,6 +32,7 @@ class Motion:
     def __init__(self, centre: np.ndarray, side: float) -> None:
         self.centre, self.side, self.unseen = centre, side, 0.0
         self._velocity, self._travel = np.zeros(2), np.zeros(2)
+        self._seen_at = centre  # Where the place of its last sighting now lies in the picture.
         self._jitter = 0.0  # How much more its recent sightings have varied than was expected.
         self._centre_variance, self._covariance = (PLACING_ERROR * self._unit) ** 2, 0.0
         self._velocity_variance = (FIRST_SPEED * self._unit) ** 2
@@ -47,6 +49,7 @@ class Motion:
     def advance(self, seconds: float, shift: np.ndarray) -> None:
         """Move on by this time, during which the camera has shifted the picture by (x, y)."""
         self.centre = self.centre + seconds * self._velocity + shift
+        self._seen_at = self._seen_at + shift
         self.unseen += seconds
         noise = (AGILITY * self._unit) ** 2 * seconds
         self._centre_variance += 2 * seconds * self._covariance
@@ -74,8 +77,9 @@ class Motion:
         variance = self.variances()[0]
         centre_gain, velocity_gain = self._centre_variance / variance, self._covariance / variance
         self.centre = self.centre + centre_gain * surprise
-        travelled = self.unseen * self._velocity + centre_gain * surprise
-        self._travel = math.exp(-self.unseen) * self._travel + travelled
+        stride, self._seen_at = centre - self._seen_at, centre
+        stride = stride / max(1, math.hypot(*stride) / (LONGEST_STRIDE * self._unit))
+        self._travel = math.exp(-self.unseen) * self._travel + stride
         self._velocity = self._velocity + velocity_gain * surprise
         self._velocity_variance -= velocity_gain * self._covariance
         self._centre_variance *= 1 - centre_gain

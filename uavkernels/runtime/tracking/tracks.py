@@ -19,10 +19,13 @@ REPORTS = 1.05  # The credit from which a track is reported,
 REPORTS_AT_ONCE = 1.15  # even at its first sighting,
 HIDES = 0.95  # and below which one that is not confirmed is hidden again.
 
-# A sighting counts towards an alert from the first strength on, and in full from the second.
-COUNTS, COUNTS_IN_FULL = 1.0, 1.12
+# A sighting counts towards an alert from this strength on, and in full from a margin above it.
+# Lamps and masts score near the threshold for as long as they are in view, but never move.
+COUNTS_MOVING, COUNTS_STILL, FULL_MARGIN = 0.9, 1.15, 0.12
 CONFIRMING_SECONDS = 0.3  # Of sightings that count in full.
 CONFIRMING_SIGHTINGS = 3
+# What is still and faint after the first of these times needs up to the second in addition.
+SETTLING_SECONDS, MOST_DOUBT = 1.0, 0.5
 LONGEST_STEP = 0.2  # Seconds. One frame counts for no more, however long ago the last one was.
 VOTE_SECONDS = 5.0  # Votes for a class fade over about this time, so a mistake does not last.
 RELABELLING_LEAD = 1.5  # How many times the votes of a confirmed track's class another one needs.
@@ -36,7 +39,7 @@ class Patience(NamedTuple):
 
 
 NEW_PATIENCE, REPORTED_PATIENCE = Patience(0.1, 0.3), Patience(1.2, 2.0)
-CONFIRMED_PATIENCE = Patience(3.0, 10.0)
+CONFIRMED_PATIENCE = Patience(5.0, 10.0)
 
 
 class Sighting(NamedTuple):
@@ -92,7 +95,8 @@ class Track:
         self.is_reported = credit >= (HIDES if self.is_reported else REPORTS)
 
         # A sighting as another class speaks against this one, the more so the surer it is.
-        weight = min((strength - COUNTS) / (COUNTS_IN_FULL - COUNTS), 1)
+        counts = COUNTS_MOVING if self.motion.is_moving else COUNTS_STILL
+        weight = min((strength - counts) / FULL_MARGIN, 1)
         self._weigh(weight if label == self.label else -abs(weight), step)
         is_sure = self._evidence >= CONFIRMING_SECONDS and self._sightings >= CONFIRMING_SIGHTINGS
         self.is_confirmed |= is_sure
@@ -111,5 +115,7 @@ class Track:
         return unseen > patience.unseen or weak > patience.weak
 
     def _weigh(self, weight: float, step: float) -> None:
-        """Evidence never falls below 0, so a drone that was faint for long alerts as soon."""
-        self._evidence = max(0, self._evidence + max(weight, -0.5) * step)
+        """Evidence has a floor, so a drone that was faint for long still alerts soon."""
+        is_settled = self.last.seconds - self.first_seen > SETTLING_SECONDS
+        floor = -MOST_DOUBT if is_settled and not self.motion.is_moving else 0
+        self._evidence = max(floor, self._evidence + max(weight, -0.5) * step)
