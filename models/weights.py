@@ -23,7 +23,7 @@ from uavkernels.runtime.onnx_runner import is_onnx
 STARTER = "starter"
 # What each set of bundled weights is for. Its file is NAME.safetensors, beside this one.
 BUNDLED = {
-    STARTER: "Drones and birds in sky and clutter.",
+    STARTER: "Drones, birds and aircraft in sky and clutter.",
     "aerial-thermal": "People, cars and bicycles in thermal pictures from above.",
 }
 WEIGHTS_FILE = "best.safetensors"  # In a run's folder.

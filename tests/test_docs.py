@@ -99,14 +99,14 @@ def template(tmp_path_factory):
     for name, layout in DATA_SETS.items():
         write_set(root / name, layout, SPLITS.get(name, ("train", "val")))
     plain_sets = {"SKY": "drone", "DUT-FRAMES": "drone", "DUT-TILES": "uav", "HALMSTAD": "bird"}
+    plain_sets["CLIP-FRAMES"] = "aircraft"
     for shade, (name, label) in enumerate(plain_sets.items()):
         write_plain_set(root / name, [label], shade, count=2, slack=6)
-    (root / "AIRCRAFT").mkdir()
     for name in ("photos", "SOURCE"):
         shutil.copytree(root / "DATA" / "val", root / name)
     shutil.copy(min((root / "photos").iterdir()), root / "photo.jpg")
     (root / "flights" / "monday").mkdir(parents=True)
-    for name in ("clip.mp4", "flight.mp4", "flights/monday/a.mp4", "AIRCRAFT/a.mp4"):
+    for name in ("clip.mp4", "flight.mp4", "flights/monday/a.mp4"):
         write_clip(root / name, 2)
     trees = lattice(stop=128, pitch=24, side=12)
     shutil.copy(write_raster(root / "survey" / "ortho.tif", painted(trees, 128)), root)

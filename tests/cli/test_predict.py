@@ -153,7 +153,7 @@ def test_with_no_weights_the_starter_predicts(run, tmp_path):
     Image.new("RGB", (320, 256), (150, 180, 220)).save(tmp_path / "sky.png")
     status, printed = run("predict", tmp_path / "sky.png", "--out", tmp_path / "out")
     assert (status, "found nothing in 1 of 1 images" in printed.out) == (0, True)
-    assert Detector.load().class_names == ["drone", "bird"]
+    assert Detector.load().class_names == ["drone", "bird", "aircraft"]
 
 
 def test_a_photo_turned_by_its_exif_tag_gives_the_upright_boxes(run, dataset, weights, tmp_path):
