@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 import rasterio
-from rasterio import warp
+from rasterio import _base, warp
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
@@ -18,7 +18,7 @@ _GEOCENTRIC = "EPSG:4978"
 
 # PROJ downloads the grids of datums if the environment lets it, as conda's does. rasterio has no
 # switch for that, so GDAL's own is called.
-ctypes.CDLL(rasterio._base.__file__).OSRSetPROJEnableNetwork(0)
+ctypes.CDLL(_base.__file__).OSRSetPROJEnableNetwork(0)
 
 
 @functools.lru_cache(maxsize=64)
