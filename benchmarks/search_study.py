@@ -129,7 +129,7 @@ def supernet_steps_per_preset_step(study, steps=40):
 
 
 @app.command("search")
-def search_beside_the_preset(data: Path, out: Path, preset_epochs: int = 30):
+def search_beside_the_preset(data: Path, out: Path, preset_epochs: int = 30, generations: int = 5):
     """Train the preset, then search with a supernet that trains for the same CPU time."""
     trained = train(data, MODEL, out / "preset", epochs=preset_epochs, resume=True, progress=False)
     record(out, preset=[trained.steps, trained.scores.ap, trained.scores.ap50])
@@ -139,6 +139,7 @@ def search_beside_the_preset(data: Path, out: Path, preset_epochs: int = 30):
         record(out, supernet_epochs=int(steps / study.held.steps_per_epoch))
     epochs = figures_in(out)["supernet_epochs"]
     lengths = {"supernet_epochs": epochs, "finetune_epochs": round(0.6 * epochs)}
+    lengths["generations"] = generations
     for stage in ("supernet", "evolve", "finetune"):
         start = time.process_time()
         found = search(
@@ -228,7 +229,7 @@ def random_search(data: Path, out: Path):
 
 
 @app.command()
-def ranking(data: Path, out: Path, candidates: int = 16, steps: int = 300):
+def ranking(data: Path, out: Path, candidates: int = 16, steps: int = 250):
     """Fine-tune the first few of `random`'s draws, and compare their val AP with their fitness."""
     study = Study(data, out).load()
     drawn = figures_in(out)["at_random"][len(study.first_generation()) :]

@@ -67,7 +67,7 @@ def draw_front(
             axes.annotate(number, (model.latency_ms, ap), (-9, 4), textcoords="offset points")
         axes.set(xlabel="milliseconds for a whole frame", ylabel=label)
         axes.grid(alpha=0.3)
-    on_fitness.legend(loc="lower right")
+    on_fitness.legend()
     return figure
 
 

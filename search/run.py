@@ -28,7 +28,7 @@ from uavkernels.search.extraction import Extractor
 from uavkernels.search.fitness import hold_out
 from uavkernels.search.plan import Plan, plan_by_epochs, plan_by_time
 from uavkernels.search.settings import SearchSettings, search_preset
-from uavkernels.search.space import SearchSpace
+from uavkernels.search.space import SIZE_FIELDS, SearchSpace
 from uavkernels.search.stages import Stages
 from uavkernels.search.state import STATE_FILE, FrontModel, open_state, saved_search_settings
 from uavkernels.search.supernet import Supernet
@@ -38,6 +38,7 @@ STAGES = ("supernet", "evolve", "finetune")
 _NOT_FOR_A_SEARCH = {
     "architecture": "the search chooses it",
     "epochs": "set supernet_epochs and finetune_epochs",
+    "freeze": "a supernet's slices train every part",
     "mining_rounds": "a supernet has no one architecture to raise false alarms",
 }
 
@@ -163,7 +164,11 @@ def configure_search(
         names = {*SearchSpace.model_fields, *SearchSettings.model_fields}
         space, settings = apply_options({name: saved[name] for name in names}, space, settings)
     else:
-        config = configure(base, options, space, settings)[0]
+        of_the_model = {
+            n: value for n, value in options.items() if n not in SearchSpace.model_fields
+        }
+        config = configure(base, of_the_model, space, settings)[0]
+        _check_sizes(config, options)
         space = space.without([*options, *_not_in(config)])
         if space.size_choices:  # The branch would take a quarter of each of a supernet's steps.
             base = base._replace(config=base.config.replace(sr_weight=0))
@@ -171,10 +176,24 @@ def configure_search(
     return config, recipe, space, settings
 
 
-def _not_in(config: AutoUAVFormerConfig) -> list[str]:
-    """Return the sizes of parts that this model does not have."""
-    names = [] if config.backbone == PLAIN_NAME else ["backbone_widths", "backbone_depths"]
-    return names if config.mkcd else [*names, "neck_width", "mkcd_kernels"]
+def _not_in(config: AutoUAVFormerConfig) -> dict[str, str]:
+    """Return the sizes of parts that this model does not have, and the option that each needs."""
+    needs: dict[str, str] = {}
+    if config.backbone != PLAIN_NAME:
+        needs |= dict.fromkeys(["backbone_widths", "backbone_depths"], f"backbone={PLAIN_NAME}")
+    if not config.mkcd:
+        needs |= dict.fromkeys(["neck_width", "mkcd_kernels"], "mkcd=true")
+    return needs
+
+
+def _check_sizes(config: AutoUAVFormerConfig, options: dict[str, Any]) -> None:
+    needs = _not_in(config)
+    for size, fields in SIZE_FIELDS.items():
+        for field in (field for field in fields if options.get(field) is not None):
+            if size in options:
+                raise InputError(f"give {size} to fix that size or {field} to search it, not both")
+            if size in needs:
+                raise InputError(f"{field} needs {needs[size]}")
 
 
 def _scaled_only_in_tiles(space: SearchSpace, job: Job, options: dict[str, Any]) -> SearchSpace:

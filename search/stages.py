@@ -84,7 +84,7 @@ class Stages:
 
     def evolve(self) -> None:
         plan, scorer = self.state.plan, self._tools[1]
-        with progress_bars(self.show) as bars:
+        with progress_bars(self.show and not self.state.is_evolved) as bars:
             images = len(scorer.job.validation)
             task = bars.add_task("evolution", total=(plan.generations + 1) * images, note="")
             for generation in range(self.state.generations_scored, plan.generations + 1):

@@ -178,6 +178,11 @@ def test_minutes_become_a_saved_plan_and_budgets_hold(data, tmp_path):
         ({"stage": "evolve"}, "run the supernet stage first"),
         ({"stage": "polish"}, "stage must be one of"),
         ({"epochs": 3}, "supernet_epochs"),
+        ({"freeze": "backbone"}, "freeze is not an option of a search"),
+        ({"query_counts": 20}, "give num_queries to fix that size or query_counts"),
+        ({"backbone": "hgnetv2_nano", "p3_widths": 8}, "p3_widths needs backbone=plain_nano"),
+        ({"mkcd": False, "neck_widths": 32}, "neck_widths needs mkcd=true"),
+        ({"tiled": False, "input_scales": 0.5}, "needs tiled=true"),
     ],
 )
 def test_an_impossible_search_is_refused_before_anything_is_written(
