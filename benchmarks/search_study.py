@@ -34,6 +34,7 @@ from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.models.training.stepper import Stepper
+from uavkernels.models.weights import WEIGHTS_FILE
 from uavkernels.runtime.scanning import SCORE_FLOOR
 from uavkernels.search import Supernet, search
 from uavkernels.search.budget import Budget
@@ -163,8 +164,8 @@ def speed(data: Path, out: Path, frames: int = 50, large: Path | None = None):
 
     `large` names a further set, whose frames are only timed.
     """
-    reference = Detector.load(out / "preset")
-    others = {"winner": Detector.load(out / "search"), "faster": Detector.load(out / "faster")}
+    others = {own.parent.name: Detector.load(own) for own in out.glob(f"*/{WEIGHTS_FILE}")}
+    reference = others.pop("preset")
     for folder, count in [(data, frames), *([(large, frames // 10)] if large else [])]:
         stopwatch = Stopwatch(reference, DataSet(folder).for_scoring("val", None), frames=count)
         preset_ms = stopwatch.reference_ms

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from uavkernels.search.state import FrontModel
 
 TABLE_FILE, PLOT_FILE = "candidates.csv", "candidates.png"
 FRONT_TABLE_FILE, FRONT_PLOT_FILE = "front.csv", "front.png"
+LABEL_GAP = 0.04  # Of the front's longest latency. Numbers that lay any closer would overlap.
 
 
 def write_report(folder: Path, candidates: Sequence[Candidate]) -> None:
@@ -62,9 +64,12 @@ def draw_front(
     for axes, label, aps in panels:
         axes.plot(latencies, aps, "o-", markersize=5, label="the front, with inherited weights")
         axes.axvline(reference_ms, color="grey", linestyle=":", label="the preset's latency")
-        for model, ap in zip(front, aps, strict=True):
-            number = Path(model.weights).stem
-            axes.annotate(number, (model.latency_ms, ap), (-9, 4), textcoords="offset points")
+        labelled_ms, gap = math.inf, LABEL_GAP * max(latencies)
+        for model, ap in zip(reversed(front), reversed(aps), strict=True):
+            if model.latency_ms < labelled_ms - gap:
+                labelled_ms, number = model.latency_ms, Path(model.weights).stem
+                axes.annotate(number, (labelled_ms, ap), (-14, 4), textcoords="offset points")
+        axes.margins(y=0.08)
         axes.set(xlabel="milliseconds for a whole frame", ylabel=label)
         axes.grid(alpha=0.3)
     on_fitness.legend()
