@@ -184,8 +184,10 @@ def noise(data: Path, out: Path, candidates: int = 6, resamples: int = 30):
         list(study.extractor.detector(own).find(split.images(), SCORE_FLOOR))
         for own in architectures
     ]
-    # All are scored on the same resampled images, and what moves them all alike changes no rank.
-    draws = np.sort(np.random.default_rng(0).integers(len(split), size=(resamples, len(split))))
+    # Random halves of a set vary as much as new sets of its size would. All candidates get the same
+    # halves, since what moves them all alike changes no rank.
+    random = np.random.default_rng(0)
+    draws = [np.sort(random.permutation(len(split))[::2]) for _ in range(resamples)]
     aps = np.array(
         [
             [score(split.subset(draw, split.name), [own[i] for i in draw]).ap for own in found]
