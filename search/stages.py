@@ -176,7 +176,7 @@ class Stages:
             path, others = self.folder / name, self.job.also_trained_on
             save_weights(path, detector.model, split.classes, inference, seen, others)
             fields = candidate.model_dump() | {"val_ap": scores.ap, "val_ap50": scores.ap50 or 0.0}
-            front.append(FrontModel(**fields, weights=name))
+            front.append(FrontModel.model_validate(fields | {"weights": name}))
         write_front(self.folder, front, state.candidates, state.reference_ms)
         state = state.replace(front=front)
         state.save(self.folder)
