@@ -7,7 +7,7 @@ import signal
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter
 from typer.testing import CliRunner
 
 from uavkernels.cli import app
@@ -17,7 +17,7 @@ from uavkernels.models.training.stepper import Stepper
 from uavkernels.search import search
 
 from ..helpers import LEAN_MODEL, TINY_AUTOUAVFORMER
-from .stand_ins import DEVICE, HAS_GPU, ROOT
+from .stand_ins import DEVICE, HAS_GPU
 
 pytestmark = [
     pytest.mark.gpu,
@@ -84,18 +84,27 @@ def test_a_search_ends_with_weights_that_predict(scenes, tmp_path):
     assert Detector.load(result.finetuned.weights, DEVICE).predict(scenes / "val", 0)[0].detections
 
 
+def drone_in_the_sky(side, x, y):
+    picture = Image.new("RGB", (side, side), (110, 150, 200))
+    draw, dark = ImageDraw.Draw(picture), (40, 40, 45)
+    draw.ellipse((x - 6, y - 4, x + 6, y + 4), dark)
+    for way in (-1, 1):  # An arm with its motor and rotor, and a leg.
+        draw.line((x, y, x + 16 * way, y - 2, x + 16 * way, y - 6), dark, 3)
+        draw.line((x + 9 * way, y - 7, x + 23 * way, y - 7), dark)
+        draw.line((x + 4 * way, y, x + 8 * way, y + 10), dark, 2)
+    return picture.filter(ImageFilter.GaussianBlur(0.7))
+
+
 @pytest.fixture(scope="module")
 def drones(tmp_path_factory):
-    """Windows of the manual's picture of a drone, labelled by the starter on the CPU."""
+    """Drawn drones, labelled by the starter on the CPU."""
     folder = tmp_path_factory.mktemp("drones")
     (folder / "pictures").mkdir()
-    picture = Image.open(ROOT / "docs" / "detection.jpg")
     on_cpu = Detector.load("starter", "cpu", runner="torch")
-    x, y = on_cpu.predict(picture, 0)[0].xyxy[0, :2].astype(int)
     count, side = (24, 384) if HAS_GPU else (1, 192)
-    shifts = np.random.default_rng(0).integers(side // 8, side // 2, (count, 2))
-    for index, (left, top) in enumerate(((x, y) - shifts).tolist()):
-        picture.crop((left, top, left + side, top + side)).save(folder / f"pictures/{index}.png")
+    places = np.random.default_rng(0).integers(side // 4, 3 * side // 4, (count, 2))
+    for index, (x, y) in enumerate(places.tolist()):
+        drone_in_the_sky(side, x, y).save(folder / f"pictures/{index}.png")
     arguments = ["predict", str(folder / "pictures"), f"--out={folder / 'out'}", "--device=cpu"]
     assert CliRunner().invoke(app, [*arguments, "--save=coco", "--threshold=0.3"]).exit_code == 0
     return folder / "out" / "coco", evaluate(folder / "out" / "coco", on_cpu, progress=False)
