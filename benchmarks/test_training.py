@@ -73,7 +73,7 @@ def ask_for_a_step(process):
 
 
 @pytest.mark.parametrize(
-    ("name", "rounds"), [("hsf-detr-nano", 15), ("autouavformer-nano", 15), ("autouavformer", 5)]
+    ("name", "rounds"), [("hsf-detr-nano", 80), ("autouavformer-nano", 80), ("autouavformer", 9)]
 )
 @on_our_clock
 def test_step_beside_an_earlier_install(benchmark, request, name, rounds):
