@@ -13,13 +13,13 @@ from uavkernels.errors import DataWarning, InputError
 from uavkernels.metrics.scores import Scores
 from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.tensor_file import read_tensors, under
+from uavkernels.models.training.best import save_scored
 from uavkernels.models.training.checkpoint import Checkpoint
 from uavkernels.models.training.folder import CHECKPOINT_FILE
 from uavkernels.models.training.job import Job
 from uavkernels.models.training.loop import TrainingLoop, TrainingResult
 from uavkernels.models.training.ranks import Ranks
 from uavkernels.models.training.schedule import Schedule
-from uavkernels.models.weights import save_weights
 from uavkernels.progress import progress_bars
 from uavkernels.search.budget import NOTHING_FITS, Budget
 from uavkernels.search.evolution import Candidate, breed, propose, ranked
@@ -163,18 +163,12 @@ class Stages:
         extractor, state, front = self._tools[0], self.state, []
         assert state.reference_ms is not None
         split = thinned(self.job.validation, MOST_FRONT_IMAGES)
-        seen = self.job.division.trained_on if self.job.division else ()
         for number, candidate in enumerate(front_of(state.candidates), 1):
             (scores,) = extractor.score([candidate.architecture], split=split)
-            threshold = self.job.recipe.threshold
-            if threshold is None:
-                threshold = round(scores.threshold, 3)
             detector = extractor.detector(candidate.architecture)
-            inference = detector.inference.replace(threshold=threshold)
             name = f"{FRONT_FOLDER}/{number}.safetensors"
             (self.folder / FRONT_FOLDER).mkdir(exist_ok=True)
-            path, others = self.folder / name, self.job.also_trained_on
-            save_weights(path, detector.model, split.classes, inference, seen, others)
+            save_scored(self.folder / name, detector.model, self.job, detector.inference, scores)
             fields = candidate.model_dump() | {"val_ap": scores.ap, "val_ap50": scores.ap50 or 0.0}
             front.append(FrontModel.model_validate(fields | {"weights": name}))
         write_front(self.folder, front, state.candidates, state.reference_ms)

@@ -13,6 +13,23 @@ from uavkernels.runtime.card import InferenceSettings
 TUNED_FILE = "tuned.safetensors"  # The best trained weights, while the starting ones are better.
 
 
+def save_scored(
+    path: Path, model: DetectionModel, job: Job, inference: InferenceSettings, scores: Scores
+) -> None:
+    """Save a job's weights, with its recipe's threshold or else the best one of these scores."""
+    threshold = job.recipe.threshold
+    if threshold is None:
+        threshold = round(scores.threshold, 3)
+    save_weights(
+        path,
+        model,
+        job.validation.classes,
+        inference.replace(threshold=threshold),
+        job.division.trained_on if job.division else (),
+        job.also_trained_on,
+    )
+
+
 @dataclass
 class BestWeights:
     """Every rank keeps the scores, and the leader writes the files."""
@@ -69,17 +86,5 @@ class BestWeights:
     def _save(
         self, name: str, model: DetectionModel, inference: InferenceSettings, scores: Scores
     ) -> None:
-        job = self.job
-        if not job.ranks.leads:
-            return
-        threshold = job.recipe.threshold
-        if threshold is None:
-            threshold = round(scores.threshold, 3)
-        save_weights(
-            self.folder / name,
-            model,
-            job.validation.classes,
-            inference.replace(threshold=threshold),
-            job.division.trained_on if job.division else (),
-            job.also_trained_on,
-        )
+        if self.job.ranks.leads:
+            save_scored(self.folder / name, model, self.job, inference, scores)
