@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from uavkernels.data.boxes import centre
 from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.drawing import Mark
 from uavkernels.data.frames import Frame
@@ -93,7 +94,7 @@ class Result:
         """Return the longitude and latitude (N, 2) of each box's centre, or NaN if it has none."""
         if self.georeference is None:
             return np.full((len(self.detections), 2), np.nan)
-        return self.georeference.to_map(self.xyxy.reshape(-1, 2, 2).mean(axis=1))
+        return self.georeference.to_map(centre(self.xyxy))
 
     @property
     def size_metres(self) -> np.ndarray:

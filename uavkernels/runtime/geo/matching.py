@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial import KDTree
 
+from uavkernels.data.boxes import centre
 from uavkernels.data.camera import Camera
 from uavkernels.runtime.results import Result
 
@@ -33,7 +34,7 @@ class Sightings(NamedTuple):
     def of(cls, photo: Result, class_numbers: dict[str, int]) -> Self:
         """Project a photo's detections, and give each new class the next number."""
         assert isinstance(photo.georeference, Camera)
-        points = photo.georeference.to_ground(photo.xyxy.reshape(-1, 2, 2).mean(axis=1))
+        points = photo.georeference.to_ground(centre(photo.xyxy))
         classes = [class_numbers.setdefault(d.label, len(class_numbers)) for d in photo.detections]
         indices = np.flatnonzero(np.isfinite(points[:, 0]))
         return cls(photo.georeference, indices, points[indices], np.array(classes, int)[indices])
