@@ -1,20 +1,17 @@
 """Prediction by CUDA graph. At batch 1, most kernels take longer to launch than to run."""
 
 import threading
-import warnings
 from collections.abc import Hashable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from uavkernels.errors import FallbackWarning
+from uavkernels.models.deploy.capturing import capture, warn_of_no_graphs
 from uavkernels.models.networks.structures import Predictions
 from uavkernels.ops.dispatch import requested
 from uavkernels.ops.torch_internals import has_forward_hooks, has_global_forward_hooks
 
-# Starting a capture waits for the whole GPU, which would spoil one on another thread.
-_capturing = threading.Lock()
 MOST_SHAPES = 32  # Each recording keeps its input on the GPU, so further shapes run as usual.
 MOST_DRIFT = 1e-3  # A replay runs the same kernels, so it should not differ at all.
 
@@ -80,25 +77,22 @@ class Replayed:
             recording = self._record(1 - images)
             found = self._replay(recording, images)
         except RuntimeError as error:  # Running out of memory is one too.
-            return self._give_up(str(error).partition("\n")[0])
+            return self._give_up(error)
         for ours, wanted in zip(found, expected, strict=True):
             if not torch.allclose(ours, wanted, MOST_DRIFT, MOST_DRIFT, equal_nan=True):
                 return self._give_up("a replay gave other results than a plain call")
         self._recordings[kind] = recording
 
-    def _give_up(self, reason: str) -> None:
+    def _give_up(self, reason: object) -> None:
         self._may_record = False
-        message = f"the network runs without CUDA graphs, which is slower: {reason}"
-        warnings.warn(message, FallbackWarning, stacklevel=1)
+        warn_of_no_graphs(reason)
 
     def _record(self, images: Tensor) -> _Recording:
         pool = next((other.graph.pool() for other in self._recordings.values()), None)
-        graph = torch.cuda.CUDAGraph()
         stream = self._stream = self._stream or torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        # This block also restores the caller's stream, which a capture that fails does not.
         with torch.cuda.stream(stream):
             # Libraries set themselves up for each thread and stream, which a capture forbids.
             self.network(images)
-            with _capturing, torch.cuda.graph(graph, pool, stream, "thread_local"):
-                return _Recording(graph, images, self.network(images))
+        with capture(stream, pool) as graph:
+            return _Recording(graph, images, self.network(images))

@@ -9,8 +9,9 @@ from uavkernels.errors import InputError
 from uavkernels.models.networks.architecture import Architecture
 from uavkernels.models.networks.backbones.plain import PLAIN_NAME, PlainBackbone
 from uavkernels.models.networks.backbones.timm_backbone import FINE_STRIDES, STRIDES, TimmBackbone
-from uavkernels.models.networks.base import STRIDE, DetectionModel, PaddedImages, configure_layers
+from uavkernels.models.networks.base import STRIDE, DetectionModel, TrainingOutput, configure_layers
 from uavkernels.models.networks.config import AutoUAVFormerConfig
+from uavkernels.models.networks.decoders.denoising import NoisyQueries
 from uavkernels.models.networks.decoders.dfine import DFINEDecoder
 from uavkernels.models.networks.layers.conv import ConvNorm, Foldable
 from uavkernels.models.networks.layers.windows import in_windows, window_side
@@ -20,7 +21,6 @@ from uavkernels.models.networks.necks.gelan import GelanPyramid
 from uavkernels.models.networks.necks.mkcd import MKCDFPN
 from uavkernels.models.networks.necks.pyramid import Pyramid
 from uavkernels.models.networks.necks.searchable_encoder import SearchableEncoder
-from uavkernels.models.networks.structures import Objects
 from uavkernels.ops.torch_internals import shallow_copy
 
 
@@ -91,11 +91,11 @@ class AutoUAVFormer(DetectionModel, Foldable):
     def encode(self, images: Tensor) -> list[Tensor]:
         return self.mix(self.project(self.backbone(images)), self.config.architecture)
 
-    def losses(self, padded: PaddedImages, objects: Objects) -> Losses:
-        maps = self.backbone(padded.images)
+    def training_output(self, images: Tensor, noisy: NoisyQueries | None) -> TrainingOutput:
+        maps = self.backbone(images)
         mixed = self.mix(self.project(maps), self.config.architecture)
-        losses = self.decoder_losses(mixed, padded.extent, objects)
-        return losses | self.sr_losses(maps, padded.images)
+        decoded = self.decoder(mixed, noisy, supervised=True)
+        return TrainingOutput(decoded, self.sr_losses(maps, images))
 
     def sr_losses(self, maps: Sequence[Tensor], images: Tensor) -> Losses:
         """Return the super-resolution loss on the backbone's maps, if the model has that branch."""

@@ -1,6 +1,7 @@
 """What every detector does around its own backbone and neck."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Self, overload
 
 import torch
@@ -8,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uavkernels.models.networks.config import WINDOW, ModelConfig
-from uavkernels.models.networks.decoders.denoising import make_denoising
-from uavkernels.models.networks.decoders.queries import QueryDecoder
+from uavkernels.models.networks.decoders.denoising import NoisyQueries, make_denoising
+from uavkernels.models.networks.decoders.queries import DecoderOutput, QueryDecoder
 from uavkernels.models.networks.layers.conv import fold_all
 from uavkernels.models.networks.layers.trained import Linear
 from uavkernels.models.networks.losses.criterion import Losses, detection_losses
@@ -41,6 +42,20 @@ def pad(images: Tensor) -> PaddedImages:
         images.device,
     )
     return PaddedImages(padded.contiguous(memory_format=torch.channels_last), extent)
+
+
+def prepare_batch(images: Tensor, targets: Sequence[Target]) -> tuple[PaddedImages, Objects]:
+    """Pad a training batch's images, and join its targets."""
+    padded = pad(images)
+    if len(targets) != len(images):
+        raise ValueError(f"there are {len(targets)} targets for {len(images)} images")
+    objects = join_targets(targets)
+    return padded, objects._replace(boxes=objects.boxes.to(padded.extent.dtype))
+
+
+class TrainingOutput(NamedTuple):
+    decoded: DecoderOutput
+    own_losses: Losses  # Those that need no objects.
 
 
 class DetectionModel(nn.Module):
@@ -80,35 +95,47 @@ class DetectionModel(nn.Module):
             (cx, cy, w, h) as shares of the image's sides. With targets, a dict of weighted scalar
             losses by name, whose sum is the loss to train on.
         """
-        padded = pad(images)
         if targets is None:
+            padded = pad(images)
             return self.decode(self.encode(padded.images), padded.extent)
         if self.fused:
             raise RuntimeError("a fused model has lost its training parts; train an unfused one")
-        if len(targets) != len(images):
-            raise ValueError(f"there are {len(targets)} targets for {len(images)} images")
-        objects = join_targets(targets)
-        return self.losses(padded, objects._replace(boxes=objects.boxes.to(padded.extent.dtype)))
+        return self.losses(*prepare_batch(images, targets))
 
     def decode(self, maps: Sequence[Tensor], extent: Tensor) -> Predictions:
         logits, boxes = self.decoder(maps).heads
         return Predictions(logits[-1], boxes[-1] * extent.repeat(2))
 
+    def training_output(self, images: Tensor, noisy: NoisyQueries | None) -> TrainingOutput:
+        """Run the part of a training pass whose steps depend on nothing but the inputs' shapes."""
+        return TrainingOutput(self.decoder(self.encode(images), noisy, supervised=True), {})
+
     def losses(self, padded: PaddedImages, objects: Objects) -> Losses:
-        return self.decoder_losses(self.encode(padded.images), padded.extent, objects)
+        return self.losses_of(partial(self.training_output, padded.images), padded.extent, objects)
 
     def decoder_losses(self, maps: Sequence[Tensor], extent: Tensor, objects: Objects) -> Losses:
+        def decode(noisy: NoisyQueries | None) -> TrainingOutput:
+            return TrainingOutput(self.decoder(maps, noisy, supervised=True), {})
+
+        return self.losses_of(decode, extent, objects)
+
+    def losses_of(
+        self,
+        network: Callable[[NoisyQueries | None], TrainingOutput],
+        extent: Tensor,
+        objects: Objects,
+    ) -> Losses:
+        """Give a network the objects' denoising queries, and return the losses of its output."""
         on_padded = objects._replace(boxes=objects.boxes / extent.repeat(2))
         denoising = make_denoising(on_padded, self.config)
-        output = self.decoder(maps, denoising, supervised=True)
+        output, own_losses = network(None if denoising is None else denoising.queries)
         if self.config.local:
             # Distances count in windows, so that a pixel's error weighs the same on any input.
-            sides = tuple(n * STRIDE / WINDOW for n in (maps[-1].shape[3], maps[-1].shape[2]))
+            sides = tuple(n * STRIDE / WINDOW for n in reversed(output.shapes[-1]))
             extent = constant(sides, extent.dtype, extent.device)
             objects = objects._replace(boxes=on_padded.boxes * extent.repeat(2))
-        return detection_losses(
-            output, denoising, objects, extent, self.config, self.decoder.wise_gain
-        )
+        gain = self.decoder.wise_gain
+        return detection_losses(output, denoising, objects, extent, self.config, gain) | own_losses
 
     def deployable(self) -> Self:
         """Return the model without its training-only branches. The two share their tensors."""

@@ -293,6 +293,7 @@ class TrainingLoop:
 
     def _detector(self, baseline: Baseline | None = None) -> Detector:
         """Return one of the averaged weights, or of a baseline's."""
+        self.stepper.free_memory()
         model = baseline.network if baseline else self.stepper.average
         inference = baseline.inference if baseline else self.job.inference
         # It is used once, which would not repay capturing a graph.

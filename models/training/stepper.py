@@ -18,6 +18,7 @@ from uavkernels.models.tensor_file import under
 from uavkernels.models.training.muon import Muon
 from uavkernels.models.training.ranks import ALONE, Ranks
 from uavkernels.models.training.recipe import Recipe
+from uavkernels.models.training.replay import ReplayedLosses, can_replay
 from uavkernels.ops.torch_internals import copy_each, lerp_each
 
 MAX_SKIPPED_IN_A_ROW = 10
@@ -58,9 +59,15 @@ def _floats(model: nn.Module) -> list[Tensor]:
 
 
 class Stepper:
-    def __init__(self, model: DetectionModel, recipe: Recipe, ranks: Ranks = ALONE) -> None:
+    """Trains a model. With `cuda_graph`, a single GPU replays the network's passes."""
+
+    def __init__(
+        self, model: DetectionModel, recipe: Recipe, ranks: Ranks = ALONE, cuda_graph: bool = True
+    ) -> None:
         self.model, self.recipe, self.ranks = model.train(), recipe, ranks
         self._parallel = ranks.parallel(model)
+        is_replayed = cuda_graph and ranks.count == 1 and can_replay(model)
+        self._replayed = ReplayedLosses(model) if is_replayed else None
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self._optimizers = make_optimizers(model, recipe)
         self._optimizer_of = {
@@ -122,6 +129,11 @@ class Stepper:
             if part is not self.model.decoder:
                 part.compile()
 
+    def free_memory(self) -> None:
+        """Leave the GPU's memory to other work, until the next step."""
+        if self._replayed is not None:
+            self._replayed.release()
+
     def _accumulate(self, images: Tensor, targets: Sequence[Target]) -> Losses:
         """Each batch is weighted so that all of them, on all ranks, act as one large batch."""
 
@@ -136,14 +148,16 @@ class Stepper:
             defers = self.ranks.count > 1 and start + size < len(images)
             with self.ranks.accelerator.no_sync(self._parallel) if defers else nullcontext():
                 with torch.autocast(self._device_type, self._dtype, self._dtype != torch.float32):
-                    losses = self._parallel(batch, own)
+                    losses = (self._replayed or self._parallel)(batch, own)
                 if (by_objects, by_images) != (1, 1):
                     losses = {
                         name: loss * (by_objects if name in PER_OBJECT else by_images)
                         for name, loss in losses.items()
                     }
                 self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-            parts.append({name: loss.detach() for name, loss in losses.items()})
+            # A recording cannot be made while an earlier batch's autograd graph is alive.
+            losses = {name: loss.detach() for name, loss in losses.items()}
+            parts.append(losses)
         return add_up(parts)
 
     def state(self) -> dict[str, Tensor]:

@@ -33,7 +33,7 @@ def batch_on(device, side, *counts):
 def test_a_step_makes_few_calls_and_waits_twice_whatever_the_batch(name, most_calls):
     model = create_model(name, num_classes=3)
     with stand_in_cuda() as gpu:
-        stepper, seen = Stepper(model.to("cuda"), preset(name).recipe), []
+        stepper, seen = Stepper(model.to("cuda"), preset(name).recipe, cuda_graph=False), []
         for objects in ([1, 1], [0, 2], [3, 0, 9, 1]):
             batch = batch_on("cuda", 192, *objects)
             with gpu.counting() as counts:
@@ -55,7 +55,8 @@ def test_denoising_and_half_precision_add_no_wait(name, options, precision):
     model = create_model(name, num_classes=3, **options | AS_IN_THE_PAPERS)
     recipe = preset(name).recipe.replace(precision=precision, optimizer="adamw")
     with stand_in_cuda() as gpu:
-        stepper, batch = Stepper(model.to("cuda"), recipe), batch_on("cuda", 64, 2, 20)
+        stepper = Stepper(model.to("cuda"), recipe, cuda_graph=False)
+        batch = batch_on("cuda", 64, 2, 20)
         stepper.step(*batch, 1e-3)
         with gpu.counting() as counts:
             stepper.step(*batch, 1e-3)
@@ -68,7 +69,7 @@ def test_a_step_on_the_device_has_the_cpus_losses_and_restores_there():
     on_cpu = Stepper(model, recipe)
     on_cpu.step(*batch, 1e-3)
     with stand_in_cuda():
-        stepper = Stepper(twin.to("cuda"), recipe)
+        stepper = Stepper(twin.to("cuda"), recipe, cuda_graph=False)
         stepper.restore(on_cpu.state())
         found = stepper.step(*moved(*batch, "cuda"), 1e-3)
     assert found == pytest.approx(on_cpu.step(*batch, 1e-3), rel=1e-3)

@@ -77,7 +77,8 @@ def test_every_training_head_and_gradient_is_the_same(pair):
     targets = some_targets(7, 0, 3)
     torch.manual_seed(1)
     denoising = make_denoising(join_targets(targets), CONFIG)
-    found = ours.train()(maps, denoising._replace(boxes=denoising.boxes.double()), True)
+    noisy = denoising.queries
+    found = ours.train()(maps, noisy._replace(boxes=noisy.boxes.double()), True)
     torch.manual_seed(1)
     expected = run_theirs(
         theirs.train(), maps, [{"class_labels": k, "boxes": b} for k, b in targets]

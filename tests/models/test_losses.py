@@ -106,7 +106,7 @@ def test_dense_matching_shares_no_token_and_stays_on_the_map():
 def test_a_crowded_image_makes_a_bounded_number_of_denoising_queries():
     crowd = Target(torch.zeros(2000, dtype=torch.long), torch.rand(2000, 4))
     denoising = make_denoising(join_targets([objects_at(0.5), crowd]), HSFDETRConfig())
-    assert denoising.labels.shape == (2, 600)
+    assert denoising.queries.labels.shape == (2, 600)
     assert len(np.unique(denoising.positives.target)) == 301
 
 

@@ -82,8 +82,9 @@ def test_losses_and_gradients_are_the_same(pair):
     ]
     torch.manual_seed(1)
     denoising = make_denoising(join_targets(targets), config)
+    noisy = denoising.queries
     targets = [Target(labels, boxes.double()) for labels, boxes in targets]
-    output = ours.train()(maps, denoising._replace(boxes=denoising.boxes.double()), True)
+    output = ours.train()(maps, noisy._replace(boxes=noisy.boxes.double()), True)
     losses = detection_losses(output, denoising, join_targets(targets), torch.ones(2), config)
 
     torch.manual_seed(1)

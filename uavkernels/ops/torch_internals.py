@@ -1,6 +1,7 @@
 """Every private PyTorch API that we use, so that a new torch release can break only this file."""
 
 import copy
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 __all__ = [
     "CPU_FLASH_ATTENTION",
@@ -17,6 +18,7 @@ __all__ = [
     "any_requires_grad",
     "autograd_inside_op",
     "below_autograd",
+    "clone_each",
     "copy_each",
     "current_stream_handle",
     "flatten_together",
@@ -32,6 +34,7 @@ __all__ = [
     "scale_each",
     "shallow_copy",
     "subtract_each",
+    "tree_flatten",
     "tree_leaves",
     "tree_map",
     "tree_map_only",
@@ -115,6 +118,11 @@ def keep_gpu_busy(cycles: int) -> None:
 def flatten_together(tensors: list[Tensor]) -> Tensor:
     """Return `cat` of the flattened tensors, in one call."""
     return torch._C._nn.flatten_dense_tensors(tensors)
+
+
+def clone_each(tensors: list[Tensor]) -> Sequence[Tensor]:
+    """Return a copy of each tensor, in one call."""
+    return torch._foreach_mul(tensors, 1)
 
 
 def copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from uavkernels.models.networks.boxes import to_centres, to_corners
@@ -15,20 +16,30 @@ from uavkernels.models.networks.transfers import upload
 RELABEL_PROBABILITY = 0.25
 
 
-class Denoising(NamedTuple):
+class NoisyQueries(NamedTuple):
     """Each group holds a positive query for every object, then a negative one."""
 
     labels: Tensor  # (B, N); num_classes marks padding.
     boxes: Tensor  # (B, N, 4)
-    groups: int
-    positives: Matches  # For one head.
+    group: Tensor  # (N,), counted from 1.
 
     def visibility(self, ordinary_queries: int) -> Tensor:
         """Return who may attend to whom. A group gives the answers away, so only it sees itself."""
-        device, count = self.labels.device, self.labels.shape[1]
-        group = torch.arange(count, device=device) // (count // self.groups)
-        group = torch.cat([group, group.new_full((ordinary_queries,), -1)])
-        return (group[:, None] == group) | (group == -1)
+        group = F.pad(self.group, (0, ordinary_queries))
+        return (group[:, None] == group) | (group == 0)
+
+    def after_blanks(self, count: int) -> "NoisyQueries":
+        """Return these queries behind `count` more, which they cannot see."""
+        return NoisyQueries(
+            F.pad(self.labels, (count, 0)),
+            F.pad(self.boxes, (0, 0, count, 0)),
+            F.pad(self.group, (count, 0), value=-1),
+        )
+
+
+class Denoising(NamedTuple):
+    queries: NoisyQueries
+    positives: Matches  # For one head.
 
 
 def make_denoising(objects: Objects, config: DetectorConfig) -> Denoising | None:
@@ -38,9 +49,12 @@ def make_denoising(objects: Objects, config: DetectorConfig) -> Denoising | None
     slots = chosen.shape[1]
     groups = max(1, config.denoising_queries // slots)
     chosen = np.tile(chosen, 2 * groups)
-    is_negative = np.arange(chosen.shape[1]) // slots % 2 == 1
+    places = np.arange(chosen.shape[1])
+    is_negative = places // slots % 2 == 1
     image, query = np.nonzero((chosen >= 0) & ~is_negative)
-    index, present, negative = upload([chosen, chosen >= 0, is_negative], objects.labels.device)
+    index, present, negative, group = upload(
+        [chosen, chosen >= 0, is_negative, 1 + places // (2 * slots)], objects.labels.device
+    )
 
     relabel = torch.rand(index.shape, device=index.device) < RELABEL_PROBABILITY
     labels = torch.randint_like(index, config.num_classes).where(relabel, objects.labels[index])
@@ -50,10 +64,9 @@ def make_denoising(objects: Objects, config: DetectorConfig) -> Denoising | None
     half_direction = torch.randint_like(boxes, 2) - 0.5
     distance = torch.rand_like(boxes) + negative[:, None]
     corners = to_corners(boxes) + half_direction * distance * boxes[..., 2:].repeat(1, 1, 2)
+    labels = labels.where(present, config.num_classes)
     return Denoising(
-        labels.where(present, config.num_classes),
-        to_centres(corners.clamp(0, 1)),
-        groups,
+        NoisyQueries(labels, to_centres(corners.clamp(0, 1)), group),
         Matches(np.zeros_like(image), image, query, chosen[image, query]),
     )
 

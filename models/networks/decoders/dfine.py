@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from uavkernels.models.networks.boxes import to_centres
 from uavkernels.models.networks.config import DetectorConfig
 from uavkernels.models.networks.decoders.box_codes import move_boxes
-from uavkernels.models.networks.decoders.denoising import Denoising
+from uavkernels.models.networks.decoders.denoising import NoisyQueries
 from uavkernels.models.networks.decoders.layer import DecoderLayer
 from uavkernels.models.networks.decoders.queries import (
     DecoderOutput,
@@ -66,10 +66,10 @@ class DFINEDecoder(QueryDecoder):
         self.quality_heads = nn.ModuleList(QualityHead() for _ in depth)
 
     def forward(
-        self, maps: Sequence[Tensor], denoising: Denoising | None = None, supervised: bool = False
+        self, maps: Sequence[Tensor], noisy: NoisyQueries | None = None, supervised: bool = False
     ) -> DecoderOutput:
         """Decode the maps. If `supervised`, return the first plain box and every layer's head."""
-        queries, boxes, context, proposals = self.start(maps, denoising, supervised)
+        queries, boxes, context, proposals = self.start(maps, noisy, supervised)
         bins = constant(BINS, boxes.dtype, boxes.device)
         heads: list[Predictions] = []
         edge_logits: list[Tensor] = []

@@ -16,7 +16,7 @@ from uavkernels.models.networks.decoders.box_codes import (
     move_in_proportion,
     position_code,
 )
-from uavkernels.models.networks.decoders.denoising import Denoising
+from uavkernels.models.networks.decoders.denoising import NoisyQueries
 from uavkernels.models.networks.layers.conv import Foldable
 from uavkernels.models.networks.layers.reshaping import to_tokens
 from uavkernels.models.networks.layers.trained import Linear
@@ -38,6 +38,14 @@ class DecoderOutput(NamedTuple):
     proposals: Predictions  # Of the selected tokens, or of all if the loss matches densely.
     shapes: Shapes
     edges: EdgeDistributions | None = None
+
+    def without_first(self, count: int) -> "DecoderOutput":
+        """Return the output of all but the first `count` queries."""
+        edges = self.edges
+        if edges is not None:
+            edges = EdgeDistributions(edges.logits[:, :, count:], edges.reference[:, count:])
+        heads = Predictions(*(column[:, :, count:] for column in self.heads))
+        return self._replace(heads=heads, edges=edges)
 
 
 class Context(NamedTuple):
@@ -126,7 +134,7 @@ class QuerySelection(nn.Module):
 
 
 class QueryDecoder(Foldable):
-    """Subclasses are called with (maps, denoising=None, supervised=False) for a DecoderOutput."""
+    """Subclasses are called with (maps, noisy=None, supervised=False) for a DecoderOutput."""
 
     def __init__(self, config: DetectorConfig) -> None:
         super().__init__()
@@ -140,7 +148,7 @@ class QueryDecoder(Foldable):
         self.wise_gain = build_wise_gain(config)
 
     def start(
-        self, maps: Sequence[Tensor], denoising: Denoising | None, supervised: bool
+        self, maps: Sequence[Tensor], noisy: NoisyQueries | None, supervised: bool
     ) -> tuple[Tensor, Tensor, Context, Predictions]:
         """Return the first queries, their boxes, what they attend to, and the proposals."""
         shapes = [(level.shape[2], level.shape[3]) for level in maps]
@@ -148,11 +156,11 @@ class QueryDecoder(Foldable):
         dense = supervised and self.config.dense_matches > 0
         queries, boxes, proposals = self.selection(tokens, shapes, dense)
         visible = None
-        if denoising is not None:
+        if noisy is not None:
             assert self.label_embedding is not None
-            visible = denoising.visibility(queries.shape[1])
-            queries = torch.cat([self.label_embedding(denoising.labels), queries], dim=1)
-            boxes = torch.cat([to_logits(denoising.boxes).sigmoid(), boxes], dim=1)
+            visible = noisy.visibility(queries.shape[1])
+            queries = torch.cat([self.label_embedding(noisy.labels), queries], dim=1)
+            boxes = torch.cat([to_logits(noisy.boxes).sigmoid(), boxes], dim=1)
         return queries, boxes, Context(tokens, shapes, visible), proposals
 
     def embed_boxes(self, boxes: Tensor, queries: Tensor, context: Context) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from uavkernels.models.networks.config import DetectorConfig
 from uavkernels.models.networks.decoders.box_codes import move_boxes
-from uavkernels.models.networks.decoders.denoising import Denoising
+from uavkernels.models.networks.decoders.denoising import NoisyQueries
 from uavkernels.models.networks.decoders.layer import DecoderLayer
 from uavkernels.models.networks.decoders.queries import (
     DecoderOutput,
@@ -31,10 +31,10 @@ class RTDETRDecoder(QueryDecoder):
         self.box_heads = nn.ModuleList(box_head(config) for _ in depth)
 
     def forward(
-        self, maps: Sequence[Tensor], denoising: Denoising | None = None, supervised: bool = False
+        self, maps: Sequence[Tensor], noisy: NoisyQueries | None = None, supervised: bool = False
     ) -> DecoderOutput:
         maps = [project(level) for project, level in zip(self.projections, maps, strict=True)]
-        queries, boxes, context, proposals = self.start(maps, denoising, supervised)
+        queries, boxes, context, proposals = self.start(maps, noisy, supervised)
         all_logits, all_boxes = [], []
         for layer, classify, move in zip(
             self.layers, self.class_heads, self.box_heads, strict=True

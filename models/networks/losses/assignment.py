@@ -98,7 +98,7 @@ def _match(
     config: DetectorConfig,
 ) -> list[_Group]:
     proposal_shape, head_shape = output.proposals.boxes.shape[:-1], output.heads.boxes.shape[:-1]
-    count, noisy = proposal_shape.numel(), 0 if denoising is None else denoising.labels.shape[1]
+    count, noisy = proposal_shape.numel(), 0 if denoising is None else len(denoising.queries.group)
     proposal_rows = np.arange(count).reshape(1, *proposal_shape)
     head_rows = count + np.arange(head_shape.numel()).reshape(head_shape)
     proposals = Predictions(*(column[:count].unflatten(0, proposal_shape) for column in table))

@@ -1,0 +1,42 @@
+"""Records the kernels of a piece of code as a CUDA graph, for prediction and for training."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from uavkernels.errors import FallbackWarning
+
+# Starting a capture waits for the whole GPU, which would spoil one on another thread.
+_capturing = threading.Lock()
+
+
+@contextmanager
+def capture(stream: torch.cuda.Stream, pool: Any) -> Iterator[torch.cuda.CUDAGraph]:
+    """Record the block's kernels without running them.
+
+    Args:
+        stream: The side stream to record on.
+        pool: The memory of an earlier graph on that stream, to share with it, or None.
+
+    Yields:
+        The graph, which can be replayed once the block has ended.
+    """
+    graph = torch.cuda.CUDAGraph()
+    # The stream's own block restores the caller's stream, which a capture that fails does not.
+    with (
+        _capturing,
+        torch.cuda.stream(stream),
+        torch.cuda.graph(graph, pool, stream, "thread_local"),
+    ):
+        yield graph
+
+
+def warn_of_no_graphs(reason: object) -> None:
+    """Say that the network goes on without graphs. Only the reason's first line is shown."""
+    first_line = str(reason).partition("\n")[0]
+    message = f"the network runs without CUDA graphs, which is slower: {first_line}"
+    warnings.warn(message, FallbackWarning, stacklevel=1)
