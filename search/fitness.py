@@ -22,7 +22,7 @@ from uavkernels.models.networks.layers.conv import fold_all
 from uavkernels.models.training.job import Job
 from uavkernels.ops.torch_internals import copy_each
 from uavkernels.runtime.runner import Outputs
-from uavkernels.runtime.scanning import SCORE_FLOOR, find_objects
+from uavkernels.runtime.scanning import SCORE_FLOOR, Scan, run_scans
 from uavkernels.search.supernet import Supernet
 
 
@@ -103,8 +103,8 @@ class Scorer:
                 yield to_outputs(self.supernet.decode(maps, padded.extent))
 
         split, by_image = self.job.validation, []
-        frames = map(ImageFrame, split.images())
-        for found in find_objects(frames, networks, self.job.inference, SCORE_FLOOR):
+        scans = (Scan(ImageFrame(image), self.job.inference) for image in split.images())
+        for found in run_scans(scans, networks, SCORE_FLOOR):
             by_image.append(found)
             on_image()
         return [score(split, found) for found in zip(*by_image, strict=True)]

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.frames import EnlargedFrame, ImageFrame
+from uavkernels.data.tiling import TileGrid
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.runtime import Detector, InferenceSettings
 from uavkernels.runtime.passes import choose_passes, input_size
 from uavkernels.runtime.scanning import LEAST_SPARE_PIXELS
+from uavkernels.runtime.tiles import Cover, deduplicate
 
 from .painted import FITTED, GREEN, RED, FindsPaint, assert_finds, crowd, detector, scene
 
@@ -174,3 +177,17 @@ def test_only_a_runner_for_any_size_takes_any_size():
     for settings, bad in [(FIXED, pixels), (FITTED, pixels[0]), (FITTED, pixels[:, :0])]:
         with pytest.raises(InputError, match="pixels must be uint8"):
             detector(settings).runner(bad)
+
+
+@pytest.mark.parametrize("scene_side", [192, 100])
+def test_a_lone_tile_gives_what_merging_it_would(scene_side):
+    """In the smaller scene, boxes reach into the grey, and some coincide once they are cut."""
+    random, grid = np.random.default_rng(0), TileGrid((scene_side,) * 2, (192, 192), 0)
+    corners = random.uniform(60, 100, (60, 2))
+    boxes = np.hstack([corners, corners + random.uniform(5, 90, (60, 2))]).astype(np.float32)
+    frame = ImageFrame(Image.new("RGB", (scene_side,) * 2))
+    cover = Cover(frame, grid, (192, 192), FITTED)
+    cover.tiles[0].add(DetectionArrays(boxes, random.random(60), np.zeros(60, int)), 1000)
+    expected = deduplicate(grid.merge([cover.tiles[0].found(0)]), FITTED)
+    for found, wanted in zip(cover.found(0), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)

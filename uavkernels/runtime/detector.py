@@ -275,7 +275,7 @@ class Detector:
                 raise item
             parts.append(item.arrays)
             if item.done == 1:
-                yield by_falling_score(concatenate(parts))
+                yield parts[0] if len(parts) == 1 else by_falling_score(concatenate(parts))
                 parts = []
 
     def predict_frames(

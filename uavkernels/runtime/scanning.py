@@ -144,7 +144,7 @@ class Scan:
         """Return one network's box for each object in the frame's own pixels, by falling score."""
         finest = self._levels[0].cover
         found, finer_factor = finest.found(network), 1
-        found = found._replace(boxes=found.boxes + np.tile(finest.corner, 2))
+        found = found._replace(boxes=np.add(found.boxes, [*finest.corner] * 2))
         for cover, factor, _ in self._levels[1:]:
             assert self._settings.object_side is not None
             coarse = cover.found(network)
@@ -153,7 +153,7 @@ class Scan:
             finer_factor = factor
         if len(self._levels) > 1:
             found = deduplicate(found, self._settings)
-        stretch = np.tile(np.divide(self.frame.size, finest.frame.size), 2)
+        stretch = np.divide(self.frame.size * 2, finest.frame.size * 2)
         boxes = np.minimum(found.boxes * stretch, self.frame.size * 2)
         order = np.argsort(-found.scores, kind="stable")
         keep = (found.scores >= threshold) & (boxes[:, 2:] > boxes[:, :2]).all(1)
@@ -164,32 +164,24 @@ def _count_pixels(tiles: Iterable[Tile]) -> int:
     return sum(math.prod(tile.size) for tile in tiles)
 
 
-def find_objects(
-    frames: Iterable[Frame],
+def run_scans(
+    coming: Iterator[Scan],
     networks: Runner | Networks,
-    settings: InferenceSettings,
     threshold: float,
     batch_size: int | None = None,
 ) -> Iterator[list[DetectionArrays]]:
     """Scan frames with one or more networks that share their inputs.
 
     Args:
-        frames: They are read as their turn comes, or for a GPU one batch ahead, on another thread.
+        coming: The frames, cut into tiles. They are read as their turn comes, or for a GPU one
+            batch ahead, on another thread.
         networks: A runner, or a function that gives each network's outputs for a batch of pixels.
-        settings: How the frames are cut, and the boxes merged.
         threshold: The lowest score kept.
         batch_size: The inputs in a batch, which may span frames. The default suits the device.
 
     Yields:
         For each frame, each network's detections by falling score.
     """
-    return run_scans((Scan(frame, settings) for frame in frames), networks, threshold, batch_size)
-
-
-def run_scans(
-    coming: Iterator[Scan], networks: Runner | Networks, threshold: float, batch_size: int | None
-) -> Iterator[list[DetectionArrays]]:
-    """Do as `find_objects` does, for frames that are already cut into tiles."""
     scans: deque[Scan] = deque()
     warned: set[Path | None] = set()
     # Weak pieces take part in the merge, so that a box does not depend on the threshold.
@@ -197,7 +189,7 @@ def run_scans(
     if isinstance(networks, Runner) and networks.gpu_pixels is not None:
         rounds = _rounds_on_gpu(scans, coming, batch_size, networks.gpu_pixels)
     else:
-        rounds = ([batch] for batch in iter(lambda: _next_batch(scans, coming, batch_size), []))
+        rounds = _rounds_on_cpu(scans, coming, batch_size)
     for batches in rounds:
         network_count = _run(batches, networks, floor)
         for scan in scans:
@@ -208,6 +200,22 @@ def run_scans(
                 warned.add(scan.frame.path)
                 _warn_of_crowd(scan.frame)
             yield [scan.merge(network, threshold) for network in range(network_count)]
+
+
+def _rounds_on_cpu(
+    scans: deque[Scan], coming: Iterator[Scan], batch_size: int | None
+) -> Iterator[Round]:
+    """Run a batch at a time, and a frame's last small ones with it.
+
+    A network drives Python's own code out of the caches, so it is quicker to turn to it seldom.
+    """
+    while batch := _next_batch(scans, coming, batch_size):
+        batches = [batch]
+        while scans[0].waiting and sum(map(_count_pixels, batches)) < PIXELS_PER_BATCH:
+            if scans[0].main_size in scans[0].waiting:
+                break
+            batches.append(_next_batch(scans, coming, batch_size))
+        yield batches
 
 
 def _next_batch(scans: deque[Scan], coming: Iterator[Scan], batch_size: int | None) -> list[Tile]:

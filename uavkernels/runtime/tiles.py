@@ -112,10 +112,13 @@ class Cover:
         corner: Sequence[int] = (0, 0),
     ) -> None:
         self.frame, self.corner, self._grid, self._settings = frame, corner, grid, settings
-        windows = (grid.windows() + np.tile(corner, 2)).tolist()
+        windows = np.add(grid.windows(), [*corner] * 2).tolist()
         self.tiles = [Tile(frame, tuple(window), size, settings) for window in windows]
 
     def found(self, network: int) -> DetectionArrays:
         """Return one network's boxes, one for each object, in pixels from the corner."""
-        merged = self._grid.merge([tile.found(network) for tile in self.tiles])
-        return deduplicate(merged, self._settings)
+        by_tile = [tile.found(network) for tile in self.tiles]
+        # A lone tile has no seams, and its boxes are distinct unless the picture's edge cuts them.
+        if len(by_tile) == 1 and (by_tile[0].boxes[:, 2:] <= self.tiles[0].shown[::-1]).all():
+            return by_tile[0]._replace(boxes=by_tile[0].boxes.astype(float))
+        return deduplicate(self._grid.merge(by_tile), self._settings)

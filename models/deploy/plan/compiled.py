@@ -89,7 +89,6 @@ class Plan:
         """Name the op of each step that runs in PyTorch."""
         return [str(call.op.overloadpacket) for _, call in self._in_torch]
 
-    @torch.inference_mode()
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
         """Return the network's results for uint8 pixels (B, H, W, 3)."""
         if pixels.dtype != np.uint8 or pixels.shape[1:] != (*self.size, 3):
@@ -97,28 +96,28 @@ class Plan:
         pixels, count = np.ascontiguousarray(pixels), len(pixels)
         results = np.empty((count, self._results[0].buffer.size), np.float32)
         threads = torch.get_num_threads()
-        block, arenas = self._take_arenas(1 if self._in_torch else min(count, threads))
+        block = self._take_block(1 if self._in_torch else min(count, threads))
         if self._in_torch:
             for i in range(count):
-                self._run_with_pauses(pixels[i : i + 1], arenas, results[i : i + 1], {})
+                self._run_with_pauses(pixels[i : i + 1], block, results[i : i + 1], {})
         else:
             # Each thread takes whole images, and then they share those that are left over.
             whole = count - count % threads
             for part in (slice(whole), slice(whole, count)):
-                self._run(pixels[part], arenas, results[part], 0, len(self._calls))
+                self._run(pixels[part], block, results[part], 0, len(self._calls))
         self._spare[:] = [block]
         return self._split(results)
 
-    def _take_arenas(self, count: int) -> tuple[Tensor, Tensor]:
-        """Return memory that no other call is using, and rows of it. One block is kept spare."""
-        floats = count * self.arena_floats
+    def _take_block(self, arenas: int) -> Tensor:
+        """Return memory for so many arenas, which no other call is using. One block is kept."""
+        floats = arenas * self.arena_floats
         try:
             block = self._spare.pop()
         except IndexError:
             block = None
-        if block is None or len(block) < floats:
+        if block is None or block.numel() < floats:
             block = torch.empty(floats, dtype=torch.float32, device="cpu")
-        return block, block[:floats].view(count, self.arena_floats)
+        return block
 
     def _split(self, results: np.ndarray) -> list[np.ndarray]:
         return [
@@ -127,18 +126,21 @@ class Plan:
         ]
 
     def _run(
-        self, pixels: np.ndarray, arenas: Tensor, results: np.ndarray, first: int, last: int
+        self, pixels: np.ndarray, block: Tensor, results: np.ndarray, first: int, last: int
     ) -> None:
         if len(pixels) > 0 and first < last:
+            threads = torch.get_num_threads()
+            arenas = min(len(pixels), threads, block.numel() // self.arena_floats)
             self._program.run(
                 (pixels.ctypes.data, len(pixels), pixels[0].size),
-                (arenas.data_ptr(), min(len(arenas), len(pixels)), self.arena_floats),
+                (block.data_ptr(), arenas, self.arena_floats),
                 (results.ctypes.data, *results.shape),
-                *(first, last, torch.get_num_threads()),
+                *(first, last, threads),
             )
 
+    @torch.inference_mode()
     def _run_with_pauses(
-        self, pixels: np.ndarray, arenas: Tensor, results: np.ndarray, given: dict[Buffer, Tensor]
+        self, pixels: np.ndarray, block: Tensor, results: np.ndarray, given: dict[Buffer, Tensor]
     ) -> None:
         """Run one image, and pause for PyTorch's ops and to put the `given` values in place."""
         pauses: list[tuple[int, TorchCall | KernelCall]] = [
@@ -148,28 +150,29 @@ class Plan:
         ]
         done = 0
         for position, call in sorted([*pauses, *self._in_torch], key=lambda pause: pause[0]):
-            self._run(pixels, arenas, results, done, position)
+            self._run(pixels, block, results, done, position)
             done = position
             if isinstance(call, TorchCall):
                 args, kwargs = call.bind(
-                    [view and self._tensor(view, arenas) for view in call.inputs]
+                    [view and self._tensor(view, block) for view in call.inputs]
                 )
                 for view, result in zip(
                     call.outputs, tree_leaves(call.op(*args, **kwargs)), strict=True
                 ):
-                    self._tensor(view, arenas).copy_(result)
+                    self._tensor(view, block).copy_(result)
             for view in call.outputs:
                 if view.buffer in given:
-                    _impose(self._tensor(view, arenas), given[view.buffer])
-        self._run(pixels, arenas, results, done, len(self._calls))
-        results[0] = arenas[0, : results.shape[1]].numpy()
+                    _impose(self._tensor(view, block), given[view.buffer])
+        self._run(pixels, block, results, done, len(self._calls))
+        results[0] = block[: results.shape[1]].numpy()
 
-    def _tensor(self, view: View, arenas: Tensor) -> Tensor:
+    def _tensor(self, view: View, block: Tensor) -> Tensor:
         if view.is_constant:
             return view.tensor()
         dtype = view.buffer.dtype
-        start = self._offsets[view.buffer] * arenas.element_size() // dtype.itemsize
-        return arenas[0].view(dtype).as_strided(view.shape, view.strides, start + view.offset)
+        start = self._offsets[view.buffer] * block.element_size() // dtype.itemsize
+        arena = block[: self.arena_floats]
+        return arena.view(dtype).as_strided(view.shape, view.strides, start + view.offset)
 
     @torch.inference_mode()
     def _check(
@@ -177,9 +180,9 @@ class Plan:
     ) -> None:
         # Rounding may rank near ties the other way, so each top-k takes PyTorch's choice.
         results = np.empty((1, self._results[0].buffer.size), np.float32)
-        block, arenas = self._take_arenas(1)
-        arenas.fill_(torch.nan)
-        self._run_with_pauses(pixels, arenas, results, selections)
+        block = self._take_block(1)
+        block[: self.arena_floats].fill_(torch.nan)
+        self._run_with_pauses(pixels, block, results, selections)
         self._spare[:] = [block]
         for found, wanted in zip(self._split(results), expected, strict=True):
             _compare(torch.from_numpy(found), wanted)
