@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,10 +15,12 @@ from torch import Tensor
 import uavkernels
 from uavkernels.data.dataset import Split
 from uavkernels.data.division import digests
-from uavkernels.experiments.run_file import FORMAT_VERSION, Environment, Record
+from uavkernels.errors import InputError
+from uavkernels.experiments.run_file import FORMAT_VERSION, RUN_FILE, Environment, Record, RunFile
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.training.arguments import Request
 from uavkernels.models.training.finetuning.initial_weights import InitialWeights
+from uavkernels.models.training.folder import CHECKPOINT_FILE
 from uavkernels.models.training.job import Job
 from uavkernels.models.weights import BUNDLED
 
@@ -26,10 +29,11 @@ from uavkernels.models.weights import BUNDLED
 class Provenance:
     arguments: dict[str, Any]
     record: Record
+    began_in: Environment  # The file keeps it, wherever the run is resumed.
 
     def complete(self, settings: Mapping[str, Any], **progress: Any) -> dict[str, Any]:
         """Return the file's content, from a run's settings and its record's latest fields."""
-        record = self.record.replace(steps=settings["steps"], **progress)
+        record = self.record.replace(environment=self.began_in, steps=settings["steps"], **progress)
         # The arguments come first, and their path of the weights replaces the settings' name.
         return {**self.arguments, **settings, **self.arguments, "record": record.model_dump()}
 
@@ -74,7 +78,16 @@ def describe_run(
         labels=labels,
         weights=checksum_of_tensors(start.tensors) if start else None,
     )
-    return Provenance(arguments, record)
+    return Provenance(arguments, record, _environment_so_far(folder) or environment)
+
+
+def _environment_so_far(folder: Path) -> Environment | None:
+    """Return that of the steps which a folder holds. A run can go on without its file."""
+    if (folder / CHECKPOINT_FILE).exists():
+        with suppress(InputError, FileNotFoundError):
+            record = RunFile.read(folder / RUN_FILE).record
+            return record.environment if record else None
+    return None
 
 
 @cache

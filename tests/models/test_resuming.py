@@ -270,3 +270,13 @@ def test_twenty_kills_at_random_moments(dataset):
     subprocess.run(arguments, env=ONE_THREAD, check=True)
     assert_same_run(out, unbroken)
     assert not list(out.glob(".*"))
+
+
+@pytest.mark.parametrize("is_readable", [True, False])
+def test_a_resume_keeps_the_environment_that_the_run_began_in(dataset, earlier, is_readable):
+    content = json.loads((file := earlier / "run.json").read_text())
+    content["record"]["environment"] |= {"threads": 99, "version": "0.0.1"}
+    file.write_text(json.dumps(content) if is_readable else "{")
+    train_tiny(dataset, resume=True)
+    environment = json.loads(file.read_text())["record"]["environment"]
+    assert (environment == content["record"]["environment"]) == is_readable
