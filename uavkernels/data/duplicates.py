@@ -45,18 +45,25 @@ def suppress_duplicates(found: DetectionArrays, iou: float) -> DetectionArrays:
     found = found.take(np.argsort(-found.scores, kind="stable"))
     if len(found.scores) < 2:
         return found
+    # NumPy is several times quicker along a column of boxes than across its rows of four.
+    corners = np.asfortranarray(found.boxes)
     # The centres of such a pair lie within this reach of the longer box's.
-    reach = np.maximum((1 - iou) * boxes.long_side(found.boxes), TWO_LABELS_PIXELS)
-    pairs = pairs_within(found.boxes, found.boxes, reach)
-    better, worse = np.sort(pairs[:, pairs[0] != pairs[1]], axis=0)
+    reach = np.maximum((1 - iou) * boxes.long_side(corners), TWO_LABELS_PIXELS)
+    own, other = pairs_within(corners, corners, reach)
+    # A pair that both of its boxes reach is compared only once.
+    once = (own < other) | (reach[own] > reach[other])
+    own, other = own[once], other[once]
+    better, worse = np.minimum(own, other), np.maximum(own, other)
 
-    first, second = found.boxes[better], found.boxes[worse]
+    first, second = corners.T.take(better, 1).T, corners.T.take(worse, 1).T
     overlap = boxes.iou(first, second)
     edges_agree = (overlap > 0) & (np.abs(first - second) <= TWO_LABELS_PIXELS).all(1)
     coincide = (overlap > max(iou, TWO_LABELS_IOU)) | edges_agree
     clash = np.where(found.labels[better] == found.labels[worse], overlap > iou, coincide)
+    better, worse = better[clash], worse[clash]
+    order = np.argsort(better)
     keep = [True] * len(found.scores)
-    for winner, loser in sorted(zip(better[clash].tolist(), worse[clash].tolist(), strict=True)):
+    for winner, loser in zip(better[order].tolist(), worse[order].tolist(), strict=True):
         if keep[winner]:
             keep[loser] = False
     return found.take(np.array(keep))
