@@ -18,6 +18,7 @@ from uavkernels.models.networks.decoders.denoising import NoisyQueries
 from uavkernels.models.networks.hsf_detr import HSFDETR
 from uavkernels.models.networks.losses.criterion import Losses
 from uavkernels.models.networks.structures import Target
+from uavkernels.ops import gpu_batch_norm
 from uavkernels.ops.dispatch import requested
 from uavkernels.ops.torch_internals import (
     clone_each,
@@ -127,7 +128,7 @@ class ReplayedLosses:
 
     def __call__(self, images: Tensor, targets: Sequence[Target]) -> Losses:
         padded, objects = prepare_batch(images, targets)
-        with torch.cuda.device(images.device):
+        with torch.cuda.device(images.device), gpu_batch_norm.enabled():
             return self._model.losses_of(partial(self._run, padded.images), padded.extent, objects)
 
     def release(self) -> None:

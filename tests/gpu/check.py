@@ -30,8 +30,10 @@ PYTEST = [*PYTHON, "-m", "pytest", "--verbose", "--tb=short", "-rfEs"]
 # Most of the time goes to compiling, on the CPU. Each process takes about 1 GB of the GPU.
 WORKERS = min(os.cpu_count(), torch.cuda.mem_get_info()[1] // 2**31, 16) if HAS_GPU else 1
 KERNEL_TESTS = ["tests/ops"]
-KERNEL_TESTS += [f"tests/gpu/test_{name}.py" for name in ("choice", "on_device", "scripts")]
-MODELS_NEED = ["pydantic", "timm", "safetensors", "accelerate", "scipy", "av", "matplotlib"]
+KERNEL_TESTS += [
+    f"tests/gpu/test_{name}.py" for name in ("choice", "on_device", "plain_layers", "scripts")
+]
+MODELS_NEED = ["pydantic", "timm", "safetensors", "accelerate", "scipy", "matplotlib"]
 SANITIZED = {
     "memcheck": [
         "test_every_tile and (float32 or bfloat16) and triton and (depthwise or grid)",
@@ -148,7 +150,7 @@ def sanitizer(stage):
 
 def work(stage):
     stage.require(*MODELS_NEED)
-    files = "tests/gpu/test_work.py", "tests/gpu/test_models.py"
+    files = [f"tests/gpu/test_{name}.py" for name in ("work", "models", "training_replay")]
     with tempfile.TemporaryDirectory() as cache:  # It starts cold, as a new user does.
         stage.test_in_parallel(*files, most=4, marks="gpu", TRITON_CACHE_DIR=cache)
 

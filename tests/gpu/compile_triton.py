@@ -53,14 +53,19 @@ def resources(compiled):
 def with_batch(inputs, batch):
     def resized(tensor):
         shape = (batch, *tensor.shape[1:])
-        return tensor.new_empty_strided(shape, tensor.stride()) if tensor.dim() > 1 else tensor
+        has_batch = tensor.dim() > 1 and len(tensor) == len(inputs[0])
+        return tensor.new_empty_strided(shape, tensor.stride()) if has_batch else tensor
 
     return [resized(each) if isinstance(each, torch.Tensor) else each for each in inputs]
 
 
 def forward_and_backward(operation, inputs):
     result = operation.gpu.forward("triton", *inputs)
+    if operation.fake_backward is None:
+        return
     grad, more = (result[0], result) if isinstance(result, tuple) else (result, ())
+    if "batch_norm" in operation.name:
+        more = more[1:]
     both_gradients = (True, True) if "depthwise" in operation.name else ()
     operation.gpu.backward("triton", grad, *inputs, *more, *both_gradients)
 

@@ -12,9 +12,9 @@ import pytest
 from .stand_ins import ROOT, toolchain
 
 ON_TENSOR_CORES = re.compile(
-    r"attention\.triton\.|_banded\._co(nvolve|rrelate)|hartley\._transform"
+    r"(attention|convolution)\.triton\.|_banded\._co(nvolve|rrelate)|hartley\._transform"
 )
-NARROW = "_spread_bands"  # It reads a few weights.
+NARROW = ("_spread_bands", "_join_moments", "_join_gradients")  # They read a few numbers.
 
 
 def all_triton_kernels():

@@ -5,6 +5,7 @@ Each op has a folder that holds its argument checks, its formula in plain PyTorc
 """
 
 from uavkernels.ops import flops as flops  # It registers the ops' FLOP counts.
+from uavkernels.ops import gpu_batch_norm as gpu_batch_norm  # So that `info --check` covers it.
 from uavkernels.ops.attention import multi_head_attention
 from uavkernels.ops.convolution import fused_conv2d
 from uavkernels.ops.deformable_attention import multi_scale_deformable_attention

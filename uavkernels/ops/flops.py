@@ -62,6 +62,10 @@ def _convolution(x: Shape, weight: Shape, *_: Any, out_shape: Shape, **__: Any) 
     return 2 * math.prod(out_shape) * math.prod(weight[1:])
 
 
+def _convolution_on_gpu(backend: str, *arguments: Any, **named: Any) -> int:
+    return _convolution(*arguments, **named)
+
+
 def _trained_convolution_backward(
     grad: Shape, x: Shape, weight: Shape, stride: int, padding: int, of_x: bool, *_: Any, **__: Any
 ) -> int:
@@ -97,6 +101,7 @@ _OUR_FORMULAS: dict[Any, Formula] = {
     _ours.multi_head_attention: _attention,
     _ours.multi_head_attention_backward: _twice(_attention),
     _ours.fused_conv2d: _convolution,
+    _ours.fused_conv2d_on_gpu: _convolution_on_gpu,
     _ours.trained_conv2d: _convolution,
     _ours.trained_conv2d_backward: _trained_convolution_backward,
     _ours.trained_linear: _convolution,

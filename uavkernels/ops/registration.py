@@ -45,15 +45,17 @@ def _are_plain(inputs: Sequence[Any]) -> bool:
     return True
 
 
+def _needs_the_dispatcher(inputs: Sequence[Any]) -> bool:
+    """Two trips through torch's dispatcher take as long as all the rest of a small call."""
+    return torch.compiler.is_compiling() or is_watched() or not _are_plain(inputs)
+
+
 def _define(
-    name: str, on_cpu: Callable[..., Any], on_gpu: Callable[..., Any], fake: Callable[..., Any]
+    name: str, typed: Callable[..., Any], kernel: Callable[..., Any], fake: Callable[..., Any]
 ) -> Any:
-    kernel = partial(_run_kernel, on_cpu, on_gpu)
-    schema = torch.library.infer_schema(on_cpu, mutates_args=(), op_name=name)
-    _library.define(
-        schema.replace("(", "(str backend, ", 1),
-        tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
-    )
+    """Define an op that has the arguments of the function `typed`."""
+    schema = torch.library.infer_schema(typed, mutates_args=(), op_name=name)
+    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
     for device in ("CPU", "CUDA"):
         _library.impl(name, kernel, device)
     torch.library.register_fake(f"uavkernels::{name}", lambda _, *rest: fake(*rest), lib=_library)
@@ -62,10 +64,30 @@ def _define(
     return op
 
 
+def _count_inputs(gpu: ModuleType) -> int:
+    return len(inspect.signature(gpu.forward).parameters) - 1  # Less the back end's name.
+
+
+def register_untracked(
+    name: str, *, gpu: ModuleType, formula: Callable[..., Tensor], fake: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    """Do as `register` does, for GPU kernels whose callers never need a gradient."""
+    operation = Operation(name, gpu, formula, fake, None, _count_inputs(gpu))
+    OPERATIONS.append(operation)
+    kernel = partial(_run_kernel, operation.formula_forward, partial(choice.forward, operation))
+    op = _define(name, gpu.forward, kernel, fake)
+
+    def call(backend: str, *inputs: Any) -> Tensor:
+        with below_autograd():
+            return (op if _needs_the_dispatcher(inputs) else kernel)(backend, *inputs)
+
+    return call
+
+
 def register(
     name: str,
     *,
-    native: ModuleType,
+    native: ModuleType | None,
     gpu: ModuleType,
     formula: Callable[..., Tensor],
     fakes: tuple[Callable[..., Any], Callable[..., list[Tensor]]],
@@ -75,7 +97,8 @@ def register(
 ) -> Callable[..., Any]:
     """Define `uavkernels::name` and `uavkernels::name_backward`, and return a call of the first.
 
-    Both take the back end's name, then the arguments of `native.forward` and `native.backward`.
+    They take the arguments of `gpu.forward` and `gpu.backward`, of which the first is the back
+    end's name. The CPU's kernels in `native` take the rest. With none, a CPU runs the formula.
     The backward's are the gradient, the forward's inputs and any more. It returns a gradient for
     each tensor among those inputs, in that tensor's type.
 
@@ -86,14 +109,14 @@ def register(
     This does what `torch.library.custom_op` does, without the wrappers that take longer than a
     small map's whole convolution.
     """
-    input_count = len(inspect.signature(native.forward).parameters)
-    operation = Operation(name, gpu, formula, fakes, input_count)
+    operation = Operation(name, gpu, formula, *fakes, _count_inputs(gpu))
     OPERATIONS.append(operation)
-    on_gpu = partial(choice.forward, operation)
-    forward_op = _define(name, native.forward, on_gpu, fakes[0])
-    backward_op = _define(
-        f"{name}_backward", native.backward, partial(choice.backward, operation), fakes[1]
-    )
+    cpu_forward = native.forward if native else operation.formula_forward
+    cpu_backward = native.backward if native else operation.formula_backward
+    kernel = partial(_run_kernel, cpu_forward, partial(choice.forward, operation))
+    backward_kernel = partial(_run_kernel, cpu_backward, partial(choice.backward, operation))
+    forward_op = _define(name, gpu.forward, kernel, fakes[0])
+    backward_op = _define(f"{name}_backward", gpu.backward, backward_kernel, fakes[1])
 
     def run(backend: str, inputs: tuple[Any, ...]) -> Any:
         # Below view tracking too, or a result that a kernel reshaped could not be changed in place.
@@ -131,13 +154,12 @@ def register(
         return run(backend, inputs)
 
     def call(backend: str, *inputs: Any) -> Any:
-        # Two trips through torch's dispatcher take as long as all the rest of a small call.
-        if torch.compiler.is_compiling() or is_watched() or not _are_plain(inputs):
+        if _needs_the_dispatcher(inputs):
             return forward_op(backend, *inputs)
         if torch.is_grad_enabled() and any_requires_grad(*inputs):
             return track(backend, *inputs)
         with below_autograd():
-            return _run_kernel(native.forward, on_gpu, backend, *inputs)
+            return kernel(backend, *inputs)
 
     _library.impl(name, track, "Autograd")
     return call

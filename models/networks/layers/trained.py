@@ -3,13 +3,14 @@
 Those take half the time or less. A layer that has a forward hook is always called as it is.
 """
 
+from types import ModuleType
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavkernels.ops import training
+from uavkernels.ops import gpu_batch_norm, training
 from uavkernels.ops.torch_internals import has_forward_hooks
 
 LEAST_PRODUCTS = 10**6  # Below that, a linear map gains less than the call costs.
@@ -99,14 +100,23 @@ def normalise(
         return affine(activation(norm(x)))
     weight, running = norm.weight, (norm.running_mean, norm.running_var)
     settings = norm.momentum, norm.eps
-    if not (training.is_suited(x, weight) and x.numel() > x.shape[1] == weight.shape[0]):
+    kernels = _batch_norm_kernels(x, weight)
+    if kernels is None:
         return affine(activation(F.batch_norm(x, *running, weight, norm.bias, True, *settings)))
     is_watched = has_forward_hooks(activation) or has_forward_hooks(affine)
     if is_watched or type(activation) not in _ACTIVATION_NAMES:
-        return affine(activation(training.batch_norm(x, weight, norm.bias, running, *settings)))
+        return affine(activation(kernels.batch_norm(x, weight, norm.bias, running, *settings)))
     name = _ACTIVATION_NAMES[type(activation)]
     after = (None, None) if type(affine) is nn.Identity else (affine.scale, affine.bias)
-    return training.batch_norm(x, weight, norm.bias, running, *settings, name, after)
+    return kernels.batch_norm(x, weight, norm.bias, running, *settings, name, after)
+
+
+def _batch_norm_kernels(x: Tensor, weight: Tensor) -> ModuleType | None:
+    if not x.numel() > x.shape[1] == weight.shape[0]:
+        return None
+    if training.is_suited(x, weight):
+        return training
+    return gpu_batch_norm if weight.dtype == torch.float32 and gpu_batch_norm.is_suited(x) else None
 
 
 def _is_plain_training(norm: nn.Module) -> bool:

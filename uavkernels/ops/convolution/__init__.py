@@ -1,6 +1,4 @@
-"""A dense convolution with its bias and activation, for inference on a CPU."""
-
-from collections.abc import Callable
+"""A dense convolution with its bias and activation, for inference."""
 
 import torch
 import torch.nn.functional as F
@@ -8,14 +6,13 @@ from torch import Tensor
 
 from uavkernels.ops import checks, dispatch, extension
 from uavkernels.ops.buffers import channels_last, vector_view, view
+from uavkernels.ops.convolution import gpu
+from uavkernels.ops.convolution.activations import ACTIVATIONS, NAMES
+from uavkernels.ops.convolution.outputs import empty_result, result_size
+from uavkernels.ops.gpu.precision import convolutions_allow_tf32
+from uavkernels.ops.registration import register_untracked
 from uavkernels.ops.torch_internals import any_requires_grad, is_transformed
 
-# In the order of csrc/cpu/kernels.h.
-ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
-    None: lambda x: x,
-    "relu": F.relu,
-    "silu": F.silu,
-}
 LEAST_PRODUCTS = 10**7  # Below that, a linear map gains less than the call costs.
 # Outside these limits, PyTorch is as fast or faster.
 LEAST_OUTPUTS = 16  # Fewer leave our vectors part empty.
@@ -60,7 +57,10 @@ def fused_conv2d(
     if activation not in ACTIVATIONS:
         raise ValueError(f'activation must be None, "relu" or "silu", not {activation!r}')
     if _suits_the_kernel(x, weight, bias, stride, padding):
-        return _op(x, weight, bias, stride, padding, list(ACTIVATIONS).index(activation))
+        return _op(x, weight, bias, stride, padding, NAMES.index(activation))
+    if backend := _gpu_backend(x, weight, bias, stride, padding):
+        in_tf32 = x.dtype == torch.float32 and convolutions_allow_tf32()
+        return _gpu_op(backend, x, weight, bias, stride, padding, NAMES.index(activation), in_tf32)
     return ACTIVATIONS[activation](F.conv2d(x, weight, bias, stride, padding))
 
 
@@ -76,18 +76,25 @@ def linear_by_convolution(x: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
 def _suits_the_kernel(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int
 ) -> bool:
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if not (x.is_cpu and x.dtype == torch.float32):
         return False
-    size = _result_size(x, weight, stride, padding)
-    if not _is_faster(x, weight, size[0] * size[1]) and dispatch.requested() is None:
+    if not _is_plain_call(x, weight, bias, stride, padding):
+        return False
+    height, width = result_size(x, weight, stride, padding)
+    is_wanted = _is_faster(x, weight, height * width) or dispatch.requested() is not None
+    return is_wanted and dispatch.select(x, ()) == "cpu"
+
+
+def _is_plain_call(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int
+) -> bool:
+    """Return whether a call is eager, untracked, outside autocast and not empty."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed():
         return False
     tracked = torch.is_grad_enabled() and any_requires_grad(x, weight, bias)
     return (
-        x.is_cpu
-        and x.dtype == torch.float32
-        and not (tracked or is_transformed() or checks.autocast_enabled("cpu"))
-        and min(x.numel(), weight.numel(), *size) > 0
-        and dispatch.select(x, ()) == "cpu"
+        not (tracked or checks.autocast_enabled(x.device.type))
+        and min(x.numel(), weight.numel(), *result_size(x, weight, stride, padding)) > 0
     )
 
 
@@ -102,24 +109,36 @@ def _is_faster(x: Tensor, weight: Tensor, area: int) -> bool:
     return x.shape[0] * area >= LEAST_PIXELS and (x.stride(1) == 1 or outputs >= inputs)
 
 
-def _result_size(x: Tensor, weight: Tensor, stride: int, padding: int) -> tuple[int, int]:
-    (_, _, height, width), (_, _, rows, columns) = x.shape, weight.shape
-    return (height + 2 * padding - rows) // stride + 1, (
-        width + 2 * padding - columns
-    ) // stride + 1
+def _gpu_backend(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int
+) -> str | None:
+    """Return the GPU back end for a call, or None to leave it to the CPU's kernel or PyTorch."""
+    if torch.compiler.is_compiling() or not (x.is_cuda or dispatch.requested() == "triton"):
+        return None
+    is_faster = x.stride(1) == 1 or dispatch.requested() is not None
+    has_one_type = x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype)
+    if not (is_faster and has_one_type and _is_plain_call(x, weight, bias, stride, padding)):
+        return None
+    backend = dispatch.select(x, gpu.BACKENDS)
+    return None if backend in ("cpu", "reference") else backend
 
 
-def _empty_result(
-    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int, activation: int
+def _formula(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: int,
+    padding: int,
+    activation: int,
+    allows_tf32: bool,
 ) -> Tensor:
-    size = _result_size(x, weight, stride, padding)
-    return x.new_empty(x.shape[0], *size, weight.shape[0]).permute(0, 3, 1, 2)
+    return ACTIVATIONS[NAMES[activation]](F.conv2d(x, weight, bias, stride, padding))
 
 
 def _kernel(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int, activation: int
 ) -> Tensor:
-    x, out = channels_last(x), _empty_result(x, weight, bias, stride, padding, activation)
+    x, out = channels_last(x), empty_result(x, weight, bias, stride, padding, activation)
     extension.kernels.fused_convolution(
         *(view(x), view(weight), None if bias is None else vector_view(bias)),
         *(stride, padding, activation, view(out), torch.get_num_threads()),
@@ -131,5 +150,6 @@ def _kernel(
 _library = torch.library.Library("uavkernels", "FRAGMENT")
 _library.define(torch.library.infer_schema(_kernel, mutates_args=(), op_name="fused_conv2d"))
 _library.impl("fused_conv2d", _kernel, "CPU")
-torch.library.register_fake("uavkernels::fused_conv2d", _empty_result, lib=_library)
+torch.library.register_fake("uavkernels::fused_conv2d", empty_result, lib=_library)
 _op = torch.ops.uavkernels.fused_conv2d.default
+_gpu_op = register_untracked("fused_conv2d_on_gpu", gpu=gpu, formula=_formula, fake=empty_result)

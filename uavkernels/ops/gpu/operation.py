@@ -32,14 +32,15 @@ class Operation:
     name: str
     gpu: ModuleType
     formula: Callable[..., Tensor]
-    fakes: tuple[Callable[..., Any], Callable[..., list[Tensor]]]
+    fake_forward: Callable[..., Any]
+    fake_backward: Callable[..., list[Tensor]] | None  # With None, the op has no backward pass.
     input_count: int
 
     # A compiled graph holds the op before any kernel has been checked. So the last fallback
     # runs inside the op, and gives its results the strides that the fakes promised.
 
     def formula_forward(self, *inputs: Any) -> Any:
-        outputs = self.fakes[0](*inputs)
+        outputs = self.fake_forward(*inputs)
         result, *statistics = tensors_of([outputs])
         result.copy_(self.formula(*inputs))
         if statistics:
@@ -51,7 +52,8 @@ class Operation:
             inputs = arguments[: self.input_count]
             inputs = tree_map_only(Tensor, lambda tensor: tensor.detach().requires_grad_(), inputs)
             gradients = torch.autograd.grad(self.formula(*inputs), tensors_of(inputs), grad)
-        outputs = self.fakes[1](grad, *arguments)
+        assert self.fake_backward is not None
+        outputs = self.fake_backward(grad, *arguments)
         # Gradients that nobody wants are empty, or left off the end.
         for output, gradient in zip(outputs, gradients, strict=False):
             if output.numel():

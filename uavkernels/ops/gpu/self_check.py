@@ -74,7 +74,7 @@ def check(subject: Subject, call: Sequence[Any]) -> int:
     def compare() -> int:
         probe, grad = operation.gpu.probe(draw, *call), None
         if subject.with_backward:
-            grad = tensors_of([operation.fakes[0](*probe)])[0]  # It has the output's layout.
+            grad = tensors_of([operation.fake_forward(*probe)])[0]  # It has the output's layout.
             grad.copy_(draw(grad, *grad.shape))
         exact = _results(operation.formula, probe, grad, Tensor.double)
         trial = current.trial = Trial()

@@ -30,13 +30,13 @@ def survey(
     """Check each route of an op, also those that only deterministic mode takes."""
     before = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    seen = set()
+    seen, with_backward = set(), operation.fake_backward is not None
     try:
         for deterministic in (False, True):
             torch.use_deterministic_algorithms(deterministic)
             for call in example_calls(operation, dtype):
                 subject = self_check.Subject.of(
-                    operation, backend, device, call, with_backward=True, every_tile=True
+                    operation, backend, device, call, with_backward, every_tile=True
                 )
                 if (route := subject.route) in seen:
                     continue

@@ -4,7 +4,7 @@ Triton's own autotuner would time kernels during a graph capture, and in determi
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,12 +48,13 @@ def launch(
     programs: Callable[[Tiles], int],
     *arguments: Any,
     adds_to: Tensor | None = None,
+    tuned_for: Hashable = None,
     **constants: Any,
 ) -> None:
     """Run a kernel as `programs(tiles)` programs, on the best of the tile configurations.
 
     Tuning runs a kernel many times, so it must not change its inputs. The exception is `adds_to`,
-    which starts as zeros.
+    which starts as zeros. Calls of about one size share their tuning, unless `tuned_for` differs.
     """
     options = [_Option(programs(tiles), constants | tiles) for tiles in configurations]
     main, trial, tuning_key = arguments[0], current.trial, None
@@ -64,7 +65,15 @@ def launch(
     elif len(options) > 1 and current.is_tuned:
         size = main.numel().bit_length() // 2
         tiles = tuple(tuple(each.items()) for each in configurations)
-        tuning_key = (function, tiles, main.device, main.dtype, size, *constants.values())
+        tuning_key = (
+            function,
+            tiles,
+            main.device,
+            main.dtype,
+            size,
+            tuned_for,
+            *constants.values(),
+        )
     script.submit(_Launch(function, options, tuning_key), (adds_to, *arguments))
 
 
@@ -80,23 +89,35 @@ class _Launch:
         self, function: Any, options: list[_Option], tuning_key: tuple[Any, ...] | None
     ) -> None:
         self._function, self._options, self._tuning_key = function, options, tuning_key
-        self._chosen: _Option | None = None
+        self._repeat: Callable[..., object] | None = None
 
     def __call__(self, adds_to: Tensor | None, *arguments: Any) -> None:
-        if self._chosen is not None:
-            return self._start(self._chosen, arguments)
+        if self._repeat is not None:
+            self._repeat(*arguments)
+            return
         for option in self._best_first(adds_to, arguments):
             try:
-                self._start(option, arguments)
+                compiled = self._start(option, arguments)
             except OutOfResources as error:
                 shortage = f"{error.required} of {error.name}, and this GPU has {error.limit}"
             else:
-                self._chosen = option
-                return None
+                self._repeat = self._repeater(option, compiled, len(arguments))
+                return
         raise NoTileFitsError(f"the smallest tile of {self._function.fn.__name__} needs {shortage}")
 
-    def _start(self, option: _Option, arguments: Sequence[Any]) -> None:
-        start(self._function, option.programs, arguments, option.constants)
+    def _start(self, option: _Option, arguments: Sequence[Any]) -> Any:
+        return start(self._function, option.programs, arguments, option.constants)
+
+    def _repeater(self, option: _Option, compiled: Any, given: int) -> Callable[..., object]:
+        """Return a call that spares Triton the search for the kernel that suits its arguments.
+
+        A script's launches always have the same types and alignment, so it is the same kernel.
+        """
+        if compiled is None:  # It was interpreted.
+            return lambda *arguments: self._start(option, arguments)
+        run = compiled[option.programs, 1, 1]
+        constants = [option.constants[name] for name in self._function.arg_names[given:]]
+        return lambda *arguments: run(*arguments, *constants)
 
     def _best_first(self, adds_to: Tensor | None, arguments: Sequence[Any]) -> list[_Option]:
         key, options = self._tuning_key, self._options
@@ -112,13 +133,12 @@ class _Launch:
         return [options[_fastest[key]], *options]
 
 
-def start(
-    function: Any, programs: int, arguments: Sequence[Any], constants: dict[str, Any]
-) -> None:
-    function[(programs,)](*arguments, **constants)
+def start(function: Any, programs: int, arguments: Sequence[Any], constants: dict[str, Any]) -> Any:
+    """Launch a kernel, and return its compiled form if it has one."""
+    return function[(programs,)](*arguments, **constants)
 
 
-def _milliseconds(run: Callable[[], None]) -> float:
+def _milliseconds(run: Callable[[], object]) -> float:
     try:
         run()
     except OutOfResources:

@@ -54,7 +54,12 @@ def forward(
 
 
 def backward(
-    backend: str, grad: Tensor, x: Tensor, offsets: Tensor, gate: Tensor | None, add_to: None
+    backend: str,
+    grad: Tensor,
+    x: Tensor,
+    offsets: Tensor,
+    gate: Tensor | None,
+    add_to: Tensor | None,
 ) -> list[Tensor]:
     by_x, by_offsets, by_gate = sampling.backward(
         backend, _samples(x, offsets, gate), pixel_matrix(grad)

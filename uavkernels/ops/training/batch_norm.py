@@ -7,7 +7,7 @@ from torch import Tensor
 
 from uavkernels.ops import extension
 from uavkernels.ops.buffers import channels_last, empty_channels_last, view
-from uavkernels.ops.convolution import ACTIVATIONS
+from uavkernels.ops.convolution.activations import NAMES
 from uavkernels.ops.library import as_op
 from uavkernels.ops.training.shared import optional_vector, refuse_second_derivative
 
@@ -37,7 +37,7 @@ def batch_norm(
     Returns:
         A channels-last map of x's shape.
     """
-    settings = *running, momentum, eps, list(ACTIVATIONS).index(activation)
+    settings = *running, momentum, eps, NAMES.index(activation)
     return _BatchNorm.apply(x, weight, bias, *affine, settings)
 
 
