@@ -1,7 +1,7 @@
 """Runs a fused network in PyTorch."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from uavkernels.models.deploy.devices import choose_dtype
 from uavkernels.models.deploy.replay import Replayed
 from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.networks.structures import Predictions
-from uavkernels.models.networks.transfers import download, upload
+from uavkernels.models.networks.transfers import download, start_download, upload
 from uavkernels.runtime.card import ModelCard
 from uavkernels.runtime.runner import Outputs, Runner, RunnerOptions
 
@@ -26,9 +26,16 @@ def _upload(batches: Sequence[np.ndarray], device: torch.device) -> list[Tensor]
     return upload([np.require(pixels, requirements=["C", "W"]) for pixels in batches], device)
 
 
-def _download(predictions: Sequence[Predictions]) -> list[Outputs]:
-    arrays = download([tensor.float() for each in predictions for tensor in each])
+def _tensors(predictions: Sequence[Predictions]) -> list[Tensor]:
+    return [tensor.float() for each in predictions for tensor in each]
+
+
+def _outputs(arrays: Sequence[np.ndarray]) -> list[Outputs]:
     return list(map(Outputs, arrays[::2], arrays[1::2]))
+
+
+def _download(predictions: Sequence[Predictions]) -> list[Outputs]:
+    return _outputs(download(_tensors(predictions)))
 
 
 def _as_images(pixels: Tensor) -> Tensor:
@@ -75,7 +82,15 @@ class TorchRunner(Runner):
     def run_all(self, batches: Sequence[np.ndarray]) -> list[Outputs]:
         return super().run_all(batches) if self.gpu_pixels is None else self._run_together(batches)
 
-    @torch.no_grad()
+    def start(self, batches: Sequence[Sequence[np.ndarray]]) -> Callable[[], list[Outputs]]:
+        if self._device.type != "cuda":
+            return super().start(batches)
+        wait = start_download(_tensors(self._predict(upload(batches, self._device))))
+        return lambda: _outputs(wait())
+
     def _run_together(self, batches: Sequence[np.ndarray]) -> list[Outputs]:
-        inputs = (_as_images(pixels).to(self._dtype) for pixels in _upload(batches, self._device))
-        return _download([self._network(images) for images in inputs])
+        return _download(self._predict(_upload(batches, self._device)))
+
+    @torch.no_grad()
+    def _predict(self, batches: Sequence[Tensor]) -> list[Predictions]:
+        return [self._network(_as_images(pixels).to(self._dtype)) for pixels in batches]

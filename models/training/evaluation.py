@@ -6,13 +6,14 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from rich.progress import Progress
 
 from uavkernels.data.dataset import DetectionArrays, Split
 from uavkernels.data.division import DIVISION_FILE, HELD_OUT, Division
-from uavkernels.data.frames import Frame, ImageFrame
+from uavkernels.data.frames import Frame, ImageFrame, UnreadFrame
 from uavkernels.data.ground.detections import to_rasters, whole_rasters
 from uavkernels.data.own_files import DETECTIONS_FILE
 from uavkernels.data.splits import DataSet
@@ -201,10 +202,14 @@ def find_in_split(
     return ranks.share(find, range(len(split)))
 
 
-def _frames(split: Split, indices: Sequence[int]) -> Iterator[Frame]:
+def _frames(split: Split, indices: Sequence[int]) -> Iterator[UnreadFrame]:
     """Yield images with their paths, by which a warning can name them."""
+
+    def read(index: int) -> Frame:
+        return ImageFrame(split.read_image(index), path=Path(split.paths[index]))
+
     for index in indices:
-        yield ImageFrame(split.read_image(index), path=Path(split.paths[index]))
+        yield UnreadFrame(partial(read, index), partial(math.prod, split.sizes[index].tolist()))
 
 
 def estimate_scoring_seconds(detector: Detector, split: Split) -> float:

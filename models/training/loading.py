@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from uavkernels.data.ahead import own_cores
 from uavkernels.models.networks.boxes import to_centres
 from uavkernels.models.networks.structures import Target
 from uavkernels.models.networks.transfers import upload
@@ -31,8 +31,7 @@ def count_lanes(inputs_per_step: int, ranks: int) -> int:
 
 def choose_workers(lanes: int, on_scenes: bool) -> int:
     """Return the most workers that share a rank's lanes evenly, and leave it one of its cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    spare = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1
+    spare = own_cores() - 1
     most = min(max(1, spare), MOST_WORKERS_ON_SCENES if on_scenes else LANES)
     return max(count for count in range(1, most + 1) if lanes % count == 0)
 
@@ -59,8 +58,8 @@ def to_batch(samples: list[Sample], device: torch.device) -> Batch:
     """Return images (B, 3, H, W) in [0, 1] and their targets, which reach a GPU in one copy."""
     height, width, _ = samples[0].pixels.shape
     corners = torch.from_numpy(np.concatenate([sample.boxes for sample in samples]))
-    arrays = [
-        np.stack([sample.pixels for sample in samples]),
+    arrays: list[np.ndarray | list[np.ndarray]] = [
+        [sample.pixels for sample in samples],
         np.concatenate([sample.labels for sample in samples]),
         to_centres(corners / torch.tensor([width, height] * 2)).numpy(),
     ]

@@ -8,7 +8,8 @@
 
 Every tensor really is a CPU tensor. Some storages are marked as the device's, and Python sees
 their tensors as on cuda:0. Our ops run their CPU kernels, as one call each. It holds for this
-thread only, and has no streams, events or graphs. A Python backward sees plain CPU tensors.
+thread only, and has no graphs. Its one stream only records events, to count the waits for them. A
+Python backward sees plain CPU tensors.
 """
 
 import traceback
@@ -231,11 +232,14 @@ def stand_in_cuda():
         with torch._C.DisableTorchFunction():
             return select(*arguments)
 
+    event = SimpleNamespace(synchronize=lambda: ops.wait("an event"))
+    stream = SimpleNamespace(record_event=lambda: event, wait_event=id, wait_stream=id)
     replacements = [
         (dispatch, "select", select_for_cpu),
         (constants, "run_on_new_thread", lambda function: function()),
         (torch.cuda, "is_current_stream_capturing", lambda: False),
         (torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=2**33)),
+        (torch.cuda, "current_stream", lambda device=None: stream),
         (torch.cuda, "synchronize", lambda device=None: ops.wait("synchronize")),
         (torch.cuda.amp.common, "amp_definitely_not_available", lambda: False),
         (torch._C, "_group_tensors_by_device_and_dtype", _grouped_by_stand_in(group)),

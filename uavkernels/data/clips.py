@@ -10,15 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from uavkernels.data.addresses import camera_device, has_misplaced_at, is_address, without_secrets
+from uavkernels.data.ahead import read_ahead
 from uavkernels.data.frames import Frame
-from uavkernels.data.sources import (
-    Source,
-    is_video,
-    list_sources,
-    read_ahead,
-    read_file,
-    read_frames,
-)
+from uavkernels.data.sources import Source, is_video, list_sources, read_file, read_frames
 from uavkernels.data.video import decode_frames
 from uavkernels.errors import InputError
 

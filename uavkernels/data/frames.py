@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -16,6 +17,7 @@ Colour = tuple[int, int, int]
 
 RESOLUTION_TOLERANCE = 1.1  # Pixels within this factor of the wanted size are left as they are.
 MOST_ENLARGEMENT = 8  # Of a raster. Beyond this, nothing is left of the objects.
+_FEW_PIXELS = 2**17  # Up to here, a copy is over before another thread could take its turn.
 _STRIP = 32  # The rows that are worked on at a time, so that they stay in the cache.
 
 
@@ -203,6 +205,20 @@ class Frame(ABC):
         return self.georeference.scaled(*np.divide(size, self.size).tolist())
 
 
+class UnreadFrame(NamedTuple):
+    """Stands for a frame that is yet to be decoded, which any thread may do.
+
+    Attributes:
+        read: Returns the frame, or raises InputError.
+        count_pixels: Tells how large it is without decoding it, or raises InputError.
+        path: The file that it is from, or None for a picture in memory.
+    """
+
+    read: Callable[[], Frame]
+    count_pixels: Callable[[], int]
+    path: Path | None = None
+
+
 @dataclass(frozen=True)
 class ImageFrame(Frame):
     """Holds a frame whose upright RGB pixels are all in memory."""
@@ -215,6 +231,19 @@ class ImageFrame(Frame):
 
     def read(self, window: Window | None = None) -> Image.Image:
         return self.image if window in (None, (0, 0, *self.size)) else self.image.crop(window)
+
+    def read_into(self, pixels: np.ndarray, window: Window) -> None:
+        height, width, _ = pixels.shape
+        if height * width <= _FEW_PIXELS or self.image.mode != "RGB":
+            return super().read_into(pixels, window)
+        # NumPy's own way goes through `tobytes`, which holds Python's lock. These copies free it.
+        padded = np.empty((height, width, 4), np.uint8)  # As Pillow holds RGB.
+        shared = Image.frombuffer("RGBX", (width, height), padded, "raw", "RGBX", 0, 1)
+        left, top = window[:2]
+        self.image.load()
+        shared.im.paste(self.image.im, (-left, -top, self.size[0] - left, self.size[1] - top))
+        for band in range(3):  # Four times quicker than all three at once.
+            pixels[..., band] = padded[..., band]
 
     def resized(self, size: tuple[int, int]) -> Frame:
         if size == self.size:

@@ -1,5 +1,6 @@
 """Reads images by one rule, for training and prediction alike."""
 
+import math
 import os
 import struct
 import threading
@@ -135,6 +136,15 @@ def stated_size(path: Path) -> tuple[int, int]:
             return _upright_size(image.size, _stated_orientation(image))
 
 
+def count_pixels(path: Path, page: int = 0) -> int:
+    """Return how many pixels a page of an image file has, from its header."""
+    with naming(path):
+        if is_tiff(path):
+            return math.prod(find_page(path, page).size)
+        with _open_with_pillow(path) as image:
+            return math.prod(image.size)
+
+
 def checked_size(path: Path) -> tuple[int, int]:
     """Return the upright width and height of a file's first picture, having decoded all of it."""
     with naming(path):
@@ -252,7 +262,7 @@ def _open_with_pillow(path: Path) -> Iterator[Image.Image]:
 
 
 def _header(path: Path) -> bytes:
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:
         return file.read(26)
 
 

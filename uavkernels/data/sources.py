@@ -5,19 +5,20 @@ import itertools
 import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from uavkernels.data import images, own_files, video
 from uavkernels.data.addresses import is_address, without_login, without_secrets
+from uavkernels.data.ahead import read_ahead
 from uavkernels.data.arrays import Tensor, to_image
 from uavkernels.data.camera_tags import read_camera
-from uavkernels.data.frames import Frame, ImageFrame
+from uavkernels.data.frames import Frame, ImageFrame, UnreadFrame
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.files import walk_files
 
@@ -27,7 +28,6 @@ _MOST_NAMED = 3  # Files of each suffix, of those that were passed over.
 # should show its detail, so it is read whole for longer.
 MOST_WHOLE_MAP, MOST_WHOLE_TIFF = 2**24, 2**28
 
-Item = TypeVar("Item")
 Source: TypeAlias = (
     "str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | Frame | Iterable[Source]"
 )
@@ -137,25 +137,38 @@ def read_file(path: Path, bands: Sequence[int] | None = None) -> Iterator[Frame]
     if is_video(path):
         for image, seconds, number in read_ahead(video.read_frames(path)):
             yield ImageFrame(image, path=path, number=number, seconds=seconds)
+    else:
+        yield from (frame.read() for frame in list_frames(path, bands))
+
+
+def list_frames(path: Path, bands: Sequence[int] | None = None) -> Iterator[UnreadFrame]:
+    """Yield the frames of `read_file`, with no more work done on them than must be done in turn."""
+    if is_video(path):
+        for frame in video.decode_frames(path):
+            yield UnreadFrame(frame.converted, partial(math.prod, frame.placement.size), path)
         return
     pages = images.count_pages(path)
     if (frames := images.count_animation_frames(path)) > 1:
         message = f"{path} is an animation, and only the first of its {frames} frames is read"
         warnings.warn(message, DataWarning, stacklevel=2)
     for page in range(pages):
-        if _is_raster(path, page, 0):
-            from uavkernels.data.rasters import open_raster
+        read = partial(_read_page, path, page, pages, bands)
+        yield UnreadFrame(read, partial(images.count_pixels, path, page), path)
 
-            raster = open_raster(path, bands, page)
-            yield raster if math.prod(raster.size) > MOST_WHOLE_MAP else raster.in_memory()
-            continue
-        yield ImageFrame(
-            images.read_image(path, page, bands),
-            path=path,
-            number=page,
-            is_whole_file=pages == 1,
-            georeference=images.read_georeference(path, page) or read_camera(path),
-        )
+
+def _read_page(path: Path, page: int, pages: int, bands: Sequence[int] | None) -> Frame:
+    if _is_raster(path, page, 0):
+        from uavkernels.data.rasters import open_raster
+
+        raster = open_raster(path, bands, page)
+        return raster if math.prod(raster.size) > MOST_WHOLE_MAP else raster.in_memory()
+    return ImageFrame(
+        images.read_image(path, page, bands),
+        path=path,
+        number=page,
+        is_whole_file=pages == 1,
+        georeference=images.read_georeference(path, page) or read_camera(path),
+    )
 
 
 def is_large_raster(path: Path, page: int = 0) -> bool:
@@ -176,46 +189,59 @@ def _is_raster(path: Path, page: int, map_pixels: int) -> bool:
         return is_read_by_window(path, found)
 
 
-def read_ahead(frames: Iterator[Item]) -> Iterator[Item]:
-    """Decode the next frame on another thread, while the caller works on this one."""
-    with ThreadPoolExecutor(1) as decoder:
-        coming = decoder.submit(next, frames, None)
-        while (frame := coming.result()) is not None:
-            coming = decoder.submit(next, frames, None)
-            yield frame
-
-
-def read_frames(
-    source: Source, numbers: Iterator[int] | None = None, bands: Sequence[int] | None = None
-) -> Iterator[Frame]:
+def read_frames(source: Source, bands: Sequence[int] | None = None) -> Iterator[Frame]:
     """Yield a source's frames, and raise InputError at the first that cannot be read.
 
     Args:
         source: Whatever `Detector.predict` takes.
-        numbers: Counts the pictures in memory of the batch or iterator that the source is in.
         bands: As for `read_file`.
+    """
+    for frame in walk_source(source, partial(read_file, bands=bands)):
+        yield frame.read() if isinstance(frame, UnreadFrame) else frame
+
+
+def walk_source(
+    source: Source,
+    frames_of: Callable[[Path], Iterable[Frame | UnreadFrame]],
+    numbers: Iterator[int] | None = None,
+) -> Iterator[Frame | UnreadFrame]:
+    """Yield a source's frames. Those of arrays that cannot change meanwhile are left unread.
+
+    Args:
+        source: Whatever `Detector.predict` takes.
+        frames_of: Gives a file's frames, as `read_file` or `list_frames` does.
+        numbers: Counts the pictures in memory of the batch or iterator that the source is in.
     """
     own_numbers = numbers or itertools.count()
     if isinstance(source, Frame):
         yield source
     elif isinstance(source, (str, os.PathLike)):
         for path in list_sources(Path(source)).paths:
-            yield from read_file(path, bands)
+            yield from frames_of(path)
     elif isinstance(source, Image.Image):
         yield ImageFrame(images.to_rgb(source), number=next(own_numbers))
     elif isinstance(source, (np.ndarray, Tensor)) and not _is_batch(source):
-        yield ImageFrame(to_image(source), number=next(own_numbers))
+        read = partial(_read_array, source, next(own_numbers))
+        # A camera may fill the same array again, as soon as it is asked for its next frame.
+        if isinstance(source, np.ndarray) and numbers is None:
+            yield UnreadFrame(read, partial(math.prod, source.shape[:2]))
+        else:
+            yield read()
     elif isinstance(source, (list, tuple)):  # Separate sources, not the frames of one.
         for item in source:
-            yield from read_frames(item, numbers, bands)
+            yield from walk_source(item, frames_of, numbers)
     elif isinstance(source, Iterable) and not isinstance(source, (bytes, Mapping)):
         for item in source:
-            yield from read_frames(item, own_numbers, bands)
+            yield from walk_source(item, frames_of, own_numbers)
     else:
         raise TypeError(
             "source must be a path, image, array or tensor, or a list or iterator of those, "
             f"not {type(source).__name__}"
         )
+
+
+def _read_array(pixels: np.ndarray | Tensor, number: int) -> Frame:
+    return ImageFrame(to_image(pixels), number=number)
 
 
 def _is_batch(pixels: np.ndarray | Tensor) -> bool:

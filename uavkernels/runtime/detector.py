@@ -2,8 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar, overload
 
@@ -12,13 +13,14 @@ from PIL import Image
 from uavkernels.data.bands import checked_bands
 from uavkernels.data.clips import FPS, list_clips
 from uavkernels.data.dataset import Category, DetectionArrays, pair_classes
-from uavkernels.data.frames import Frame, ImageFrame
-from uavkernels.data.sources import Source, read_frames
+from uavkernels.data.frames import Frame, ImageFrame, UnreadFrame
+from uavkernels.data.sources import Source, list_frames, read_file, read_frames, walk_source
 from uavkernels.errors import InputError
 from uavkernels.runtime.card import InferenceSettings
 from uavkernels.runtime.onnx_runner import OnnxRunner, is_onnx
 from uavkernels.runtime.results import Detection, Result
 from uavkernels.runtime.runner import Runner, RunnerOptions, choose_runner
+from uavkernels.runtime.scanning import reads_ahead
 from uavkernels.runtime.sections.finding import Found, find_in_parts
 from uavkernels.runtime.sections.parts import Part, by_falling_score, concatenate, join_results
 from uavkernels.runtime.tracking.results import TrackedResult
@@ -140,11 +142,11 @@ class Detector:
         Yields:
             The results of `predict`. Those before an unreadable frame come before its error.
         """
-        bands = self.checked_bands(bands)
+        frames_of = self.file_reader(bands)
 
-        def frames_then_error() -> Iterator[Frame | Exception]:
+        def frames_then_error() -> Iterator[Frame | UnreadFrame | Exception]:
             try:
-                yield from read_frames(source, bands=bands)
+                yield from walk_source(source, frames_of)
             except Exception as error:  # It waits for the frames of an unfinished batch.
                 yield error
 
@@ -238,6 +240,20 @@ class Detector:
         """
         return self.inference.bands if bands is None else checked_bands(bands)
 
+    def file_reader(
+        self, bands: Sequence[int] | None
+    ) -> Callable[[Path], Iterator[Frame | UnreadFrame]]:
+        """Choose how files are read for `predict_frames`.
+
+        Args:
+            bands: As for `predict`.
+
+        Returns:
+            What gives a file's frames. For a GPU it leaves their decoding to a pool of threads.
+        """
+        read = list_frames if reads_ahead(self.runner, self.batch_size) else read_file
+        return partial(read, bands=self.checked_bands(bands))
+
     def class_indices(self, names: Sequence[str] | None) -> frozenset[int]:
         """Check a user's choice of classes.
 
@@ -257,7 +273,7 @@ class Detector:
         return frozenset(indices)
 
     def find(
-        self, images: Iterable[Image.Image | Frame], threshold: float
+        self, images: Iterable[Image.Image | Frame | UnreadFrame], threshold: float
     ) -> Iterator[DetectionArrays]:
         """Find the objects in decoded images, as scoring does.
 
@@ -268,7 +284,7 @@ class Detector:
         Yields:
             Each image's boxes (N, 4), scores (N,) and class indices (N,), by falling score.
         """
-        frames = (own if isinstance(own, Frame) else ImageFrame(own) for own in images)
+        frames = (ImageFrame(own) if isinstance(own, Image.Image) else own for own in images)
         parts: list[DetectionArrays] = []
         for item in find_in_parts(frames, self.runner, self.inference, threshold, self.batch_size):
             if not isinstance(item, Found):
@@ -279,8 +295,8 @@ class Detector:
                 parts = []
 
     def predict_frames(
-        self, items: Iterable[Frame | Other], threshold: float
-    ) -> Iterator[Part | Other | InputError]:
+        self, items: Iterable[Frame | UnreadFrame | Other], threshold: float
+    ) -> Generator[Part | Other | InputError, None, None]:
         """Predict for frames that may have other items, such as errors, between them.
 
         Args:
@@ -289,7 +305,7 @@ class Detector:
 
         Yields:
             Each frame with its result, which for a large raster comes in parts, and each other
-            item in its place. A damaged raster's error takes the place of its remaining parts.
+            item in its place. A damaged file's error takes the place of its remaining parts.
         """
         for item in find_in_parts(items, self.runner, self.inference, threshold, self.batch_size):
             if isinstance(item, Found):

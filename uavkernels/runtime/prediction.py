@@ -1,10 +1,10 @@
 """Predicts for files, and adds the results to a folder in the chosen formats."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 
-from uavkernels.data.sources import Sources, read_file
+from uavkernels.data.sources import Sources
 from uavkernels.errors import InputError
 from uavkernels.runtime.detector import Detector
 from uavkernels.runtime.output import (
@@ -58,7 +58,7 @@ def predict_to_folder(
     """
     threshold = detector.checked_threshold(threshold)
     wanted = detector.class_indices(classes)
-    read = partial(read_file, bands=detector.checked_bands(bands))
+    read = detector.file_reader(bands)
     paths = each_file_once(sources.paths)
     with opened_index(out) as index:
         for source in paths:
@@ -66,4 +66,5 @@ def predict_to_folder(
         destination = Destination(out, index, paths, detector.classes, wanted)
         output = Output(destination, formats, report, progress)
         lowest = min(threshold, SCORE_FLOOR) if output.takes_weak_detections else threshold
-        output.write_all(detector.predict_frames(with_ends(paths, read), lowest), threshold)
+        with closing(detector.predict_frames(with_ends(paths, read), lowest)) as results:
+            output.write_all(results, threshold)

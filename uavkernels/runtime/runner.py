@@ -1,7 +1,7 @@
 """What a detector needs of whatever runs its network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -86,6 +86,18 @@ class Runner(ABC):
             Each batch's logits and boxes.
         """
         return [self.run(pixels) for pixels in batches]
+
+    def start(self, batches: Sequence[Sequence[np.ndarray]]) -> Callable[[], list[Outputs]]:
+        """Begin to run several batches. In PyTorch, the host is free while its GPU works on them.
+
+        Args:
+            batches: Each batch's inputs, as uint8 (H, W, 3) of one size.
+
+        Returns:
+            A function that waits for each batch's logits and boxes, and returns them.
+        """
+        outputs = self.run_all([np.stack(inputs) for inputs in batches])
+        return lambda: outputs
 
 
 def choose_runner(runners: Mapping[str, Maker], name: str | None, model: object) -> Maker:

@@ -4,15 +4,16 @@ import itertools
 import math
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from uavkernels.data.ahead import ReadAhead
 from uavkernels.data.dataset import DetectionArrays
 from uavkernels.data.frames import EnlargedFrame, Frame, Window
-from uavkernels.data.sources import read_ahead
 from uavkernels.errors import DataWarning
 from uavkernels.runtime.card import InferenceSettings
 from uavkernels.runtime.fill import off_the_fill
@@ -25,11 +26,15 @@ PIXELS_PER_BATCH = 2**19
 SCORE_FLOOR = 0.01
 # A frame's crowds may cost this many times the pixels of its first inputs, or these many pixels.
 MOST_EXTRA_WORK, LEAST_SPARE_PIXELS = 20, 2**22
+MOST_PREPARED_PIXELS = 2**26  # Of one frame's inputs. A larger one's are made a batch at a time.
 
 # Takes uint8 pixels (B, H, W, 3), and gives the outputs of one or more networks.
 Networks = Callable[[np.ndarray], Iterable[Outputs]]
 # The batches that run at once. The tiles in each have one size.
 Round = list[list[Tile]]
+# Yields the open scans and the number of networks after each round. The caller removes the scans
+# that are finished.
+Progress = Generator[tuple[deque["Scan"], int], None, None]
 
 
 class Level(NamedTuple):
@@ -113,6 +118,13 @@ class Scan:
                 self.waiting.setdefault(tile.size, deque()).append(tile)
                 self._round.append((tile, level))
 
+    def prepare(self) -> None:
+        """Make the waiting tiles' inputs, so that the thread which runs them need not."""
+        tiles = list(itertools.chain(*self.waiting.values()))
+        if _count_pixels(tiles) <= MOST_PREPARED_PIXELS:
+            for tile in tiles:
+                tile.prepare()
+
     def take(self, size: Size, most: int) -> list[Tile]:
         """Remove and return up to `most` of the waiting tiles of one size."""
         queue = self.waiting.get(size, deque())
@@ -164,6 +176,11 @@ def _count_pixels(tiles: Iterable[Tile]) -> int:
     return sum(math.prod(tile.size) for tile in tiles)
 
 
+def reads_ahead(runner: Runner, batch_size: int | None) -> bool:
+    """Return whether other threads make the inputs. A camera's, in batches of 1, must not wait."""
+    return runner.gpu_pixels is not None and batch_size != 1
+
+
 def run_scans(
     coming: Iterator[Scan],
     networks: Runner | Networks,
@@ -182,24 +199,31 @@ def run_scans(
     Yields:
         For each frame, each network's detections by falling score.
     """
-    scans: deque[Scan] = deque()
     warned: set[Path | None] = set()
     # Weak pieces take part in the merge, so that a box does not depend on the threshold.
     floor = min(threshold, SCORE_FLOOR)
     if isinstance(networks, Runner) and networks.gpu_pixels is not None:
-        rounds = _rounds_on_gpu(scans, coming, batch_size, networks.gpu_pixels)
+        rounds = _run_on_gpu(coming, networks, floor, batch_size)
     else:
-        rounds = _rounds_on_cpu(scans, coming, batch_size)
-    for batches in rounds:
-        network_count = _run(batches, networks, floor)
-        for scan in scans:
-            scan.look_again()
-        while scans and not scans[0].waiting:
-            scan = scans.popleft()
-            if scan.is_undercounted and scan.frame.path not in warned:
-                warned.add(scan.frame.path)
-                _warn_of_crowd(scan.frame)
-            yield [scan.merge(network, threshold) for network in range(network_count)]
+        rounds = _run_on_cpu(coming, networks, floor, batch_size)
+    with closing(rounds):
+        for scans, network_count in rounds:
+            for scan in scans:
+                scan.look_again()
+            while scans and not scans[0].waiting:
+                scan = scans.popleft()
+                if scan.is_undercounted and scan.frame.path not in warned:
+                    warned.add(scan.frame.path)
+                    _warn_of_crowd(scan.frame)
+                yield [scan.merge(network, threshold) for network in range(network_count)]
+
+
+def _run_on_cpu(
+    coming: Iterator[Scan], networks: Runner | Networks, floor: float, batch_size: int | None
+) -> Progress:
+    scans: deque[Scan] = deque()
+    for batches in _rounds_on_cpu(scans, coming, batch_size):
+        yield scans, _run(batches, networks, floor)
 
 
 def _rounds_on_cpu(
@@ -247,36 +271,62 @@ def _take(scans: Iterable[Scan], size: Size, most: int) -> list[Tile]:
     return batch
 
 
-def _rounds_on_gpu(
-    scans: deque[Scan], coming: Iterator[Scan], batch_size: int | None, pixels: int
-) -> Iterator[Round]:
-    """Run all the passes over several frames at once. The caller removes the finished scans."""
-    groups = _groups(coming, batch_size, pixels)
-    # A batch of 1 is for cameras, whose frames must not wait.
-    for group in groups if batch_size == 1 else read_ahead(groups):
-        scans.extend(group)
-        while scans:
-            sizes = dict.fromkeys(size for scan in scans for size in scan.waiting)
-            yield [_take(scans, size, batch_length(size, batch_size, pixels)) for size in sizes]
+def _run_on_gpu(
+    coming: Iterator[Scan], runner: Runner, floor: float, batch_size: int | None
+) -> Progress:
+    """Run all the passes over several frames at once, while the host merges the frames before."""
+    assert runner.gpu_pixels is not None
+    pixels, is_ahead = runner.gpu_pixels, reads_ahead(runner, batch_size)
+
+    def start(scans: deque[Scan]) -> Callable[[], None]:
+        """Start a round, and return what waits for it and gives the tiles their boxes."""
+        sizes = dict.fromkeys(size for scan in scans for size in scan.waiting)
+        batches = [_take(scans, size, batch_length(size, batch_size, pixels)) for size in sizes]
+        inputs = [[tile.take_input() for tile in batch] for batch in batches]
+        wait = runner.start(inputs)
+
+        def finish() -> None:
+            for batch, own, outputs in zip(batches, inputs, wait(), strict=True):
+                _hand_out(outputs, batch, own, floor)
+
+        return finish
+
+    groups = _groups(coming, batch_size, pixels, is_ahead)
+    with ReadAhead(groups) if is_ahead else nullcontext(groups) as ready:
+        begun = ((scans, start(scans)) for scans in ready)
+        following = None
+        while current := following or next(begun, None):
+            (scans, finish), following = current, None
+            # No result waits for frames that have yet to come.
+            is_last_round = not any(scan.waiting for scan in scans)
+            if is_last_round and isinstance(ready, ReadAhead) and ready.is_ready():
+                following = next(begun, None)
+            finish()
+            del current, finish  # They hold the inputs.
+            yield scans, 1
+            while scans:
+                start(scans)()
+                yield scans, 1
 
 
-def _groups(coming: Iterator[Scan], batch_size: int | None, pixels: int) -> Iterator[list[Scan]]:
+def _groups(
+    coming: Iterator[Scan], batch_size: int | None, pixels: int, prepares: bool
+) -> Iterator[deque[Scan]]:
     """Yield whole frames that fill a batch, so that a video's batches keep their shapes."""
-    group: list[Scan] = []
+    group: deque[Scan] = deque()
     filled = 0
     for scan in coming:
         finest = scan.waiting[scan.main_size]
         # A picture that is shrunk for the network still takes its own room on the host.
         own_pixels = max(_count_pixels(finest), math.prod(scan.frame.size))
-        if own_pixels <= pixels:
-            for tile in itertools.chain(*scan.waiting.values()):
-                tile.read()
+        if prepares:
+            scan.prepare()
         amount, room = (own_pixels, pixels) if batch_size is None else (len(finest), batch_size)
         group.append(scan)
         filled += amount
         if filled + amount > room:
             yield group
-            group, filled = [], 0
+            group, filled = deque(), 0
     if group:
         yield group
 
@@ -290,11 +340,16 @@ def _run(batches: Round, networks: Runner | Networks, floor: float) -> int:
         by_batch = [list(networks(pixels)) for pixels in inputs]
     for batch, pixels, by_network in zip(batches, inputs, by_batch, strict=True):
         for outputs in by_network:
-            selected = select_detections(outputs, batch[0].size, floor)
-            for tile, own, found in zip(batch, pixels, selected, strict=True):
-                found = off_the_fill(found, own, tile.frame.fill_colours)
-                tile.add(found, outputs.logits.shape[1])
+            _hand_out(outputs, batch, pixels, floor)
     return len(by_batch[0])
+
+
+def _hand_out(
+    outputs: Outputs, batch: list[Tile], inputs: Iterable[np.ndarray], floor: float
+) -> None:
+    selected = select_detections(outputs, batch[0].size, floor)
+    for tile, own, found in zip(batch, inputs, selected, strict=True):
+        tile.add(off_the_fill(found, own, tile.frame.fill_colours), outputs.logits.shape[1])
 
 
 def pixels_of(batch: list[Tile]) -> np.ndarray:

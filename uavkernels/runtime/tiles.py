@@ -53,7 +53,7 @@ class Tile:
         self.parts: Cover | None = None
         self.is_empty = frame.is_empty(window)
         self._found: list[DetectionArrays] = []
-        self._pixels: np.ndarray | None = None
+        self._input: np.ndarray | None = None
 
     @property
     def shown(self) -> Size:
@@ -61,17 +61,29 @@ class Tile:
         left, top, right, bottom = self.window
         return bottom - top, right - left
 
-    def read(self) -> np.ndarray:
-        """Return the window's pixels, and keep them for `write`. Another thread may do this."""
-        if self._pixels is None:
-            self._pixels = self.frame.pixels(self.window)
-        return self._pixels
+    def prepare(self) -> None:
+        """Make the input before its turn, in a way that lets other threads run meanwhile."""
+        if self._input is None:
+            self._input = np.empty((*self.size, 3), np.uint8)
+            self.frame.read_into(self._pad(self._input), self.window)
+
+    def take_input(self) -> np.ndarray:
+        """Return the input as uint8 (H, W, 3), and keep it no longer."""
+        pixels, self._input = self._input, None
+        if pixels is None:
+            pixels = np.empty((*self.size, 3), np.uint8)
+            self.write(pixels)
+        return pixels
 
     def write(self, pixels: np.ndarray) -> None:
         """Fill a uint8 array (H, W, 3) of the tile's size with the input."""
+        self._pad(pixels)[...] = self.frame.pixels(self.window)
+
+    def _pad(self, pixels: np.ndarray) -> np.ndarray:
+        """Make an input grey around the window's place, and return that place."""
         height, width = self.shown
-        pixels[:height, :width], self._pixels = self.read(), None
         pixels[height:] = pixels[:height, width:] = BACKGROUND
+        return pixels[:height, :width]
 
     def add(self, proposed: DetectionArrays, queries: int) -> None:
         """Keep what the next network found with this many queries."""

@@ -2,20 +2,22 @@
 
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from uavkernels.data.ahead import read_ahead
 from uavkernels.data.dataset import NO_DETECTIONS, DetectionArrays
-from uavkernels.data.frames import ArrayFrame, Frame, Window
+from uavkernels.data.frames import ArrayFrame, Frame, UnreadFrame, Window
 from uavkernels.data.overview import blank_overview, paint
-from uavkernels.data.sources import read_ahead
 from uavkernels.errors import DataWarning, InputError
 from uavkernels.runtime.card import InferenceSettings
+from uavkernels.runtime.feeding import Prepared, prepare_frames
 from uavkernels.runtime.runner import Runner
-from uavkernels.runtime.scanning import Scan, run_scans
+from uavkernels.runtime.scanning import Scan, reads_ahead, run_scans
 from uavkernels.runtime.sections.layout import Place, lay_out
 from uavkernels.runtime.sections.parts import by_falling_score
 from uavkernels.runtime.sections.reading import read_sections
@@ -49,7 +51,7 @@ class _Step(NamedTuple):
 
 
 def find_in_parts(
-    items: Iterable[Frame | Other],
+    items: Iterable[Frame | UnreadFrame | Other],
     runner: Runner,
     settings: InferenceSettings,
     threshold: float,
@@ -58,15 +60,15 @@ def find_in_parts(
     """Scan frames, which may have other items between them.
 
     Yields:
-        Each frame's parts, and each other item in its place. If a raster turns out to be damaged,
-        the error takes the place of its remaining parts.
+        Each frame's parts, and each other item in its place. If a file turns out to be damaged,
+        the error takes the place of its remaining frames and parts.
     """
-    waiting: deque[_Step | Other | InputError] = deque()
+    waiting: deque[_Step | Other | Exception] = deque()
     resolution = Resolution(settings)
 
-    def scans() -> Iterator[Scan]:
-        for item in items:
-            if not isinstance(item, Frame):
+    def scans() -> Generator[Scan, None, None]:
+        for item in prepare_frames(items, settings, reads_ahead(runner, batch_size)):
+            if not isinstance(item, Prepared):
                 waiting.append(item)
                 continue
             try:
@@ -80,21 +82,26 @@ def find_in_parts(
     def without_scans() -> Iterator[Found | Other | InputError]:
         while waiting and not (isinstance(waiting[0], _Step) and waiting[0].scan):
             item = waiting.popleft()
+            if isinstance(item, Exception) and not isinstance(item, InputError):
+                raise item
             yield _finish(item, NO_DETECTIONS) if isinstance(item, _Step) else item
 
-    for (found,) in run_scans(scans(), runner, threshold, batch_size):
-        yield from without_scans()
-        step = waiting.popleft()
-        assert isinstance(step, _Step)
-        yield _finish(step, found)
-        del step  # It holds the section's pixels.
+    # An error's traceback would keep the scans alive, and their threads with them.
+    with closing(scans()) as coming:
+        for (found,) in run_scans(coming, runner, threshold, batch_size):
+            yield from without_scans()
+            step = waiting.popleft()
+            assert isinstance(step, _Step)
+            yield _finish(step, found)
+            del step  # It holds the section's pixels.
     yield from without_scans()
 
 
-def _steps(frame: Frame, resolution: Resolution, settings: InferenceSettings) -> Iterator[_Step]:
+def _steps(item: Prepared, resolution: Resolution, settings: InferenceSettings) -> Iterator[_Step]:
+    frame = item.frame
     scene = resolution.scene_of(frame)
     if scene is None:
-        yield _Step(frame, Scan(frame, settings))
+        yield _Step(frame, item.scan or Scan(frame, settings))
         return
     frame = replace(frame, overview=blank_overview(frame))
     has_data = False

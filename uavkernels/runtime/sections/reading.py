@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from uavkernels.data.ahead import read_ahead
 from uavkernels.data.frames import Frame, Window
-from uavkernels.data.sources import read_ahead
 from uavkernels.files import blaming
 
 _STRIP_PIXELS = 2**22

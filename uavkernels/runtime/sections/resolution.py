@@ -7,6 +7,12 @@ from uavkernels.errors import DataWarning, InputError
 from uavkernels.runtime.card import InferenceSettings
 
 
+def may_need_sections(frame: Frame, settings: InferenceSettings) -> bool:
+    """Return False if `scene_of` is sure to give None. Unlike that, it never warns."""
+    is_resampled = settings.ground_resolution is not None and frame.pixel_size() is not None
+    return frame.block is not None or is_resampled
+
+
 class Resolution:
     """Chooses each raster's scale, and gives notice of each new resolution once."""
 
