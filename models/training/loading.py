@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from uavkernels.data.ahead import own_cores
+from uavkernels.data.ahead import own_cores, read_ahead
 from uavkernels.models.networks.boxes import to_centres
 from uavkernels.models.networks.structures import Target
 from uavkernels.models.networks.transfers import upload
@@ -37,9 +37,13 @@ def choose_workers(lanes: int, on_scenes: bool) -> int:
 
 
 def load(
-    samples: TrainingSamples, starts: Iterable[int], count: int, workers: int
+    samples: TrainingSamples, starts: Iterable[int], count: int, workers: int, on_gpu: bool = False
 ) -> Iterator[list[Sample]]:
-    """Yield the `count` samples from each of the endless `starts` on."""
+    """Yield the `count` samples from each of the endless `starts` on.
+
+    Taking a batch from the workers' pipe may last as long as a GPU's step, so `on_gpu` another
+    thread does that meanwhile.
+    """
     loader = DataLoader(
         samples,
         batch_size=None,  # Single samples, which go to the workers by turns as the lanes do.
@@ -50,8 +54,8 @@ def load(
         prefetch_factor=max(2, math.ceil(STEPS_AHEAD * count / workers)) if workers else None,
     )
     stream = iter(loader)
-    while True:
-        yield list(itertools.islice(stream, count))
+    batches = (list(itertools.islice(stream, count)) for _ in itertools.count())
+    yield from read_ahead(batches) if on_gpu and workers else batches
 
 
 def to_batch(samples: list[Sample], device: torch.device) -> Batch:

@@ -61,7 +61,10 @@ class ReadAhead(Generic[Item]):
         entry = self._coming.get()
         if isinstance(entry, BaseException):
             self._has_ended = True
-            raise entry
+            try:
+                raise entry
+            finally:
+                del entry  # Or it and its traceback would keep each other, and the callers' memory.
         item, self._given = entry
         return item
 
