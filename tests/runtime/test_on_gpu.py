@@ -144,16 +144,19 @@ def test_a_bad_file_or_page_costs_what_it_does_on_a_cpu(tmp_path, monkeypatch):
     assert [isinstance(item, InputError) for item in told["gpu"]] == [0, 1, 0, 1, 0, 0, 1, 0]
 
 
-def test_a_camera_may_fill_one_array_again_and_again():
+@pytest.mark.parametrize("gpu_pixels", [2**20, None])
+@pytest.mark.parametrize("is_array", [True, False])
+def test_a_camera_may_fill_one_picture_again_and_again(is_array, gpu_pixels):
     frames = [scene(200, 200, crowd(count, 200, 200)) for count in range(6)]
 
-    def camera(buffer):
+    def camera():
+        array, image = scene(200, 200), Image.new("RGB", (200, 200))
         for frame in frames:
-            buffer[:] = frame
-            yield buffer
+            array[:] = frame
+            image.frombytes(frame.tobytes())
+            yield array if is_array else image
 
-    found = Detector(OnGpu(2**20)).predict(camera(scene(200, 200)))
-    assert found == detector().predict(iter(frames))
+    assert Detector(OnGpu(gpu_pixels)).predict(camera()) == detector().predict(iter(frames))
 
 
 def test_a_full_batchs_results_wait_for_no_later_frame():

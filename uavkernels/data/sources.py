@@ -213,17 +213,19 @@ def walk_source(
         numbers: Counts the pictures in memory of the batch or iterator that the source is in.
     """
     own_numbers = numbers or itertools.count()
+    # A camera may fill the same picture again, as soon as it is asked for its next frame.
+    may_change = numbers is not None
     if isinstance(source, Frame):
         yield source
     elif isinstance(source, (str, os.PathLike)):
         for path in list_sources(Path(source)).paths:
             yield from frames_of(path)
     elif isinstance(source, Image.Image):
-        yield ImageFrame(images.to_rgb(source), number=next(own_numbers))
+        image = images.to_rgb(source)
+        yield ImageFrame(image.copy() if may_change else image, number=next(own_numbers))
     elif isinstance(source, (np.ndarray, Tensor)) and not _is_batch(source):
         read = partial(_read_array, source, next(own_numbers))
-        # A camera may fill the same array again, as soon as it is asked for its next frame.
-        if isinstance(source, np.ndarray) and numbers is None:
+        if isinstance(source, np.ndarray) and not may_change:
             yield UnreadFrame(read, partial(math.prod, source.shape[:2]))
         else:
             yield read()

@@ -190,8 +190,8 @@ def run_scans(
     """Scan frames with one or more networks that share their inputs.
 
     Args:
-        coming: The frames, cut into tiles. They are read as their turn comes, or for a GPU one
-            batch ahead, on another thread.
+        coming: The frames, cut into tiles. They are read as their turn comes, or for a GPU
+            ahead of it, on another thread.
         networks: A runner, or a function that gives each network's outputs for a batch of pixels.
         threshold: The lowest score kept.
         batch_size: The inputs in a batch, which may span frames. The default suits the device.
