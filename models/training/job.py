@@ -159,7 +159,8 @@ class Job:
         )
         # To any other network, an object in a larger input is a smaller one.
         share = recipe.stitch if self.config.local and recipe.batch_size % 4 == 0 else 0
-        for step, batch in enumerate(load(samples, starts, own, self.workers), first_step):
+        loaded = load(samples, starts, own, self.workers, on_gpu=self.device.type == "cuda")
+        for step, batch in enumerate(loaded, first_step):
             if int((step + 1) * share) > int(step * share):
                 batch = [stitch(batch[first : first + 4]) for first in range(0, len(batch), 4)]
             yield to_batch(batch, self.device)

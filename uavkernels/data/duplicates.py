@@ -13,7 +13,7 @@ from uavkernels.data.dataset import DetectionArrays
 TWO_LABELS_IOU = 0.65
 # One pixel takes much of a tiny box's overlap, so there it is enough that all edges are this near.
 TWO_LABELS_PIXELS = 1.5
-FEW_PAIRS = 2**15  # Up to here, comparing all pairs is quicker than building a tree.
+FEW_PAIRS = 2**16  # Up to so many that are near along x, checking them is quicker than a tree.
 
 
 def pairs_within(first: np.ndarray, second: np.ndarray, reach: np.ndarray) -> np.ndarray:
@@ -27,11 +27,19 @@ def pairs_within(first: np.ndarray, second: np.ndarray, reach: np.ndarray) -> np
     Returns:
         The pairs (2, P), as an index into `first` above one into `second`.
     """
-    if len(first) * len(second) <= FEW_PAIRS:
-        (x, y), (other_x, other_y) = boxes.centre(first).T[..., None], boxes.centre(second).T
-        gaps = np.maximum(abs(x - other_x), abs(y - other_y))
-        return np.array(np.nonzero(gaps <= reach[:, None]))
-    near = KDTree(boxes.centre(second)).query_ball_point(boxes.centre(first), reach, p=np.inf)
+    centres, other_centres = boxes.centre(first), boxes.centre(second)
+    (x, y), (other_x, other_y) = centres.T, other_centres.T
+    by_x = other_x.argsort()
+    # A pixel more, so that rounding here loses no pair.
+    starts, ends = other_x[by_x].searchsorted([x - reach - 1, x + reach + 1])
+    counts = np.maximum(ends - starts, 0)
+    if (total := counts.sum()) <= FEW_PAIRS:
+        own = np.arange(len(first)).repeat(counts)
+        other = by_x[np.arange(total) + (ends - counts.cumsum())[own]]
+        gaps = np.maximum(abs(x[own] - other_x[other]), abs(y[own] - other_y[other]))
+        in_order = np.sort((own * len(second) + other)[gaps <= reach[own]])
+        return np.array(np.divmod(in_order, len(second)))
+    near = KDTree(other_centres).query_ball_point(centres, reach, p=np.inf)
     others = np.fromiter(itertools.chain.from_iterable(near), int)
     return np.array([np.repeat(np.arange(len(near)), list(map(len, near))), others])
 
