@@ -79,8 +79,8 @@ def _convolve(
             tap = along // channels
             down, across = tap // columns, tap % columns
             # As unsigned numbers, places before the map lie beyond it.
-            inside = (top + down).to(tl.uint32) < height.to(tl.uint32)
-            inside &= (left + across).to(tl.uint32) < width.to(tl.uint32)
+            inside = (top + down).to(tl.uint32) < tl.cast(height, tl.uint32)
+            inside &= (left + across).to(tl.uint32) < tl.cast(width, tl.uint32)
             offset = (down * width + across) * x_stride + along % channels
             window = tl.load(x + offset, inside & (along < depth), 0)
         factors = tl.load(weight + term[:, None], wanted & (term[:, None] < depth), 0)
