@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from uavkernels.models.deploy.capturing import capture
 from uavkernels.ops.torch_internals import copy_each, lerp_each, scale_each, subtract_each
 from uavkernels.ops.training import orthogonalise
 
@@ -37,7 +38,9 @@ class _Stacks:
     It is kept from step to step, because making the `views` takes longer than the arithmetic.
     """
 
-    def __init__(self, weights: list[Tensor]) -> None:
+    def __init__(self, weights: list[Tensor], cuda_graph: bool) -> None:
+        self._may_record = cuda_graph
+        self._graph: torch.cuda.CUDAGraph | None = None
         shapes = [_matrix_shape(weight) for weight in weights]
         stacks = {
             shape: weights[0].new_empty(count, *shape) for shape, count in Counter(shapes).items()
@@ -50,12 +53,27 @@ class _Stacks:
             for weight, shape in zip(weights, shapes, strict=True)
         ]
 
+    def orthogonalise(self) -> None:
+        """Make each update nearly orthogonal. That takes a GPU some hundred small kernels."""
+        if self._graph is not None:
+            self._graph.replay()
+            return
+        copy_each(self.stacks, orthogonalise(self.stacks))
+        if self._may_record:
+            with capture(torch.cuda.Stream(self.stacks[0].device), None) as graph:
+                copy_each(self.stacks, orthogonalise(self.stacks))
+            self._graph = graph
+
 
 class Muon(torch.optim.Optimizer):
-    """A step makes a few calls for each shape of matrix, and overwrites the gradients."""
+    """A step makes a few calls for each shape of matrix, and overwrites the gradients.
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
+    `cuda_graph` is for weights on a GPU, of which the same ones have gradients at each step.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], lr: float, cuda_graph: bool = False) -> None:
         super().__init__(groups, {"lr": lr})
+        self._cuda_graph = cuda_graph
         self._rooms: dict[int, _Stacks] = {}  # By group.
 
     @torch.no_grad()
@@ -65,12 +83,12 @@ class Muon(torch.optim.Optimizer):
             if not weights:
                 continue
             if index not in self._rooms or self._rooms[index].ids != list(map(id, weights)):
-                self._rooms[index] = _Stacks(weights)
+                self._rooms[index] = _Stacks(weights, self._cuda_graph)
             self._update(weights, self._rooms[index], group["lr"], group["weight_decay"])
 
     def _update(self, weights: list[Tensor], room: _Stacks, rate: float, decay: float) -> None:
         copy_each(room.views, self._advance_momentum(weights))
-        copy_each(room.stacks, orthogonalise(room.stacks))
+        room.orthogonalise()
         sides = [max(stack.shape[1:]) for stack in room.stacks]
         scale_each(room.stacks, [rate * ADAM_UPDATE_RMS * side**0.5 for side in sides])
         scale_each(weights, [1 - rate * decay] * len(weights))

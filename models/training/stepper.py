@@ -33,7 +33,9 @@ def _is_hidden_matrix(name: str, parameter: Tensor) -> bool:
     return parameter.dim() > 1 and min(sides) >= 8 and not is_table and "class_head" not in name
 
 
-def make_optimizers(model: DetectionModel, recipe: Recipe) -> list[torch.optim.Optimizer]:
+def make_optimizers(
+    model: DetectionModel, recipe: Recipe, cuda_graph: bool = False
+) -> list[torch.optim.Optimizer]:
     """AdamW, with no decay on biases and norms. Muon, if chosen, takes the hidden layers."""
     pretrained = set(model.pretrained_parameters())
     kinds = defaultdict(list)
@@ -51,7 +53,7 @@ def make_optimizers(model: DetectionModel, recipe: Recipe) -> list[torch.optim.O
         for wanted in (False, True)
     )
     adamw = torch.optim.AdamW(for_adamw, recipe.learning_rate, fused=True)
-    return [adamw, Muon(for_muon, recipe.learning_rate)] if for_muon else [adamw]
+    return [adamw, Muon(for_muon, recipe.learning_rate, cuda_graph)] if for_muon else [adamw]
 
 
 def _floats(model: nn.Module) -> list[Tensor]:
@@ -69,7 +71,7 @@ class Stepper:
         is_replayed = cuda_graph and ranks.count == 1 and can_replay(model)
         self._replayed = ReplayedLosses(model) if is_replayed else None
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
-        self._optimizers = make_optimizers(model, recipe)
+        self._optimizers = make_optimizers(model, recipe, is_replayed)
         self._optimizer_of = {
             parameter: optimizer
             for optimizer in self._optimizers

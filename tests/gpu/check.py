@@ -37,6 +37,7 @@ MODELS_NEED = ["pydantic", "timm", "safetensors", "accelerate", "scipy", "matplo
 SANITIZED = {
     "memcheck": [
         "test_every_tile and (float32 or bfloat16) and triton and (depthwise or grid)",
+        "test_every_tile and (float32 or bfloat16) and triton and (conv2d_on_gpu or batch_norm)",
         "test_every_tile and (float32 or bfloat16) and triton and attention",
         "(test_every_tile or test_layouts or wild or outside_det) and cuda and not attention]",
         "(test_layouts or wild or outside_det) and triton and not half and not sliced_",

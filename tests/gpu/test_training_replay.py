@@ -13,6 +13,7 @@ import uavkernels
 from uavkernels.errors import FallbackWarning
 from uavkernels.models import Target, create_model
 from uavkernels.models.training import replay
+from uavkernels.models.training.muon import Muon
 from uavkernels.ops.torch_internals import EagerDispatchMode, tree_leaves
 
 from ..helpers import LEAN_MODEL, TINY_AUTOUAVFORMER, randomise, some_targets
@@ -129,3 +130,21 @@ def test_a_recording_that_fails_warns_once_and_training_goes_on(monkeypatch):
     assert_same(found, losses_and_gradients(plain, plain, batches))
     assert torch.rand(3, device=DEVICE).isfinite().all()  # Torch's generator has left the capture.
     torch.cuda.empty_cache()  # So has its allocator.
+
+
+@pytest.mark.needs_gpu
+def test_muon_takes_the_same_steps_when_it_is_replayed():
+    shapes = [(24, 8, 3, 3), (16, 40), (40, 16)]
+    plain = [torch.randn(shape, device=DEVICE) for shape in shapes]
+    replayed = copy.deepcopy(plain)
+    optimisers = [
+        Muon([{"params": weights, "weight_decay": 0.1}], 0.1, cuda_graph=weights is replayed)
+        for weights in (plain, replayed)
+    ]
+    for _ in range(3):
+        for first, second in zip(plain, replayed, strict=True):
+            first.grad = torch.randn_like(first)
+            second.grad = first.grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(replayed, plain)
