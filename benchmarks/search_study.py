@@ -31,24 +31,24 @@ from uavkernels.models.tensor_file import read_tensors, under
 from uavkernels.models.training.checkpoint import Checkpoint
 from uavkernels.models.training.folder import CHECKPOINT_FILE
 from uavkernels.models.training.job import Job
-from uavkernels.models.training.loop import TrainingLoop
 from uavkernels.models.training.schedule import Schedule
 from uavkernels.models.training.stepper import Stepper
-from uavkernels.models.weights import WEIGHTS_FILE
 from uavkernels.runtime.scanning import SCORE_FLOOR
 from uavkernels.search import Supernet, search
 from uavkernels.search.budget import Budget
 from uavkernels.search.evolution import Candidate, breed
 from uavkernels.search.extraction import Extractor
+from uavkernels.search.finetuning import finetuning_loop
 from uavkernels.search.fitness import hold_out
 from uavkernels.search.front import best_within
+from uavkernels.search.plan import SUPERNET_SHARE_WITH_SIZES
 from uavkernels.search.run import configure_search
-from uavkernels.search.stages import SUPERNET_FOLDER, finetuning_job
+from uavkernels.search.stages import SUPERNET_FOLDER, TEACHER_FOLDER
 from uavkernels.search.state import SearchState, saved_search_settings
 from uavkernels.search.stopwatch import Stopwatch
 
 MODEL = "autouavformer-nano"
-SPEEDUP = 1.25  # Of the second model that is taken from the front.
+SPEEDUP = 1.5  # That is asked of the winner.
 ABOUT_EQUAL = 1.15  # Latencies within this factor of each other.
 
 app = typer.Typer(help=__doc__)
@@ -72,7 +72,7 @@ class Study:
         saved = saved_search_settings(self.folder)
         config, recipe, space, self.settings = configure_search(MODEL, {}, saved)
         self.job = Job.prepare(data, config, recipe, None, None, 0)
-        self.held = hold_out(self.job, self.settings.fitness_share)
+        self.held = hold_out(self.job, self.settings)
         self.supernet = Supernet(self.job.config, space, self.settings.sampling)
         self.supernet.to(self.job.device)
 
@@ -102,8 +102,8 @@ class Study:
         return self.extractor.score([architecture], split=self.job.validation)[0].ap
 
     def finetune(self, architecture, name, steps):
-        model, job = self.extractor.model(architecture), finetuning_job(self.job, architecture)
-        loop = TrainingLoop(model, job, self.out / name, {"architecture": str(architecture)})
+        rate = self.settings.finetune_rate
+        loop = finetuning_loop(self.extractor, architecture, self.job, rate, self.out / name, {})
         loop.run(Schedule(steps, 1), show=False)
         return loop.result().scores
 
@@ -131,7 +131,11 @@ def supernet_steps_per_preset_step(study, steps=40):
 
 @app.command("search")
 def search_beside_the_preset(data: Path, out: Path, preset_epochs: int = 30, generations: int = 5):
-    """Train the preset, then search with a supernet that trains for the same CPU time."""
+    """Train the preset, then search with a supernet that trains for the same CPU time.
+
+    The steps are shared as `--minutes` shares them, but counted, so that a busy machine does as
+    many. As there, only the last step is scored.
+    """
     trained = train(data, MODEL, out / "preset", epochs=preset_epochs, resume=True, progress=False)
     record(out, preset=[trained.steps, trained.scores.ap, trained.scores.ap50])
     study = Study(data, out)
@@ -139,37 +143,45 @@ def search_beside_the_preset(data: Path, out: Path, preset_epochs: int = 30, gen
         steps = trained.steps * supernet_steps_per_preset_step(study)
         record(out, supernet_epochs=int(steps / study.held.steps_per_epoch))
     epochs = figures_in(out)["supernet_epochs"]
-    lengths = {"supernet_epochs": epochs, "finetune_epochs": round(0.6 * epochs)}
-    lengths["generations"] = generations
+    finetune_steps = epochs * study.held.steps_per_epoch * (1 / SUPERNET_SHARE_WITH_SIZES - 1)
+    options = {"min_speedup": SPEEDUP, "generations": generations, "supernet_epochs": epochs}
+    options["finetune_epochs"] = round(finetune_steps / study.job.steps_per_epoch)
     for stage in ("supernet", "evolve", "finetune"):
         start = time.process_time()
         found = search(
-            data, MODEL, study.folder, stage=stage, resume=True, progress=False, **lengths
+            data,
+            MODEL,
+            study.folder,
+            stage=stage,
+            resume=True,
+            progress=False,
+            validations=1,
+            **options,
         )
         name = f"{stage}_cpu_seconds"
         record(out, **{name: figures_in(out).get(name, time.process_time() - start)})
 
-    faster = best_within(found.candidates, found.reference_ms / SPEEDUP)
-    tuned = study.load().finetune(faster.architecture, "faster", found.finetuned.steps)
-    chosen = {"winner": (found.winner, found.finetuned.scores), "faster": (faster, tuned)}
-    for name, (own, scores) in chosen.items():
-        inherited = next(m.val_ap for m in found.front if m.architecture == own.architecture)
-        on_val = {"inherited_val_ap": inherited, "val_ap": scores.ap, "val_ap50": scores.ap50}
-        record(out, **{name: own.model_dump() | on_val})
+    inherited = study.load().val_ap(found.winner.architecture)
+    record(out, winner=found.winner.model_dump() | {"inherited_val_ap": inherited})
+    for name, own in {"winner_on_val": found.finetuned, "teacher_on_val": found.teacher}.items():
+        record(out, **{name: own and [own.steps, own.scores.ap, own.scores.ap50]})
 
 
 @app.command()
-def speed(data: Path, out: Path, frames: int = 50, large: Path | None = None):
+def speed(data: Path, out: Path, frames: int = 200, large: Path | None = None):
     """Time the fine-tuned models by turns with the trained preset, on whole val frames.
 
     `large` names a further set, whose frames are only timed.
     """
-    others = {own.parent.name: Detector.load(own) for own in out.glob(f"*/{WEIGHTS_FILE}")}
-    reference = others.pop("preset")
-    for folder, count in [(data, frames), *([(large, frames // 10)] if large else [])]:
+    reference = Detector.load(out / "preset")
+    folders = {"winner": out / "search", "teacher": out / "search" / TEACHER_FOLDER}
+    others = {name: Detector.load(folder) for name, folder in folders.items() if folder.exists()}
+    for folder, count in [(data, frames), *([(large, frames // 20)] if large else [])]:
         stopwatch = Stopwatch(reference, DataSet(folder).for_scoring("val", None), frames=count)
         preset_ms = stopwatch.reference_ms
-        speedups = {name: preset_ms / stopwatch.latency_ms(own) for name, own in others.items()}
+        speedups = {
+            name: preset_ms / stopwatch.latency_ms(own, trimmed=0) for name, own in others.items()
+        }
         title = f"speed on {folder.name}, {torch.get_num_threads()} threads"
         record(out, **{title: {"preset_ms": preset_ms, **speedups}})
 

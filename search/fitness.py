@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from uavkernels.data.dataset import Split
 from uavkernels.data.division import divide
 from uavkernels.data.frames import ImageFrame
+from uavkernels.data.joining import join_splits
 from uavkernels.errors import InputError
 from uavkernels.metrics.scores import Scores, score
 from uavkernels.models.deploy.torch_runner import to_inputs, to_outputs
@@ -23,18 +24,24 @@ from uavkernels.models.training.job import Job
 from uavkernels.ops.torch_internals import copy_each
 from uavkernels.runtime.runner import Outputs
 from uavkernels.runtime.scanning import SCORE_FLOOR, Scan, run_scans
+from uavkernels.search.settings import SearchSettings
 from uavkernels.search.supernet import Supernet
 
 
-def hold_out(job: Job, share: float) -> Job:
-    """A job that validates on a part of the training images, and trains on the rest."""
+def hold_out(job: Job, settings: SearchSettings) -> Job:
+    """Return a job that trains on most of the training images, and validates on the fitness's."""
+    share = settings.fitness_share
     parts = divide(job.training, share, job.seed, "fitness")
     if parts is None:
         raise InputError(
             f"{job.training.source} has too few labelled images to hold out a fitness_share of "
             f"{share:g}"
         )
-    return replace(job, training=parts[0], validation=parts[1])
+    rest, fitness = parts
+    if seen := int(settings.fitness_seen * len(fitness)):
+        both = thinned(fitness, len(fitness) - seen), thinned(rest, seen)
+        fitness = join_splits(both, fitness.classes)
+    return replace(job, training=rest, validation=fitness)
 
 
 def thinned(split: Split, images: int) -> Split:

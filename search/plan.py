@@ -25,7 +25,8 @@ from uavkernels.timing import median_seconds, wall_seconds
 
 TIMING_SHARE, SAFETY_SHARE = 0.02, 0.06
 EVOLUTION_SHARE = 0.27
-SUPERNET_SHARE_OF_TRAINING = 0.6
+# Of the time for training. Slices that vary in size lose more by sharing, and need longer alone.
+SUPERNET_SHARE, SUPERNET_SHARE_WITH_SIZES = 0.6, 1 / 3
 USUAL_FRONT_LENGTH, MOST_FRONT_IMAGES = 8, 500  # Each of its models is scored on val images.
 # Under a time limit, the population shrinks before the generations do, and the images last.
 FEWEST_GENERATIONS, SMALLEST_POPULATION, FEWEST_IMAGES = 3, 10, 16
@@ -79,12 +80,13 @@ def plan_by_time(
             DataWarning,
             stacklevel=2,
         )
+    share = SUPERNET_SHARE_WITH_SIZES if supernet.space.size_choices else SUPERNET_SHARE
     return Plan(
-        supernet_steps=max(1, int(SUPERNET_SHARE_OF_TRAINING * training / step)),
+        supernet_steps=max(1, int(share * training / step)),
         population=population,
         generations=generations,
         fitness_images=images,
-        finetune_steps=max(1, int((1 - SUPERNET_SHARE_OF_TRAINING) * training / finetune_step)),
+        finetune_steps=max(1, int((1 - share) * training / finetune_step)),
     )
 
 

@@ -56,6 +56,8 @@ class SearchResult:
         winner: The most accurate candidate within the limits, once there are any.
         finetuned: The winner's weights and scores. It is None before that stage, and on all ranks
             but the first.
+        teacher: The weights and scores of the model at the preset's speed, if a faster winner
+            learned from one.
         rank: This process's number under `torchrun`, else 0.
     """
 
@@ -66,6 +68,7 @@ class SearchResult:
     front: list[FrontModel]
     reference_ms: float | None
     winner: Candidate | None
+    teacher: TrainingResult | None
 
 
 def search(
@@ -117,7 +120,7 @@ def search(
     job = Job.prepare(
         Path(data), config, recipe, ranks.device(device), workers, seed, format, may_tile=may_tile
     )
-    held = hold_out(job, settings.fitness_share)
+    held = hold_out(job, settings)
     space = _scaled_only_in_tiles(space, job, options)
     assert isinstance(job.config, AutoUAVFormerConfig)
     torch.manual_seed(seed)
@@ -142,7 +145,9 @@ def search(
         stages.load_supernet()
         if stage in (None, "evolve"):
             stages.evolve()
-        finetuned = stages.finetune() if ranks.leads and stage in (None, "finetune") else None
+        finetuned = teacher = None
+        if ranks.leads and stage in (None, "finetune"):
+            finetuned, teacher = stages.finetune()
     state = stages.state
     return SearchResult(
         folder,
@@ -152,6 +157,7 @@ def search(
         list(state.front),
         state.reference_ms,
         stages.winner() if state.candidates else None,
+        teacher,
     )
 
 

@@ -33,7 +33,18 @@ class SearchSettings(Settings):
         default=200, ge=1, description="The number of epochs for which the supernet is trained."
     )
     finetune_epochs: int = Field(
-        default=50, ge=1, description="The number of epochs for which the winner is fine-tuned."
+        default=50,
+        ge=1,
+        description="The number of epochs for which the winner is fine-tuned. A teacher takes "
+        "half of them.",
+    )
+    finetune_rate: float = Field(
+        default=0.5, gt=0, description="The share of `learning_rate` at which fine-tuning runs."
+    )
+    distil: bool = Field(
+        default=False,
+        description="Whether a `front`'s winner learns from a teacher, if it must be faster than "
+        "the model's own architecture. That is the best candidate at the model's own speed.",
     )
     population: int = Field(
         default=50, ge=2, description="The number of candidates in each generation."
@@ -73,11 +84,24 @@ class SearchSettings(Settings):
         description="How many times as fast as the model's own architecture the winner must be. "
         "With neither limit, it is 1 for a `front`, and otherwise any speed will do.",
     )
+    least_gain: float = Field(
+        default=0,
+        ge=0,
+        description="The AP by which a `front`'s candidate must beat the model's own architecture "
+        "to win, where that is within the limits too.",
+    )
     fitness_share: float = Field(
         default=0.1,
         gt=0,
         le=0.5,
         description="The share of the training images that is held out to score candidates.",
+    )
+    fitness_seen: float = Field(
+        default=0,
+        ge=0,
+        lt=1,
+        description="The share of the held-out images that give way, in scoring, to images from "
+        "all over the rest. The held-out ones are a few scenes, which may be unusual.",
     )
     calibration_inputs: int = Field(
         default=16,
@@ -128,18 +152,22 @@ def search_preset(model: str) -> tuple[SearchSpace, SearchSettings]:
         neck_depths=(0, 1),
         largest_kernels=(3, 5, 7),
         decoder_depths=(1, 2),
-        query_counts=(20, 40),  # Fewer look like a crowd, which is looked at again.
+        query_counts=(20, 40, 80),  # More spare a crowd its second look.
         input_scales=(0.5, 0.667, 0.75, 0.833, 1, 1.25),
     )
     settings = SearchSettings(
         front=True,
         supernet_epochs=40,
-        finetune_epochs=24,
+        finetune_epochs=70,
+        finetune_rate=1,
+        distil=True,
         population=12,
         parents=4,
         generations=5,
         min_parameters=0,
+        least_gain=0.01,
         fitness_share=0.15,
+        fitness_seen=0.5,
         calibration_inputs=64,
     )
     return space, settings

@@ -1,5 +1,6 @@
 """The three stages of a search. Each goes on from what the folder holds."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,23 +24,24 @@ from uavkernels.models.training.schedule import Schedule
 from uavkernels.progress import progress_bars
 from uavkernels.search.budget import NOTHING_FITS, Budget
 from uavkernels.search.evolution import Candidate, breed, propose, ranked
-from uavkernels.search.extraction import Extractor, job_for, scoring_tools
+from uavkernels.search.extraction import Extractor, scoring_tools
+from uavkernels.search.finetuning import finetuning_loop
 from uavkernels.search.fitness import Scorer, thinned
 from uavkernels.search.front import best_within, front_of, propose_for_front
 from uavkernels.search.plan import MOST_FRONT_IMAGES
 from uavkernels.search.report import write_front, write_report
 from uavkernels.search.settings import SearchSettings, supernet_settings
+from uavkernels.search.space import SearchSpace, size_genes
 from uavkernels.search.state import FrontModel, SearchState
 from uavkernels.search.supernet import Supernet
 
-SUPERNET_FOLDER, FRONT_FOLDER = "supernet", "front"
-FINETUNE_RATE_SHARE = 0.5
+SUPERNET_FOLDER, FRONT_FOLDER, TEACHER_FOLDER = "supernet", "front", "teacher"
 
 
-def finetuning_job(job: Job, architecture: Architecture) -> Job:
-    recipe = job.recipe.replace(learning_rate=FINETUNE_RATE_SHARE * job.recipe.learning_rate)
-    # Another seed, or it would replay the supernet's augmentation.
-    return replace(job_for(job, architecture), recipe=recipe, seed=job.seed + 1)
+def _landmarks(space: SearchSpace, reference: Architecture) -> list[Architecture]:
+    """Return the reference and the smallest, also at the reference's scale, which chance misses."""
+    unscaled = space.replace(input_scales=size_genes(reference.sizes).get("input_scales"))
+    return list(dict.fromkeys([reference, space.smallest(), unscaled.smallest()]))
 
 
 @dataclass
@@ -121,7 +123,7 @@ class Stages:
             parents = max(1, settings.parents * population // settings.population)
             return propose(space, history, population, parents, budget.fits, random)
         if not history:
-            known = list(filter(budget.fits, dict.fromkeys([budget.reference, space.smallest()])))
+            known = list(filter(budget.fits, _landmarks(space, budget.reference)))[:population]
             return known + breed(space, [], known, population - len(known), budget.fits, random)
         reference_ms = budget.stopwatch.reference_ms
         latencies = settings.limit_ms(reference_ms), reference_ms
@@ -152,7 +154,24 @@ class Stages:
         """Return the most accurate candidate so far, of those within the limits."""
         if not self.settings.front:
             return ranked(self.state.candidates)[0]
-        return best_within(self.state.candidates, self._limit_ms())
+        return self._best_within(self._limit_ms())
+
+    def teacher(self) -> Candidate | None:
+        """Return the best candidate at the reference's speed, if the winner is to learn from it."""
+        reference_ms = self.state.reference_ms
+        if not (self.settings.front and self.settings.distil):
+            return None
+        assert reference_ms is not None
+        best = self._best_within(max(reference_ms, self._limit_ms()))
+        return None if best == self.winner() else best
+
+    def _best_within(self, limit_ms: float) -> Candidate:
+        """Among many close candidates one scores best by luck, so the reference gets a lead."""
+        best, reference = best_within(self.state.candidates, limit_ms), self._budget.reference
+        for own in self.state.candidates:
+            if own.architecture == reference and own.latency_ms <= limit_ms:
+                return own if best.ap - own.ap < self.settings.least_gain else best
+        return best
 
     def _limit_ms(self) -> float:
         assert self.state.reference_ms is not None
@@ -176,8 +195,8 @@ class Stages:
         state.save(self.folder)
         return state
 
-    def finetune(self) -> TrainingResult:
-        """Train the winner on all the training images, and score it on the val split."""
+    def finetune(self) -> tuple[TrainingResult, TrainingResult | None]:
+        """Return the trained winner, and its teacher if it has one. The two share the steps."""
         if not self.state.is_evolved:
             raise InputError(f"{self.folder} holds no winner yet; run the evolve stage first")
         winner = self.winner()
@@ -192,10 +211,21 @@ class Stages:
                 "all candidates scored the same, so the leanest wins; train the supernet longer"
             )
             warnings.warn(message, DataWarning, stacklevel=3)
-        job = finetuning_job(self.job, winner.architecture)
-        settings = supernet_settings(self.state.settings) | job.config.model_dump(mode="json")
-        loop = TrainingLoop(self._tools[0].model(winner.architecture), job, self.folder, settings)
+        steps, teacher = self.state.plan.finetune_steps, self.teacher()
+        if teacher is None:
+            return self._train(winner, self.folder, steps, "fine-tuning"), None
+        steps = math.ceil(steps / 2)
+        taught = self._train(teacher, self.folder / TEACHER_FOLDER, steps, "the teacher")
+        return self._train(winner, self.folder, steps, "fine-tuning", taught.weights), taught
+
+    def _train(
+        self, own: Candidate, folder: Path, steps: int, title: str, teacher: Path | None = None
+    ) -> TrainingResult:
+        settings, rate = supernet_settings(self.state.settings), self.settings.finetune_rate
+        loop = finetuning_loop(
+            self._tools[0], own.architecture, self.job, rate, folder, settings, teacher
+        )
         timed = self.state.settings["minutes"] is not None
-        validations = 1 if timed else min(job.recipe.validations, self.settings.finetune_epochs)
-        loop.run(Schedule(self.state.plan.finetune_steps, validations), self.show, "fine-tuning")
+        validations = min(self.job.recipe.validations, self.settings.finetune_epochs)
+        loop.run(Schedule(steps, 1 if timed else validations), self.show, title)
         return loop.result()

@@ -17,6 +17,8 @@ from uavkernels.timing import warm_seconds
 ROUNDS = 2
 # Frames differ, as a crowd gets a second look. A round has as many as the reference does in time.
 MOST_FRAMES, ROUND_SECONDS = 12, 0.3
+# Inherited weights now and then see a crowd in clutter, and its second look outweighs many frames.
+TRIMMED_SHARE = 0.25
 
 
 class Stopwatch:
@@ -41,23 +43,28 @@ class Stopwatch:
         count = frames or min(MOST_FRAMES, max(1, int(ROUND_SECONDS / seconds)))
         self._frames = list(thinned(split, count).images())
         if reference_ms is None:
-            (own,) = self._time([reference], 2 * ROUNDS)
-            reference_ms = round(1000 * own, 2)
+            reference_ms = round(1000 * float(self._time([reference], 2 * ROUNDS).mean()), 2)
         self.reference_ms = reference_ms
 
-    def latency_ms(self, detector: Detector) -> float:
-        """Return the mean milliseconds for a frame, as if the machine were as when it started."""
-        own, reference = self._time([detector, self._reference], ROUNDS)
-        return round(self.reference_ms * own / reference, 2)
+    def latency_ms(self, detector: Detector, trimmed: float = TRIMMED_SHARE) -> float:
+        """Return the mean milliseconds for a frame, as if the machine were as when it started.
 
-    def _time(self, detectors: Sequence[Detector], rounds: int) -> list[float]:
-        """Return each one's mean seconds for a frame, from each frame's quickest round."""
+        That leaves out the share `trimmed` of the frames on which it does best against the
+        reference, and as many on which it does worst.
+        """
+        own, reference = self._time([detector, self._reference], ROUNDS)
+        cut = int(trimmed * len(own))
+        usual = np.argsort(own / reference)[cut : len(own) - cut]
+        return round(self.reference_ms * float(own[usual].sum() / reference[usual].sum()), 2)
+
+    def _time(self, detectors: Sequence[Detector], rounds: int) -> np.ndarray:
+        """Return each one's seconds for each frame, from that frame's quickest round."""
         seconds = np.zeros((len(detectors), 1 + rounds, len(self._frames)))
         for turn, frame, which in np.ndindex(1 + rounds, len(self._frames), len(detectors)):
             start = self._clock()
             _predict(detectors[which], self._frames[frame])
             seconds[which, turn, frame] = self._clock() - start
-        return seconds[:, 1:].min(axis=1).mean(axis=1).tolist()  # The first makes the plans.
+        return seconds[:, 1:].min(axis=1)  # The first makes the plans.
 
 
 def _predict(detector: Detector, frame: Image.Image) -> None:

@@ -45,8 +45,10 @@ class Supernet(AutoUAVFormer):
     ) -> None:
         if not config.mkcd:
             space = space.replace(stage_counts=1)
+        # Queries have no weights of their own, so the model's usual number trains them all.
+        largest = config.replace(architecture=space.largest())
         super().__init__(
-            config.replace(architecture=space.largest()), pretrained, space.stage_counts
+            largest.replace(num_queries=config.num_queries), pretrained, space.stage_counts
         )
         self.space, self.sampling = space, sampling
 
@@ -69,7 +71,7 @@ class Supernet(AutoUAVFormer):
         """Compute the mean losses of one step's architectures.
 
         Each goes through the whole decoder, whose every layer is supervised. So a decoder with
-        fewer layers or queries needs no step of its own.
+        fewer layers or other queries needs no step of its own.
 
         Args:
             padded: The batch's images.

@@ -9,7 +9,7 @@ import torch
 from uavkernels.models.catalog import preset
 from uavkernels.models.training.arguments import configure
 from uavkernels.models.training.job import Job
-from uavkernels.search import SearchSpace, Supernet, fitness
+from uavkernels.search import SearchSettings, SearchSpace, Supernet, fitness
 from uavkernels.search.fitness import Scorer, hold_out, thinned
 
 from ..helpers import TINY_AUTOUAVFORMER, count, randomise, some_targets
@@ -107,11 +107,12 @@ def test_a_generation_shares_each_backbone_pass(job):
 
 
 def test_fitness_images_are_neither_trained_on_nor_reported(job):
-    held = hold_out(job, 0.25)
+    quarter = SearchSettings(fitness_share=0.25)
+    held = hold_out(job, quarter)
     assert sorted([*held.training.paths, *held.validation.paths]) == sorted(job.training.paths)
     assert len(held.validation) == 1
     assert {
-        hold_out(replace(job, seed=seed), 0.25).validation.paths[0] for seed in range(9)
+        hold_out(replace(job, seed=seed), quarter).validation.paths[0] for seed in range(9)
     } != set(held.validation.paths)
 
 
@@ -134,13 +135,32 @@ def test_thinning_keeps_the_few_images_that_hold_objects(job):
     assert len(thinned(mostly_empty(job, 200), 200)) == 200
 
 
-def test_fitness_images_are_runs_of_neighbouring_frames(job):
+def on_a_clip(job):
+    """It has 160 frames, each with an object."""
     split = mostly_empty(job, 160)
     rows = {name: getattr(split, name).repeat(80, 0) for name in PER_BOX}
     rows["stated_rows"] = np.arange(160)
-    held = hold_out(replace(job, training=replace(split, starts=np.arange(161), **rows)), 0.5)
-    frames = np.array([int(path[5:-4]) for path in held.validation.paths])
-    assert set(np.bincount(frames // 10)) == {0, 10}
+    return replace(job, training=replace(split, starts=np.arange(161), **rows))
+
+
+def frames_of(split):
+    return np.array([int(path[5:-4]) for path in split.paths])
+
+
+def test_fitness_images_are_runs_of_neighbouring_frames(job):
+    held = hold_out(on_a_clip(job), SearchSettings(fitness_share=0.5))
+    assert set(np.bincount(frames_of(held.validation) // 10)) == {0, 10}
+
+
+def test_seen_fitness_images_come_from_all_over_and_leave_the_supernets_as_they_were(job):
+    unseen, mixed = (
+        hold_out(on_a_clip(job), SearchSettings(fitness_share=0.5, fitness_seen=share))
+        for share in (0, 0.25)
+    )
+    assert frames_of(mixed.training).tolist() == frames_of(unseen.training).tolist()
+    frames = frames_of(mixed.validation)
+    assert (len(set(frames)), np.isin(frames, frames_of(mixed.training)).sum()) == (80, 20)
+    assert len(set(frames // 10)) == 16
 
 
 def test_a_supernet_refuses_to_be_fused():

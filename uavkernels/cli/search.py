@@ -65,6 +65,11 @@ def search(
     else:
         print_scores(result.finetuned.scores)
         say(f"weights: {result.finetuned.weights}")
+    if result.teacher is not None:
+        teacher = result.teacher
+        say(
+            f"its teacher, at the preset's speed, has AP {teacher.scores.ap:.3f}: {teacher.weights}"
+        )
 
 
 def _print_front(result: "SearchResult") -> None:
@@ -83,6 +88,8 @@ def _print_front(result: "SearchResult") -> None:
         )
     console.print(rows)
     say(f"these weights are in {result.folder}, as they came out of the supernet")
+    if all(row.architecture != result.winner.architecture for row in result.front):
+        say("the preset's own architecture wins, as no candidate is clearly more accurate")
 
 
 def _print_best(result: "SearchResult") -> None:
