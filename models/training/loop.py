@@ -17,7 +17,7 @@ from torch import Tensor
 
 from uavkernels.data.dataset import Marks
 from uavkernels.errors import DataWarning
-from uavkernels.experiments.run_file import Replanning, StopReason
+from uavkernels.experiments.run_file import StopReason
 from uavkernels.interruption import Interruption
 from uavkernels.metrics.scores import Scores, score
 from uavkernels.models.deploy.detector import Detector
@@ -41,10 +41,9 @@ from uavkernels.models.training.schedule import (
     Schedule,
     TimeLimit,
     is_out_of_patience,
-    learning_rate,
-    planned_schedule,
 )
 from uavkernels.models.training.stepper import Stepper
+from uavkernels.models.training.timetable import Timetable
 from uavkernels.models.weights import WEIGHTS_FILE
 from uavkernels.progress import progress_bars
 
@@ -89,9 +88,8 @@ class TrainingLoop:
         self.stepper = Stepper(model.to(job.device), job.recipe, job.ranks)
         freeze_statistics(model, frozen)
 
-        self.schedule: Schedule | None = None
+        self._timetable = Timetable(job.recipe, job.ranks)
         self.done, self.best = 0, BestWeights(job, folder)
-        self._pacing: tuple[Replanning, ...] = ()
         self._unlogged: list[dict[str, float] | None] = []
         self._mined, self._false_alarms = 0, NO_ALARMS
         checkpoint = self.ranks.from_leader(self._read_checkpoint)
@@ -110,7 +108,7 @@ class TrainingLoop:
     def run(
         self, length: Schedule | TimeLimit | Replay, show: bool, title: str = "training"
     ) -> None:
-        pacer = self._plan(length)
+        self._timetable.begin(length, self._pacer)
         self._save_run_file()
         stream = self._batches()
         with ExitStack() as stack:
@@ -123,7 +121,7 @@ class TrainingLoop:
             while not self._is_over() or self._owes_validation():
                 # A validation or mining may be cut short, as a checkpoint comes just before.
                 with self._interruption.held_back():
-                    self._step_until_due(stream, pacer, bars, task)
+                    self._step_until_due(stream, bars, task)
                 if self._owes_validation():
                     self._validate(bars)
                 if self._owes_mining() and not self._is_over():
@@ -146,52 +144,39 @@ class TrainingLoop:
             self._stopped_by(),
         )
 
-    def _plan(self, length: Schedule | TimeLimit | Replay) -> Pacer | None:
-        """Set the run's length, or return the leader's pacer if that has yet to be found."""
-        if self.schedule is not None or self._pacing:
-            return None  # A resumed run keeps its saved step count, whatever the time.
-        if isinstance(length, Schedule):
-            self.schedule = length
-        elif isinstance(length, Replay):
-            self._pacing = length.pacing
-        elif self.ranks.leads:
-            left = TimeLimit(length.start, length.seconds - (time.monotonic() - self._start))
-            splits = self.job.training, self.job.validation
-            trained, scored = (split.sizes.prod(1).sum() for split in splits)
-            return Pacer(left, self.job.recipe, self._time_scoring, trained / scored)
-        return None
+    def _pacer(self, limit: TimeLimit) -> Pacer:
+        left = TimeLimit(limit.start, limit.seconds - (time.monotonic() - self._start))
+        splits = self.job.training, self.job.validation
+        trained, scored = (split.sizes.prod(1).sum() for split in splits)
+        return Pacer(left, self.job.recipe, self._time_scoring, trained / scored)
 
     def _batches(self) -> Iterator[Batch]:
         stream = self.job.batches(self.done, false_alarms=self._false_alarms)
-        while not self._is_plain():
+        while not self._timetable.is_plain(self.done):
             yield next(stream)
         del stream  # Ends its workers.
         yield from self.job.batches(self.done, plain=True, false_alarms=self._false_alarms)
 
-    def _step_until_due(
-        self, stream: Iterator[Batch], pacer: Pacer | None, bars: Progress, task: TaskID
-    ) -> None:
+    def _step_until_due(self, stream: Iterator[Batch], bars: Progress, task: TaskID) -> None:
         stops = False
         while not (stops or self._is_over() or self._owes_validation() or self._owes_mining()):
             start, batch = time.monotonic(), next(stream)
-            self._rate = learning_rate(self.done, self.schedule, self.job.recipe)
+            self._rate = self._timetable.learning_rate(self.done)
             random = np.random.default_rng([self.job.seed, self.done, self.ranks.rank])
             torch.manual_seed(int(random.integers(2**32)))
             self._unlogged.append(losses := self.stepper.step(*batch, self._rate))
             self.done, self._is_scored = self.done + 1, False
-            stops = self._after_step(time.monotonic() - start, losses, pacer, bars)
+            stops = self._after_step(time.monotonic() - start, losses, bars)
             note = "skipped" if losses is None else f"loss {sum(losses.values()):.2f}"
-            total = self.schedule.steps if self.schedule else None
-            bars.update(task, completed=self.done, total=total, note=note)
+            bars.update(task, completed=self.done, total=self._timetable.steps, note=note)
 
-    def _after_step(
-        self, seconds: float, losses: dict[str, float] | None, pacer: Pacer | None, bars: Progress
-    ) -> bool:
+    def _after_step(self, seconds: float, losses: dict[str, float] | None, bars: Progress) -> bool:
         """Returns whether any rank got a signal to stop."""
         stops = any(self.ranks.gather(self._interruption.received))
-        is_replanned = self._replan(seconds, pacer)
+        if is_replanned := self._timetable.replan(self.done, seconds):
+            self._save_run_file()
         self._call_back(losses and dict(losses), None)
-        is_last, validates = self._is_last(), self._validates()
+        is_last, validates = self._timetable.is_last(self.done), self._validates()
         if is_last or validates or self.done % LOG_EVERY == 0:
             self._log()
         if is_last and not validates and self._record is not None:
@@ -205,23 +190,8 @@ class TrainingLoop:
             self._interruption.received = self._interruption.received or signal.SIGINT
         return stops
 
-    def _replan(self, seconds: float, pacer: Pacer | None) -> bool:
-        """Take up a new length from the pacer, or from the run that is being repeated."""
-        planned = planned_schedule(self._pacing, self.done)
-        schedule = self.ranks.from_leader(
-            lambda: pacer.after_step(self.done, seconds, self.schedule) if pacer else planned
-        )
-        if schedule is None or schedule == self.schedule:
-            return False
-        if schedule != planned:
-            self._pacing += (Replanning(self.done, schedule.steps, schedule.validations),)
-        self.schedule = schedule
-        self._save_run_file()
-        return True
-
     def _call_back(self, losses: dict[str, float] | None, scores: Scores | None) -> None:
-        steps = self.schedule.steps if self.schedule else None
-        model = self.stepper.average
+        steps, model = self._timetable.steps, self.stepper.average
         state = TrainingState(self.done, steps, self._rate, losses, scores, model, self.folder)
         self._is_told_to_stop |= self._callbacks.call(state)
 
@@ -236,15 +206,12 @@ class TrainingLoop:
         if self._callbacks.failure is not None:
             raise self._callbacks.failure
 
-    def _is_last(self) -> bool:
-        return self.schedule is not None and self.done >= self.schedule.steps
-
     def _is_over(self) -> bool:
-        return self._is_last() or self._stopped_by() is not None
+        return self._timetable.is_last(self.done) or self._stopped_by() is not None
 
     def _stopped_by(self) -> StopReason | None:
         """Return what ends the run before its last step, if anything does."""
-        if self._is_last():
+        if self._timetable.is_last(self.done):
             return None
         if is_out_of_patience(self._aps, self.job.recipe.patience):
             return "patience"
@@ -253,31 +220,21 @@ class TrainingLoop:
     def _owes_validation(self) -> bool:
         return self._validates() and not self._is_scored
 
-    def _mining_rounds_due(self) -> int:
-        if self.schedule is None:
-            return 0
-        return self.schedule.mining_rounds_due(self.done, self.job.recipe.mining_rounds)
-
     def _owes_mining(self) -> bool:
-        return self._mined < self._mining_rounds_due()
+        return self._mined < self._timetable.mining_rounds_due(self.done)
 
     def _validates(self) -> bool:
-        is_planned = self.schedule is not None and self.schedule.validates_after(self.done)
-        return is_planned or self._is_told_to_stop
-
-    def _is_plain(self) -> bool:
-        share = self.job.recipe.plain_share
-        return self.schedule is not None and self.done >= (1 - share) * self.schedule.steps
+        return self._timetable.validates_after(self.done) or self._is_told_to_stop
 
     def _save_run_file(self) -> None:
         if self._record is None:
             return
-        content = self.settings | {"steps": self.schedule.steps if self.schedule else None}
+        content = self.settings | {"steps": self._timetable.steps}
         if self._provenance is not None:
             stopped_by = self._stopped_by()
             stopped_at = self.done if stopped_by else None
             content = self._provenance.complete(
-                content, pacing=self._pacing, stopped_by=stopped_by, stopped_at=stopped_at
+                content, pacing=self._timetable.pacing, stopped_by=stopped_by, stopped_at=stopped_at
             )
         self._record.save_settings(content)
 
@@ -306,7 +263,7 @@ class TrainingLoop:
         self._false_alarms = mine_false_alarms(
             self._detector(), self.job.training, self._false_alarms, bars, self.ranks
         )
-        self._mined = self._mining_rounds_due()
+        self._mined = self._timetable.mining_rounds_due(self.done)
         self._save_checkpoint()
 
     def _score(self, detector: Detector, bars: Progress) -> Scores:
@@ -345,7 +302,8 @@ class TrainingLoop:
     def _restore(self, tensors: dict[str, Tensor], saved: Checkpoint) -> list[Row]:
         """Take up a checkpoint's state, and return its log."""
         self.stepper.restore(tensors)
-        self.schedule, self.done, self._pacing = saved.schedule, saved.done, saved.pacing
+        self._timetable.schedule, self._timetable.pacing = saved.schedule, saved.pacing
+        self.done = saved.done
         self.best.trained, self.best.start = saved.best, saved.start
         self._unlogged = list(saved.unlogged)
         if saved.mined:
@@ -368,13 +326,13 @@ class TrainingLoop:
         if self._record is not None:
             header = Checkpoint(
                 settings=self.settings,
-                schedule=self.schedule,
+                schedule=self._timetable.schedule,
                 done=self.done,
                 best=self.best.trained,
                 log=self._record.rows,
                 unlogged=tuple(self._unlogged),
                 mined=self._mined,
-                pacing=self._pacing,
+                pacing=self._timetable.pacing,
                 start=self.best.start,
                 start_checksum=self._provenance.record.weights if self._provenance else None,
             )
