@@ -1,5 +1,6 @@
 """Records the kernels of a piece of code as a CUDA graph, for prediction and for training."""
 
+import gc
 import threading
 import warnings
 from collections.abc import Iterator
@@ -29,10 +30,23 @@ def capture(stream: torch.cuda.Stream, pool: Any) -> Iterator[torch.cuda.CUDAGra
     # The stream's own block restores the caller's stream, which a capture that fails does not.
     with (
         _capturing,
+        _without_collection(),
         torch.cuda.stream(stream),
         torch.cuda.graph(graph, pool, stream, "thread_local"),
     ):
         yield graph
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Hold the garbage collector back, since freeing an old graph would spoil a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def warn_of_no_graphs(reason: object) -> None:

@@ -6,28 +6,27 @@ change their shapes with the objects, so those run as usual.
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from uavkernels.models.deploy.capturing import capture, warn_of_no_graphs
+from uavkernels.models.deploy.capturing import warn_of_no_graphs
 from uavkernels.models.networks.autouavformer import AutoUAVFormer
 from uavkernels.models.networks.base import DetectionModel, TrainingOutput, prepare_batch
 from uavkernels.models.networks.decoders.denoising import NoisyQueries
 from uavkernels.models.networks.hsf_detr import HSFDETR
 from uavkernels.models.networks.losses.criterion import Losses
 from uavkernels.models.networks.structures import Target
+from uavkernels.models.training.recording import Recording
 from uavkernels.ops import gpu_batch_norm
 from uavkernels.ops.dispatch import requested
-from uavkernels.ops.torch_internals import (
-    clone_each,
-    copy_each,
-    has_forward_hooks,
-    has_global_forward_hooks,
-    tree_flatten,
-    tree_leaves,
-)
+from uavkernels.ops.gpu.operation import tensors_of
+from uavkernels.ops.torch_internals import copy_each, has_forward_hooks, has_global_forward_hooks
+
+# Of the gradient's norm. The kernels are the same, but the order of their atomic sums is not.
+MOST_DRIFT = 0.05
+
+Network = Callable[[Tensor, NoisyQueries | None], TrainingOutput]
 
 
 def can_replay(model: DetectionModel) -> bool:
@@ -37,86 +36,12 @@ def can_replay(model: DetectionModel) -> bool:
     return is_fixed and next(model.parameters()).is_cuda
 
 
-def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
-
-
-class Recording:
-    """Holds the graphs of a function's two passes, and the tensors that they read and write.
-
-    Args:
-        function: Takes the inputs, and returns tensors in any tuples, lists and dicts.
-        inputs: Tensors in such containers, which need no gradient. The recording keeps them.
-        parameters: All that the function learns.
-        stream: The side stream to record on.
-        pool: The memory of an earlier recording, whose passes never run between this one's two.
-    """
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        inputs: Sequence[Any],
-        parameters: list[Tensor],
-        stream: torch.cuda.Stream,
-        pool: Any,
-    ) -> None:
-        self.inputs = _tensors(inputs)
-        with capture(stream, pool) as self.forward:
-            leaves, self._structure = tree_flatten(function(*inputs))
-        torch.clear_autocast_cache()  # Its copies of the weights belong to the graph.
-
-        self._places = [i for i, leaf in enumerate(leaves) if getattr(leaf, "requires_grad", False)]
-        tracked = [leaves[place] for place in self._places]
-        self.upstream = [torch.empty_like(output) for output in tracked]
-        with torch.autocast("cuda", enabled=False), capture(stream, self.pool) as self.backward:
-            gradients = torch.autograd.grad(tracked, parameters, self.upstream, allow_unused=True)
-            used = [(p, g) for p, g in zip(parameters, gradients, strict=True) if g is not None]
-            # Else autograd would copy each of them into its parameter's layout, one by one.
-            self.gradients = [_in_layout_of(parameter, gradient) for parameter, gradient in used]
-        self.parameters = [parameter for parameter, _ in used]
-        self.outputs = [output.detach() for output in tracked]
-        self._others = [None if i in self._places else leaf for i, leaf in enumerate(leaves)]
-
-    @property
-    def pool(self) -> Any:
-        return self.forward.pool()
-
-    def __call__(self, *inputs: Any) -> Any:
-        """Return what the function does. The next call of any recording overwrites the result."""
-        copy_each(self.inputs, _tensors(inputs))
-        leaves = list(self._others)
-        for place, output in zip(self._places, _Replay.apply(self, *self.parameters), strict=True):
-            leaves[place] = output
-        return self._structure.unflatten(leaves)
-
-
-def _in_layout_of(parameter: Tensor, gradient: Tensor) -> Tensor:
-    if gradient.stride() == parameter.stride():
-        return gradient
-    return torch.empty_like(parameter).copy_(gradient)
-
-
-class _Replay(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, recording: Recording, *parameters: Tensor) -> tuple[Tensor, ...]:
-        ctx.recording = recording
-        recording.forward.replay()
-        return tuple(output.detach() for output in recording.outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        recording = ctx.recording
-        copy_each(recording.upstream, list(upstream))
-        recording.backward.replay()
-        # A parameter keeps what it is given, and the next replay would overwrite the originals.
-        return None, *clone_each(recording.gradients)
-
-
 class ReplayedLosses:
     """Gives a model's losses, as the model does. Each call's backward pass must precede the next.
 
     The first batch of a shape runs as usual, which checks and tunes the kernels. The second is
-    recorded. If that fails, there is one warning and all batches run as usual.
+    recorded. If that fails, or the first recording gives other gradients than a plain pass, there
+    is one warning and all batches run as usual.
     """
 
     def __init__(self, model: DetectionModel) -> None:
@@ -144,9 +69,7 @@ class ReplayedLosses:
         output = self._network_for(images, noisy)(images, noisy)
         return output._replace(decoded=output.decoded.without_first(blanks))
 
-    def _network_for(
-        self, images: Tensor, noisy: NoisyQueries | None
-    ) -> Callable[..., TrainingOutput]:
+    def _network_for(self, images: Tensor, noisy: NoisyQueries | None) -> Network:
         kind = images.shape, None if noisy is None else len(noisy.group), requested()
         if kind not in self._seen:
             self._seen.add(kind)
@@ -161,8 +84,29 @@ class ReplayedLosses:
         return self._recordings.get(kind, self._model.training_output)
 
     def _record(self, images: Tensor, noisy: NoisyQueries | None) -> Recording:
-        self._stream = self._stream or torch.cuda.Stream()
+        network, expected = self._model.training_output, None
+        if self._stream is None:  # The first recording is checked, while the memory is still free.
+            self._stream, expected = torch.cuda.Stream(), self._gradient(network, images, noisy)
         pool = next((other.pool for other in self._recordings.values()), None)
-        learned: list[Tensor] = [own for own in self._model.parameters() if own.requires_grad]
-        inputs = images.clone(), noisy
-        return Recording(self._model.training_output, inputs, learned, self._stream, pool)
+        # On other pixels than the check's, which shows anything that a recording holds fixed.
+        recording = Recording(network, (1 - images, noisy), self._learned(), self._stream, pool)
+        if expected is not None and expected.isfinite().all():
+            drift = (self._gradient(recording, images, noisy) - expected).norm()
+            if not drift <= MOST_DRIFT * expected.norm():
+                raise RuntimeError("a replay gave other gradients than a plain pass")
+        return recording
+
+    def _learned(self) -> list[Tensor]:
+        return [own for own in self._model.parameters() if own.requires_grad]
+
+    def _gradient(self, network: Network, images: Tensor, noisy: NoisyQueries | None) -> Tensor:
+        """Return a made-up loss's gradient as one vector, and leave no trace in the training."""
+        buffers = list(self._model.buffers())
+        kept = [own.clone() for own in buffers]
+        with torch.random.fork_rng([images.device] if images.is_cuda else []):
+            outputs = tensors_of(network(images, noisy))
+        with torch.autocast("cuda", enabled=False):
+            loss = torch.stack([own.float().square().mean() for own in outputs]).sum()
+            gradients = torch.autograd.grad(loss, self._learned(), materialize_grads=True)
+        copy_each(buffers, kept)
+        return torch.cat([own.flatten() for own in gradients])

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,7 @@ pytest.importorskip("pydantic")
 import uavkernels
 from uavkernels.errors import FallbackWarning
 from uavkernels.models import Target, create_model
-from uavkernels.models.training import replay
+from uavkernels.models.training import recording, replay
 from uavkernels.models.training.muon import Muon
 from uavkernels.ops.torch_internals import EagerDispatchMode, tree_leaves
 
@@ -56,7 +57,7 @@ def _graphs(monkeypatch):
     if HAS_GPU:
         yield
         return
-    monkeypatch.setattr(replay, "capture", lambda *_: Tape())
+    monkeypatch.setattr(recording, "capture", lambda *_: Tape())
     monkeypatch.setattr(torch.cuda, "Stream", SimpleNamespace)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     with uavkernels.backend("reference"):
@@ -112,18 +113,22 @@ def test_losses_and_gradients_are_the_plain_ones_on_new_data_and_weights(name, o
         torch.testing.assert_close(model.state_dict(), plain.state_dict(), rtol=1e-3, atol=1e-4)
 
 
-def test_a_recording_that_fails_warns_once_and_training_goes_on(monkeypatch):
+@pytest.mark.parametrize("fault", ["waits", "holds its input fixed"])
+def test_a_recording_that_fails_warns_once_and_training_goes_on(fault):
     plain = randomise(create_model("hsf-detr-nano", num_classes=3, **LEAN_MODEL)).to(DEVICE).train()
     model, batches = copy.deepcopy(plain), [batch(64, 2, 1) for _ in range(4)]
-    encode, calls = model.encode, []
+    encode, calls = model.encode, itertools.count(1)
 
-    def encode_and_wait(images):
-        calls.append(float(images.sum()))  # A capture forbids the wait.
-        if len(calls) == 2 and not HAS_GPU:
+    def faulty(images):
+        if next(calls) != 3:  # The first pass and the check's come before the capture.
+            return encode(images)
+        if fault == "holds its input fixed":
+            return encode(batches[0][0])
+        if not HAS_GPU:
             raise RuntimeError("operation not permitted when stream is capturing")
-        return encode(images)
+        return encode(images * images.sum().item())
 
-    model.encode = encode_and_wait
+    model.encode = faulty
     with pytest.warns(FallbackWarning, match="without CUDA graphs") as caught:
         found = losses_and_gradients(model, replay.ReplayedLosses(model), batches)
     assert len(caught) == 1
