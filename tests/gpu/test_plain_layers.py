@@ -70,6 +70,7 @@ def test_a_convolution_of_any_shape_and_layout(dtype, data):
 
 
 @pytest.mark.parametrize("activation", ["relu", "silu"])
+@pytest.mark.filterwarnings("ignore:overflow encountered")  # In the interpreter's NumPy.
 def test_activations_over_their_whole_range(activation):
     extremes = torch.tensor([0, 2.0**100, -(2.0**100), torch.nan])
     x = torch.cat([torch.arange(-40, 40, 1 / 4), extremes]).to(DEVICE).view(1, 1, 1, -1)
@@ -77,13 +78,14 @@ def test_activations_over_their_whole_range(activation):
     torch.testing.assert_close(found, ACTIVATIONS[activation](x), rtol=1e-5, atol=0, equal_nan=True)
 
 
-@pytest.mark.needs_gpu
-def test_a_convolution_is_tf32_only_when_cudnns_are(monkeypatch):
-    x, weight = (torch.randn(shape, device=DEVICE) for shape in [(2, 64, 70, 70), (64, 64, 3, 3)])
+def test_a_convolution_is_tf32_only_when_cudnns_are_and_then_rounds_to_the_nearest(monkeypatch):
+    x, weight = (torch.randn(shape, device=DEVICE) for shape in [(2, 16, 9, 9), (32, 16, 3, 3)])
     exact = F.conv2d(exactly(x), exactly(weight))
     assert_close(ops.fused_conv2d(x, weight), exact, 1e-5)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    assert 1e-5 < (ops.fused_conv2d(x, weight).cpu() - exact).norm() / exact.norm() < 2e-3
+    found = ops.fused_conv2d(x, weight).cpu()
+    assert 1e-5 < (found - exact).norm() / exact.norm() < 5e-4
+    assert found.norm() / exact.norm() == pytest.approx(1, abs=1e-4)
 
 
 def test_a_tracked_convolution_is_pytorchs():

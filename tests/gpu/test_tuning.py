@@ -1,10 +1,13 @@
 """The tuner's logic, on a made-up clock."""
 
+import contextlib
+from functools import partial
+
 import pytest
 import torch
 
 triton = pytest.importorskip("triton")
-from uavkernels.ops.gpu import triton_launch  # noqa: E402
+from uavkernels.ops.gpu import timing, triton_launch  # noqa: E402
 from uavkernels.ops.gpu.trial import current  # noqa: E402
 
 COSTS = {8: 3.0, 16: 1.0, 32: 2.0}
@@ -64,3 +67,21 @@ def test_an_untuned_call_or_a_capture_times_nothing(launched, monkeypatch):
     monkeypatch.setattr(current, "is_tuned", False)
     launch()
     assert launched == [8, 8]
+
+
+def test_the_faster_of_two_calls_is_found_once_and_never_in_deterministic_mode(
+    launched, monkeypatch
+):
+    monkeypatch.setattr(timing, "_verdicts", {})
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    quick, slow, main = partial(launched.append, 16), partial(launched.append, 8), torch.ones(100)
+    assert timing.is_faster(main, "first", quick, slow)
+    assert not timing.is_faster(main, "second", slow, quick)
+    launched.clear()
+    assert timing.is_faster(main[:90], "first", slow, quick)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    assert timing.is_faster(main, "first", quick, slow)
+    assert not timing.is_faster(main, "third", quick, slow)
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    assert not timing.is_faster(main, "first", quick, slow)
+    assert not launched

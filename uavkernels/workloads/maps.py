@@ -12,6 +12,7 @@ from torch import Tensor
 from uavkernels import ops
 from uavkernels.errors import InputError
 from uavkernels.ops.convolution import ACTIVATIONS
+from uavkernels.ops.convolution import gpu as convolution_gpu
 from uavkernels.ops.depthwise import gpu as depthwise_gpu
 from uavkernels.ops.depthwise import reference as depthwise_reference
 from uavkernels.ops.fft_attention import gpu as fft_attention_gpu
@@ -141,6 +142,7 @@ def convolution(
         draw,
         partial(ops.fused_conv2d, stride=stride, padding=padding, activation=name),
         plain,
+        gpu_backends=convolution_gpu.BACKENDS,
         shared_numbers=count * taps,
         # In float64, torch copies out every window.
         numbers=math.prod(shape) + (count + taps // 8) * math.prod(sides),

@@ -1,5 +1,7 @@
 """A dense convolution with its bias and activation, for inference."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,6 +11,8 @@ from uavkernels.ops.buffers import channels_last, vector_view, view
 from uavkernels.ops.convolution import gpu
 from uavkernels.ops.convolution.activations import ACTIVATIONS, NAMES
 from uavkernels.ops.convolution.outputs import empty_result, result_size
+from uavkernels.ops.gpu import timing
+from uavkernels.ops.gpu.availability import ANY_GPU
 from uavkernels.ops.gpu.precision import convolutions_allow_tf32
 from uavkernels.ops.registration import register_untracked
 from uavkernels.ops.torch_internals import any_requires_grad, is_transformed
@@ -32,10 +36,12 @@ def fused_conv2d(
 ) -> Tensor:
     """Apply a dense convolution, its bias and an activation in one pass.
 
-    Our kernel runs in eager float32 on a CPU when no gradient is needed, and gives a
-    channels-last map. Every other call runs PyTorch's `conv2d` and activation. So do the shapes on
-    which that is as fast, unless the "cpu" back end is asked for: kernels over 3x3, fewer than 16
-    outputs, tiny maps, and a 1x1 kernel that narrows a map which is not channels-last.
+    Our kernels take eager calls that need no gradient, in float32 on a CPU and in any of the
+    three types on a GPU with Triton. They give a channels-last map. Every other call runs
+    PyTorch's `conv2d` and activation. So do the shapes on which that is as fast, unless one of our
+    back ends is asked for. On a CPU those are kernels over 3x3, fewer than 16 outputs, tiny maps,
+    and a 1x1 kernel that narrows a map which is not channels-last. On a GPU, the first
+    channels-last call of each kind times both.
 
     Args:
         x: The map, of shape (B, C, H, W).
@@ -59,8 +65,7 @@ def fused_conv2d(
     if _suits_the_kernel(x, weight, bias, stride, padding):
         return _op(x, weight, bias, stride, padding, NAMES.index(activation))
     if backend := _gpu_backend(x, weight, bias, stride, padding):
-        in_tf32 = x.dtype == torch.float32 and convolutions_allow_tf32()
-        return _gpu_op(backend, x, weight, bias, stride, padding, NAMES.index(activation), in_tf32)
+        return _on_gpu(backend, x, weight, bias, stride, padding, NAMES.index(activation))
     return ACTIVATIONS[activation](F.conv2d(x, weight, bias, stride, padding))
 
 
@@ -121,6 +126,15 @@ def _gpu_backend(
         return None
     backend = dispatch.select(x, gpu.BACKENDS)
     return None if backend in ("cpu", "reference") else backend
+
+
+def _on_gpu(backend: str, x: Tensor, weight: Tensor, bias: Tensor | None, *numbers: int) -> Tensor:
+    """Run our kernel or cuDNN's. Which is faster depends on the GPU as much as on the shape."""
+    inputs = x, weight, bias, *numbers, x.dtype == torch.float32 and convolutions_allow_tf32()
+    ours, theirs = partial(_gpu_op, backend, *inputs), partial(_formula, *inputs)
+    if backend != ANY_GPU or timing.is_faster(x, (weight.shape, inputs[3:]), ours, theirs):
+        return ours()
+    return theirs()
 
 
 def _formula(

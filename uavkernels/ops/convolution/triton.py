@@ -4,6 +4,7 @@ A row of that factor is the window around one output pixel, tap after tap. The b
 activation are applied in registers, which spares two passes over the result.
 """
 
+import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -23,6 +24,13 @@ _TILES = {
     4: _tiles((64, 32, 32, 4, 4), (128, 32, 16, 4, 3), (128, 64, 32, 4, 3), (128, 128, 32, 8, 3)),
 }
 _UNALIGNED_TILES = _tiles((64, 32, 32, 4, 1))
+
+
+@triton.jit
+def _nearest_tf32(numbers: tl.tensor) -> tl.tensor:
+    """Round, as tensor cores would only cut the digits off, and so shrink every layer's result."""
+    bits = (numbers.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+    return tl.where(numbers == numbers, bits.to(tl.float32, bitcast=True), numbers)  # Keeps NaN.
 
 
 @kernel
@@ -84,6 +92,8 @@ def _convolve(
             offset = (down * width + across) * x_stride + along % channels
             window = tl.load(x + offset, inside & (along < depth), 0)
         factors = tl.load(weight + term[:, None], wanted & (term[:, None] < depth), 0)
+        if PRECISION == "tf32" and window.dtype == tl.float32:
+            window, factors = _nearest_tf32(window), _nearest_tf32(factors)
         total = tl.dot(window, factors, total, input_precision=PRECISION)
 
     if bias is not None:

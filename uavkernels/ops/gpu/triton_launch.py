@@ -14,14 +14,10 @@ import triton.language as tl
 from torch import Tensor
 from triton.runtime.errors import OutOfResources
 
-from uavkernels.ops.gpu import script
+from uavkernels.ops.gpu import script, timing
 from uavkernels.ops.gpu.trial import NoTileFitsError, current
-from uavkernels.ops.torch_internals import keep_gpu_busy
 
 Tiles = dict[str, int]  # Values of a kernel's tile parameters, with num_warps and num_stages.
-
-_TIMED_LAUNCHES = 5
-_HEAD_START_CYCLES = 2_000_000
 
 _fastest: dict[tuple[Any, ...], int] = {}  # A place in the kernel's list of tiles.
 
@@ -63,7 +59,7 @@ def launch(
         first = min(trial.configuration, len(options) - 1)
         options = [*options[first:], *options[:first]]
     elif len(options) > 1 and current.is_tuned:
-        size = main.numel().bit_length() // 2
+        size = timing.size_class(main)
         tiles = tuple(tuple(each.items()) for each in configurations)
         tuning_key = (
             function,
@@ -140,14 +136,6 @@ def start(function: Any, programs: int, arguments: Sequence[Any], constants: dic
 
 def _milliseconds(run: Callable[[], object]) -> float:
     try:
-        run()
+        return timing.milliseconds(run)
     except OutOfResources:
         return torch.inf
-    before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    keep_gpu_busy(_HEAD_START_CYCLES)  # Else this would time Python, not the GPU.
-    before.record()
-    for _ in range(_TIMED_LAUNCHES):
-        run()
-    after.record()
-    after.synchronize()
-    return before.elapsed_time(after)
