@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from uavkernels.errors import FallbackWarning
+from uavkernels.ops.torch_internals import abandon_pool
 
 # Starting a capture waits for the whole GPU, which would spoil one on another thread.
 _capturing = threading.Lock()
@@ -26,15 +27,26 @@ def capture(stream: torch.cuda.Stream, pool: Any) -> Iterator[torch.cuda.CUDAGra
     Yields:
         The graph, which can be replayed once the block has ended.
     """
-    graph = torch.cuda.CUDAGraph()
+    graph, pool = torch.cuda.CUDAGraph(), pool or torch.cuda.graph_pool_handle()
     # The stream's own block restores the caller's stream, which a capture that fails does not.
-    with (
-        _capturing,
-        _without_collection(),
-        torch.cuda.stream(stream),
-        torch.cuda.graph(graph, pool, stream, "thread_local"),
-    ):
-        yield graph
+    with _capturing, _without_collection(), torch.cuda.stream(stream):
+        try:
+            with torch.cuda.graph(graph, pool, stream, "thread_local"):
+                yield graph
+        except RuntimeError:
+            _leave_failed_capture(stream, pool)
+            raise
+
+
+def _leave_failed_capture(stream: torch.cuda.Stream, pool: Any) -> None:
+    """Tell torch 2.11 that a capture is over, which it does not note if CUDA has aborted it.
+
+    Its allocator would never free memory again, and its generator would refuse to draw numbers.
+    """
+    abandon_pool(stream.device_index, pool)
+    # Only the end of a sound capture frees the generator. An empty one would warn.
+    with torch.cuda.graph(torch.cuda.CUDAGraph(), None, stream, "thread_local"):
+        torch.zeros(1, device=stream.device)
 
 
 @contextmanager

@@ -31,7 +31,7 @@ class Replayed:
     """A network whose first call with a shape runs as usual, which checks and tunes the kernels.
 
     The second does too, and is recorded. If the recording gives the same result, all later calls
-    replay it. If not, there is one warning and nothing more is recorded. It tracks no gradients.
+    replay it. If not, there is one warning and all calls run as usual. It tracks no gradients.
     """
 
     def __init__(self, network: nn.Module) -> None:
@@ -85,6 +85,8 @@ class Replayed:
 
     def _give_up(self, reason: object) -> None:
         self._may_record = False
+        # Torch frees cuBLAS's workspace with the failed graph, and the earlier ones use it too.
+        self._recordings.clear()
         warn_of_no_graphs(reason)
 
     def _record(self, images: Tensor) -> _Recording:

@@ -1,5 +1,6 @@
 """A differentiable function, recorded as one CUDA graph for each of its two passes."""
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,9 +34,14 @@ class Recording:
         self.inputs = tensors_of(inputs)
         # Autocast's copies of the weights must be made in the graph, and used only there.
         torch.clear_autocast_cache()
-        with capture(stream, pool) as self.forward:
-            leaves, self._structure = tree_flatten(function(*inputs))
-        torch.clear_autocast_cache()
+        # An earlier pass's autograd graph would tie the parameters to its stream, and so spoil the
+        # capture. Cycles keep one alive, such as those of the errors that Triton raises in tuning.
+        gc.collect()
+        try:
+            with capture(stream, pool) as self.forward:
+                leaves, self._structure = tree_flatten(function(*inputs))
+        finally:  # A capture computes nothing, so a plain pass would find no values in them.
+            torch.clear_autocast_cache()
 
         self._places = [i for i, leaf in enumerate(leaves) if getattr(leaf, "requires_grad", False)]
         tracked = [leaves[place] for place in self._places]

@@ -58,7 +58,11 @@ class ReplayedLosses:
 
     def release(self) -> None:
         """Give up the recordings, which hold a whole step's memory. Later calls make them anew."""
-        self._recordings.clear()
+        if self._recordings:
+            torch.cuda.synchronize(next(self._model.parameters()).device)  # One may be running.
+            self._recordings.clear()
+            # Nothing else can use a graph's memory, and torch keeps it until the GPU is full.
+            torch.cuda.empty_cache()
 
     def _run(self, images: Tensor, noisy: NoisyQueries | None) -> TrainingOutput:
         if noisy is None:

@@ -12,7 +12,7 @@ import torch
 from uavkernels.data.synthetic import CLASSES
 from uavkernels.errors import FallbackWarning, InputError
 from uavkernels.models import Detector, InferenceSettings, create_model, evaluate
-from uavkernels.models.deploy import replay
+from uavkernels.models.deploy import capturing, replay
 from uavkernels.models.deploy.torch_runner import MOST_GPU_PIXELS, gpu_pixels_for
 from uavkernels.models.networks.structures import Predictions
 
@@ -109,6 +109,7 @@ class Doubles(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.calls, self.graph, self.fault = 0, None, None
+        self.left_capturing = set()  # The parts of torch that have not seen a capture end.
         self.weight = torch.nn.Parameter(torch.ones(1))
 
     def forward(self, images):
@@ -127,21 +128,25 @@ def network(monkeypatch):
     """Stands in for streams and graphs. Their real signatures are checked against torch's."""
     network = Doubles()
     stream = SimpleNamespace(wait_stream=id, wait_event=id, record_event=threading.Event)
+    stream.device, stream.device_index = "cuda:0", 0
     signature = inspect.signature(torch.cuda.graph)
 
     @contextlib.contextmanager
     def capture(*arguments):
         named = signature.bind(*arguments).arguments
         assert (named["stream"], named["capture_error_mode"]) == (stream, "thread_local")
-        network.graph = named["cuda_graph"]
+        network.graph, parts = named["cuda_graph"], {"generator", named["pool"]}
+        network.left_capturing |= parts
         try:
             yield
+            network.left_capturing -= parts  # As in torch 2.11, only if all has gone well.
         finally:
             network.graph = None
 
     assert all(hasattr(torch.cuda.Stream, name) for name in vars(stream))
     monkeypatch.setattr(torch.cuda, "graph", capture)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: SimpleNamespace(pool=lambda: None))
+    monkeypatch.setattr(capturing, "abandon_pool", lambda _, id: network.left_capturing.remove(id))
     for name in ("Stream", "current_stream"):
         monkeypatch.setattr(torch.cuda, name, lambda: stream)
     for name in ("stream", "device"):
@@ -173,6 +178,21 @@ def test_a_bad_recording_warns_once_and_is_never_used(network, fault, reason):
             images = torch.rand(length, device="cuda")
             assert torch.equal(replayed(images).boxes, 3 * images)
     assert len(caught) == 1
+    assert not network.left_capturing
+
+
+@pytest.mark.parametrize("fault", ["fails", "holds its input fixed"])
+def test_a_bad_recording_takes_the_earlier_ones_with_it(network, fault):
+    with stand_in_cuda():
+        replayed, (first, second) = replay.Replayed(network), torch.rand(3).cuda().split([1, 2])
+        for images in (first, first, second):
+            replayed(images)
+        network.fault = fault
+        with pytest.warns(FallbackWarning):
+            replayed(second)
+        network.calls = 0
+        replayed(first)
+    assert network.calls == 1
 
 
 def test_a_gpu_replays_by_default():

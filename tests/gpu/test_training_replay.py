@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import gc
 import itertools
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -60,6 +62,7 @@ def _graphs(monkeypatch):
     monkeypatch.setattr(recording, "capture", lambda *_: Tape())
     monkeypatch.setattr(torch.cuda, "Stream", SimpleNamespace)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "synchronize", id)
     with uavkernels.backend("reference"):
         yield
 
@@ -135,6 +138,50 @@ def test_a_recording_that_fails_warns_once_and_training_goes_on(fault):
     assert_same(found, losses_and_gradients(plain, plain, batches))
     assert torch.rand(3, device=DEVICE).isfinite().all()  # Torch's generator has left the capture.
     torch.cuda.empty_cache()  # So has its allocator.
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_no_copy_of_a_weight_from_a_capture_stays_in_autocasts_cache(fails):
+    layer, x = torch.nn.Linear(8, 8, bias=False, device=DEVICE), torch.ones(8, 8, device=DEVICE)
+    layer(x).sum().backward()
+
+    def function(x):
+        result = layer(x)
+        if fails:
+            raise torch.OutOfMemoryError
+        return result
+
+    with torch.autocast(x.device.type, torch.bfloat16):
+        with pytest.raises(torch.OutOfMemoryError) if fails else contextlib.nullcontext():
+            recording.Recording(function, [x], [layer.weight], torch.cuda.Stream(), None)
+        torch.nn.init.ones_(layer.weight)  # The cache does not see this.
+        assert (layer(x) == 8).all()
+
+
+def test_no_earlier_autograd_graph_lives_on_into_a_capture():
+    layer, x = torch.nn.Linear(8, 8, bias=False, device=DEVICE), torch.ones(8, 8, device=DEVICE)
+    cycle = [layer(x)]
+    cycle[0].sum().backward()
+    cycle.append(cycle)
+    earlier = weakref.ref(cycle[0])
+    gc.collect()  # Now it is among the old objects, which are seldom looked at.
+    del cycle
+
+    def function(x):
+        assert earlier() is None
+        return layer(x)
+
+    recording.Recording(function, [x], [layer.weight], torch.cuda.Stream(), None)
+
+
+@pytest.mark.needs_gpu
+def test_released_recordings_give_their_memory_back():
+    model = create_model("hsf-detr-nano", num_classes=3, **LEAN_MODEL).to(DEVICE).train()
+    replayed = replay.ReplayedLosses(model)
+    losses_and_gradients(model, replayed, [batch(256, 2, 1)] * 3)
+    before = torch.cuda.memory_reserved()
+    replayed.release()
+    assert torch.cuda.memory_reserved() < before
 
 
 @pytest.mark.needs_gpu

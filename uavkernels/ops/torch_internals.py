@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +15,7 @@ __all__ = [
     "CPU_FLASH_ATTENTION",
     "EagerDispatchMode",
     "TorchDispatchMode",
+    "abandon_pool",
     "any_requires_grad",
     "autograd_inside_op",
     "below_autograd",
@@ -113,6 +114,13 @@ def current_stream_handle(device: int) -> int:
 def keep_gpu_busy(cycles: int) -> None:
     """Queue a wait on the current CUDA stream, so that Python gets ahead of the GPU."""
     torch.cuda._sleep(cycles)
+
+
+def abandon_pool(device: int, pool: tuple[int, int]) -> None:
+    """End a failed capture's use of a memory pool, unless torch has done so."""
+    with suppress(RuntimeError):  # The first call raises it if torch has.
+        torch._C._cuda_endAllocateToPool(device, pool)
+        torch._C._cuda_releasePool(device, pool)
 
 
 def flatten_together(tensors: list[Tensor]) -> Tensor:
