@@ -1,6 +1,7 @@
 """A dense convolution with its bias and activation, for inference."""
 
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -130,7 +131,8 @@ def _gpu_backend(
 
 def _on_gpu(backend: str, x: Tensor, weight: Tensor, bias: Tensor | None, *numbers: int) -> Tensor:
     """Run our kernel or cuDNN's. Which is faster depends on the GPU as much as on the shape."""
-    inputs = x, weight, bias, *numbers, x.dtype == torch.float32 and convolutions_allow_tf32()
+    allows_tf32 = x.dtype == torch.float32 and convolutions_allow_tf32()
+    inputs: tuple[Any, ...] = x, weight, bias, *numbers, allows_tf32
     ours, theirs = partial(_gpu_op, backend, *inputs), partial(_formula, *inputs)
     if backend != ANY_GPU or timing.is_faster(x, (weight.shape, inputs[3:]), ours, theirs):
         return ours()
