@@ -48,9 +48,10 @@ def test_training_step(benchmark, request, name, place):
     side = 64 if is_dry_run(place == "gpu") else 640
     batch = training_steps.random_batch(bench.batch, (side, side), 20, bench.device)
 
-    def stepping(compiled=False):
+    def stepping(compiled=False, cuda_graph=False):
         torch.manual_seed(0)
-        stepper = Stepper(create_model(name, num_classes=10).to(bench.device), recipe)
+        model = create_model(name, num_classes=10).to(bench.device)
+        stepper = Stepper(model, recipe, cuda_graph=cuda_graph)
         if compiled:
             stepper.compile()
 
@@ -60,8 +61,12 @@ def test_training_step(benchmark, request, name, place):
         return step
 
     on_reference = uavkernels.backend("reference")
-    calls = {"ours": stepping(), "reference": on_reference(stepping())}
-    if place == "cpu" and not request.config.getoption("--no-compile"):
+    calls = {"ours": stepping(cuda_graph=True), "reference": on_reference(stepping())}
+    if place == "gpu":
+        calls["reference, replayed"] = on_reference(stepping(cuda_graph=True))
+        calls["ours, not replayed"] = stepping()
+    if not request.config.getoption("--no-compile"):
+        torch.compiler.reset()  # Else earlier cases would count towards its limit of shapes.
         calls["compiled"] = on_reference(stepping(compiled=True))
     compare_models(benchmark, name, f"training step, batch {bench.batch}", bench, calls)
 

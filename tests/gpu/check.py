@@ -165,7 +165,7 @@ def ops(stage):
 def models(stage):
     stage.require(*MODELS_NEED)
     files = [f"benchmarks/test_{name}.py" for name in ("models", "training")]
-    stage.benchmark(*files, *([] if HAS_GPU else ["-k", "hsf-detr"]), warm_up="test_prediction")
+    stage.benchmark(*files, *([] if HAS_GPU else ["-k", "hsf-detr"]), warm_up="gpu")
 
 
 def throughput(stage):

@@ -248,7 +248,7 @@ def random_calls(small=False):
 
 def _sliced(tensor):
     """Every other element of a larger tensor whose other elements are NaN."""
-    larger = torch.full([2 * size + 1 for size in tensor.shape], torch.nan, dtype=tensor.dtype)
+    larger = tensor.new_full([2 * size + 1 for size in tensor.shape], torch.nan)
     return larger[(slice(1, None, 2),) * tensor.dim()].copy_(tensor)
 
 

@@ -84,9 +84,8 @@ def measure(
     }
     first_inputs = inputs[layouts[-1]]
     backend, *other_backends = backends_for(workload, bench.device)
-    # On a CPU the dispatcher stays free to choose PyTorch, as it is in a user's program.
-    ours = workload.run if bench.device.type == "cpu" else workload.on(backend)
-    contenders = {"ours": [ours], **{name: [workload.on(name)] for name in other_backends}}
+    # The dispatcher stays free to choose PyTorch, as it is in a user's program.
+    contenders = {"ours": [workload.run], **{name: [workload.on(name)] for name in other_backends}}
     contenders["published"] = [workload.published]
     contenders["best"] = [workload.published, *workload.by_hand]
 

@@ -20,13 +20,12 @@ from uavkernels.ops.gpu.matrices import (
     token_matrix,
     vector_width,
 )
-from uavkernels.ops.gpu.precision import dot_precision
+from uavkernels.ops.gpu.precision import full_dot_precision
 from uavkernels.ops.gpu.triton_launch import Tiles, aligned, kernel, launch
 
 LOG2_E = tl.constexpr(math.log2(math.e))
 # By the size of an element. Wider heads are taken in chunks of this width.
 WIDEST_WHOLE_HEAD = {2: 128, 4: 64}
-DEPTH = tl.constexpr(64)  # Of each step of a product over a chunked head.
 
 
 def _tiles(*sizes: tuple[int, int, int, int]) -> list[Tiles]:
@@ -37,14 +36,14 @@ def _tiles(*sizes: tuple[int, int, int, int]) -> list[Tiles]:
 
 # By the size of an element, then for heads up to 32 wide and for wider ones.
 _FORWARD_TILES = {
-    (2, False): _tiles((64, 64, 4, 3), (128, 64, 4, 3), (128, 32, 4, 3)),
+    (2, False): _tiles((64, 64, 4, 3), (128, 64, 4, 3)),
     (2, True): _tiles((64, 32, 4, 2), (64, 64, 4, 3), (128, 64, 8, 2)),
     (4, False): _tiles((64, 32, 4, 2), (128, 64, 8, 2)),
     (4, True): _tiles((16, 16, 4, 1), (64, 32, 4, 1)),
 }
 _BACKWARD_TILES = {
-    (2, False): _tiles((64, 32, 4, 3), (64, 64, 4, 2), (128, 32, 4, 3)),
-    (2, True): _tiles((32, 32, 4, 2), (64, 32, 4, 2)),
+    (2, False): _tiles((64, 32, 4, 3), (128, 32, 4, 3)),
+    (2, True): _tiles((32, 32, 4, 2), (64, 32, 4, 2), (64, 64, 4, 3)),
     (4, False): _tiles((16, 16, 4, 1), (64, 16, 4, 2), (64, 32, 4, 2)),
     (4, True): _tiles((16, 16, 4, 1), (32, 16, 8, 1)),
 }
@@ -105,6 +104,7 @@ def _products(
 ) -> tl.tensor:
     """Multiply each left token by each right one. A side is a head, its tokens and a chunk."""
     if CHUNKED:
+        DEPTH: tl.constexpr = 32 if left[2].dtype == tl.float32 else 64  # Of each step.
         total = tl.zeros((left[1].shape[0], right[1].shape[0]), tl.float32)
         for first in range(0, left[0][3], DEPTH):
             a, b = _load(left[0], left[1], first, DEPTH), _load(right[0], right[1], first, DEPTH)
@@ -310,7 +310,7 @@ class _Call:
             "VALUE_WIDTH": self.chunk if chunked else max(16, power_of_two(self.value_width)),
             "CHUNKED": chunked,
             "VECTOR": vector_width(math.gcd(self.width, self.value_width), *self.inputs),
-            "PRECISION": dot_precision(query.dtype),
+            "PRECISION": full_dot_precision(query.dtype),
         }
 
     def launch(

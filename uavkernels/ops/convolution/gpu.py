@@ -15,7 +15,7 @@ from uavkernels.ops.gpu.self_check import Draw
 BACKENDS = ("triton",)
 
 
-def _is_pointwise(weight: Tensor, stride: int, padding: int) -> bool:
+def is_pointwise(weight: Tensor, stride: int, padding: int) -> bool:
     return (*weight.shape[2:], stride, padding) == (1, 1, 1, 0)
 
 
@@ -29,7 +29,7 @@ def route(
     activation: int,
     allows_tf32: bool,
 ) -> str:
-    form = "pointwise" if _is_pointwise(weight, stride, padding) else "windows"
+    form = "pointwise" if is_pointwise(weight, stride, padding) else "windows"
     sides = f"{alignment(x.shape[1])} to {alignment(len(weight))}"
     return f"{form}, {sides}, {NAMES[activation] or 'no activation'}{', TF32' * allows_tf32}"
 
@@ -46,7 +46,7 @@ def probe(
     def exact_in_tf32(like: Tensor, *shape: int) -> Tensor:
         return draw(like, *shape).bfloat16().to(like.dtype)
 
-    side, stride, padding = (1, 1, 0) if _is_pointwise(weight, stride, padding) else (3, 2, 1)
+    side, stride, padding = (1, 1, 0) if is_pointwise(weight, stride, padding) else (3, 2, 1)
     inputs, outputs = 3 * probe_channels(x.shape[1]), 5 * probe_channels(len(weight))
     small, kernel = (
         exact_in_tf32(x, 2, inputs, 9, 11),

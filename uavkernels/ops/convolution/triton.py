@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from uavkernels.ops.convolution.gpu import is_pointwise
 from uavkernels.ops.convolution.triton_activations import activate
 from uavkernels.ops.gpu.matrices import ceil_div, pixel_matrix, token_matrix, wide_or_single
 from uavkernels.ops.gpu.triton_launch import Tiles, aligned, kernel, launch
@@ -18,12 +19,17 @@ def _tiles(*sizes: tuple[int, int, int, int, int]) -> list[Tiles]:
     return [dict(zip(names, size, strict=True)) for size in sizes]
 
 
-# By the size of an element. The first suits small calls, which are not tuned.
+# By the size of an element, then for windows and for 1x1 kernels. The first suits small calls,
+# which are not tuned.
 _TILES = {
-    2: _tiles((64, 32, 64, 4, 4), (128, 32, 32, 4, 3), (128, 64, 64, 4, 3), (128, 128, 64, 8, 3)),
-    4: _tiles((64, 32, 32, 4, 4), (128, 32, 16, 4, 3), (128, 64, 32, 4, 3), (128, 128, 32, 8, 3)),
+    (2, False): _tiles(
+        (64, 32, 128, 4, 4), (64, 64, 64, 4, 4), (128, 64, 32, 4, 4), (128, 128, 64, 8, 3)
+    ),
+    (2, True): _tiles((64, 32, 64, 4, 4), (128, 64, 64, 8, 3), (128, 128, 64, 8, 3)),
+    (4, False): _tiles((64, 32, 32, 4, 4), (128, 64, 16, 4, 4), (128, 128, 32, 8, 3)),
+    (4, True): _tiles((64, 32, 32, 4, 4), (128, 64, 16, 4, 4)),
 }
-_UNALIGNED_TILES = _tiles((64, 32, 32, 4, 1))
+_UNALIGNED_TILES = _tiles((64, 32, 32, 4, 1), (128, 16, 32, 4, 1), (64, 64, 32, 4, 2))
 
 
 @triton.jit
@@ -116,15 +122,16 @@ def convolve(
     (outputs, channels, rows, columns), pixels = weight.shape, out.numel() // len(weight)
     source, factors = pixel_matrix(x), token_matrix(weight.permute(0, 2, 3, 1)[None])
     vector = wide_or_single(channels, source, factors)
+    pointwise = is_pointwise(weight, stride, padding)
     launch(
         _convolve,
-        _UNALIGNED_TILES if vector == 1 else _TILES[x.itemsize],
+        _UNALIGNED_TILES if vector == 1 else _TILES[x.itemsize, pointwise],
         lambda tiles: ceil_div(pixels, tiles["PIXELS"]) * ceil_div(outputs, tiles["OUTPUTS"]),
         *(source, factors, None if bias is None else bias.contiguous(), out),
         *(source.stride(0), factors.stride(0), pixels, *x.shape[2:], channels, outputs),
         *(*out.shape[2:], rows, columns, stride, padding, activation),
         tuned_for=(weight.shape, stride),
-        POINTWISE=(rows, columns, stride, padding) == (1, 1, 1, 0),
+        POINTWISE=pointwise,
         VECTOR=vector,
         OUT_VECTOR=wide_or_single(outputs),
         PRECISION="tf32x3" if x.itemsize == 4 and not allows_tf32 else "tf32",

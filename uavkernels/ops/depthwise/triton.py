@@ -19,6 +19,7 @@ _CONVOLVE_TILES = [
 ]
 _SUM_TILES = [
     {"ROWS": 16, "CHANNELS": 32, "STRIP": 8, "num_warps": 4, "maxnreg": 168},
+    {"ROWS": 8, "CHANNELS": 64, "STRIP": 10, "num_warps": 4},
     {"ROWS": 16, "CHANNELS": 16, "STRIP": 8, "num_warps": 4},
 ]
 

@@ -20,17 +20,14 @@ from uavkernels.ops.gpu.triton_launch import aligned, kernel, launch
 PATCH_ROWS, PATCH_COLUMNS = tl.constexpr(8), tl.constexpr(16)
 _PROGRAMS_WANTED = 512
 
-_COPY_TILES = [
-    {"POSITIONS": 128, "CHANNELS": 32, "num_warps": 4},
-    {"POSITIONS": 64, "CHANNELS": 64, "num_warps": 4},
-]
+_COPY_TILES = [{"POSITIONS": 128, "CHANNELS": 32, "num_warps": 4}]
 _BAND_TILES = [{"DEPTH": 128, "num_warps": 4}]
 # By the size of an element.
 _PRODUCT_TILES = {
     2: [
         {"ROWS": 64, "DEPTH": 64, "num_warps": 4, "num_stages": 3},
         {"ROWS": 128, "DEPTH": 64, "num_warps": 8, "num_stages": 3},
-        {"ROWS": 64, "DEPTH": 32, "num_warps": 4, "num_stages": 4},
+        {"ROWS": 256, "DEPTH": 32, "num_warps": 8, "num_stages": 4},
     ],
     4: [
         {"ROWS": 32, "DEPTH": 16, "num_warps": 4, "num_stages": 2, "maxnreg": 255},

@@ -26,7 +26,6 @@ from uavkernels.ops.gpu.triton_launch import aligned, kernel, launch
 _LINE_TILES = [
     {"LINES": 32, "CHUNK": 16, "num_warps": 4, "num_stages": 1},
     {"LINES": 64, "CHUNK": 16, "num_warps": 4, "num_stages": 2},
-    {"LINES": 32, "CHUNK": 64, "num_warps": 4, "num_stages": 1},
 ]
 _FOUR_TILES = [{"ELEMENTS": 512, "num_warps": 4}]
 

@@ -19,7 +19,8 @@ from uavkernels.ops.gpu_batch_norm.gpu import tile_width
 ELEMENTS_IN_A_TILE = 2048
 MOST_PARTS = tl.constexpr(512)
 JOINED_CHANNELS = tl.constexpr(8)
-_SUMMING_PROGRAMS, _WRITING_PROGRAMS = 1024, 4096  # Wanted, to fill a large GPU.
+# The programs that sum and that write. The backward's need more registers, so fewer run at once.
+_FORWARD_PROGRAMS, _BACKWARD_PROGRAMS = (1024, 2048), (396, 1056)
 
 
 @triton.jit
@@ -240,8 +241,9 @@ class _Call:
         self._vector = wide_or_single(self.channels, x, grad)
         self._tile = {"PIXELS": ELEMENTS_IN_A_TILE // width, "CHANNELS": width, "num_warps": 4}
         self._blocks = ceil_div(self.channels, width)
-        self.summed_parts = min(self._parts(_SUMMING_PROGRAMS), MOST_PARTS.value)
-        self.written_parts = self._parts(_WRITING_PROGRAMS)
+        summing, writing = _FORWARD_PROGRAMS if grad is None else _BACKWARD_PROGRAMS
+        self.summed_parts = min(self._parts(summing), MOST_PARTS.value)
+        self.written_parts = self._parts(writing)
 
     def _parts(self, programs: int) -> int:
         return min(ceil_div(self.pixels, self._tile["PIXELS"]), ceil_div(programs, self._blocks))

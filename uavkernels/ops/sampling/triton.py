@@ -14,8 +14,7 @@ FAR = tl.constexpr(1e9)  # Outside any map, and still a 32-bit integer beside a 
 
 _FORWARD_TILES = [
     {"ELEMENTS": 1024, "UNROLL": 1, "num_warps": 4},
-    {"ELEMENTS": 1024, "UNROLL": 4, "num_warps": 4},
-    {"ELEMENTS": 2048, "UNROLL": 1, "num_warps": 4},
+    {"ELEMENTS": 256, "UNROLL": 4, "num_warps": 1},
 ]
 _BACKWARD_TILES = [{"ELEMENTS": 512, "num_warps": 4}, {"ELEMENTS": 1024, "num_warps": 4}]
 

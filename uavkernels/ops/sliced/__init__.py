@@ -57,6 +57,8 @@ def sliced_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5
     checks.check_companion("bias", bias, weight.shape, "x", x)
     _check_fits("weight", weight.shape[0], "x's width", width)
     weight, bias = _leading(weight, width), _leading(bias, width)
+    if x.is_cuda and x.dtype == weight.dtype == bias.dtype and not checks.autocast_enabled("cuda"):
+        return F.layer_norm(x, (width,), weight, bias, eps)  # It computes in float32 by itself.
     return run_reference(F.layer_norm, _guarded(x), (width,), weight, bias, eps)
 
 
