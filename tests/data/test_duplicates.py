@@ -45,6 +45,7 @@ def test_few_boxes_and_many_find_the_same_pairs(monkeypatch):
     first, second = (random.integers(20, size=(n, 4)).astype(float) for n in (30, 40))
     reach = random.integers(5, size=30).astype(float)
     by_comparing = duplicates.pairs_within(first, second, reach)
-    monkeypatch.setattr(duplicates, "FEW_PAIRS", 0)
     assert by_comparing.shape[1] > 30
-    np.testing.assert_array_equal(by_comparing, duplicates.pairs_within(first, second, reach))
+    for limit in ("FEWEST_FOR_A_SWEEP", "FEW_PAIRS"):
+        monkeypatch.setattr(duplicates, limit, 0)
+        np.testing.assert_array_equal(by_comparing, duplicates.pairs_within(first, second, reach))

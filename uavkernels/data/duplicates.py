@@ -13,6 +13,7 @@ from uavkernels.data.dataset import DetectionArrays
 TWO_LABELS_IOU = 0.65
 # One pixel takes much of a tiny box's overlap, so there it is enough that all edges are this near.
 TWO_LABELS_PIXELS = 1.5
+FEWEST_FOR_A_SWEEP = 2**13  # Among fewer pairs, as in one small tile, checking all is quicker.
 FEW_PAIRS = 2**16  # Up to so many that are near along x, checking them is quicker than a tree.
 
 
@@ -29,6 +30,9 @@ def pairs_within(first: np.ndarray, second: np.ndarray, reach: np.ndarray) -> np
     """
     centres, other_centres = boxes.centre(first), boxes.centre(second)
     (x, y), (other_x, other_y) = centres.T, other_centres.T
+    if len(first) * len(second) < FEWEST_FOR_A_SWEEP:
+        gaps = np.maximum(abs(x[:, None] - other_x), abs(y[:, None] - other_y))
+        return np.array(np.nonzero(gaps <= reach[:, None]))
     by_x = other_x.argsort()
     # A pixel more, so that rounding here loses no pair.
     starts, ends = other_x[by_x].searchsorted([x - reach - 1, x + reach + 1])
@@ -65,9 +69,10 @@ def suppress_duplicates(found: DetectionArrays, iou: float) -> DetectionArrays:
 
     first, second = corners.T.take(better, 1).T, corners.T.take(worse, 1).T
     overlap = boxes.iou(first, second)
-    edges_agree = (overlap > 0) & (np.abs(first - second) <= TWO_LABELS_PIXELS).all(1)
-    coincide = (overlap > max(iou, TWO_LABELS_IOU)) | edges_agree
-    clash = np.where(found.labels[better] == found.labels[worse], overlap > iou, coincide)
+    clash = overlap > iou
+    if (are_unlike := found.labels[better] != found.labels[worse]).any():
+        edges_agree = (overlap > 0) & (np.abs(first - second) <= TWO_LABELS_PIXELS).all(1)
+        clash = np.where(are_unlike, (overlap > max(iou, TWO_LABELS_IOU)) | edges_agree, clash)
     better, worse = better[clash], worse[clash]
     order = np.argsort(better)
     keep = [True] * len(found.scores)
