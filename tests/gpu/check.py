@@ -34,6 +34,7 @@ KERNEL_TESTS += [
     f"tests/gpu/test_{name}.py" for name in ("choice", "on_device", "plain_layers", "scripts")
 ]
 MODELS_NEED = ["pydantic", "timm", "safetensors", "accelerate", "scipy", "matplotlib"]
+ONE_MODEL_IN_A_DRY_RUN = [] if HAS_GPU else ["-k", "hsf-detr"]
 SANITIZED = {
     "memcheck": [
         "test_every_tile and (float32 or bfloat16) and triton and (depthwise or grid)",
@@ -164,8 +165,12 @@ def ops(stage):
 
 def models(stage):
     stage.require(*MODELS_NEED)
-    files = [f"benchmarks/test_{name}.py" for name in ("models", "training")]
-    stage.benchmark(*files, *([] if HAS_GPU else ["-k", "hsf-detr"]), warm_up="gpu")
+    stage.benchmark("benchmarks/test_models.py", *ONE_MODEL_IN_A_DRY_RUN, warm_up="gpu")
+
+
+def steps(stage):
+    stage.require(*MODELS_NEED)
+    stage.benchmark("benchmarks/test_training.py", *ONE_MODEL_IN_A_DRY_RUN, warm_up="gpu")
 
 
 def throughput(stage):
@@ -173,7 +178,9 @@ def throughput(stage):
     stage.benchmark(*(f"benchmarks/test_{name}.py" for name in ("calls", "throughput")))
 
 
-STAGES = {each.__name__: each for each in (build, tests, sanitizer, work, ops, models, throughput)}
+STAGES = {
+    each.__name__: each for each in (build, tests, sanitizer, work, ops, models, steps, throughput)
+}
 
 
 def run_stages(results, names):
