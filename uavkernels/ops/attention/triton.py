@@ -104,7 +104,7 @@ def _products(
 ) -> tl.tensor:
     """Multiply each left token by each right one. A side is a head, its tokens and a chunk."""
     if CHUNKED:
-        DEPTH: tl.constexpr = 32 if left[2].dtype == tl.float32 else 64  # Of each step.
+        DEPTH: tl.constexpr = 16 if left[2].dtype == tl.float32 else 64  # Of each step.
         total = tl.zeros((left[1].shape[0], right[1].shape[0]), tl.float32)
         for first in range(0, left[0][3], DEPTH):
             a, b = _load(left[0], left[1], first, DEPTH), _load(right[0], right[1], first, DEPTH)
@@ -312,6 +312,8 @@ class _Call:
             "VECTOR": vector_width(math.gcd(self.width, self.value_width), *self.inputs),
             "PRECISION": full_dot_precision(query.dtype),
         }
+        if query.itemsize == 4:  # Else the assembler spills a few registers to fit more programs.
+            self.constants["maxnreg"] = 255
 
     def launch(
         self, function: Any, tiles: list[Tiles], tokens: int, width: int, *tensors: Tensor
