@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uavkernels.models.networks.autouavformer import AutoUAVFormer
-from uavkernels.models.networks.base import DetectionModel, TrainingOutput
-from uavkernels.models.networks.decoders.denoising import NoisyQueries
+from uavkernels.models.networks.base import DetectionModel
 from uavkernels.models.networks.layers.reshaping import to_map, to_tokens
+from uavkernels.models.networks.losses.criterion import Losses
 
 LOSS_WEIGHT = 10.0
 
@@ -58,8 +58,6 @@ class Student(AutoUAVFormer):
         self.decoder.load_state_dict(teacher.decoder.state_dict(), strict=False)
         self.pretrained, self._teacher = model.pretrained, Teacher(teacher)
 
-    def training_output(self, images: Tensor, noisy: NoisyQueries | None) -> TrainingOutput:
-        maps = self.backbone(images)
-        mixed = self.mix(self.project(maps), self.config.architecture)
-        losses = self.sr_losses(maps, images) | {"distillation": self._teacher.loss(mixed, images)}
-        return TrainingOutput(self.decoder(mixed, noisy, supervised=True), losses)
+    def own_losses(self, maps: Sequence[Tensor], mixed: Sequence[Tensor], images: Tensor) -> Losses:
+        losses = super().own_losses(maps, mixed, images)
+        return losses | {"distillation": self._teacher.loss(mixed, images)}

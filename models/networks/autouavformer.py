@@ -95,7 +95,11 @@ class AutoUAVFormer(DetectionModel, Foldable):
         maps = self.backbone(images)
         mixed = self.mix(self.project(maps), self.config.architecture)
         decoded = self.decoder(mixed, noisy, supervised=True)
-        return TrainingOutput(decoded, self.sr_losses(maps, images))
+        return TrainingOutput(decoded, self.own_losses(maps, mixed, images))
+
+    def own_losses(self, maps: Sequence[Tensor], mixed: Sequence[Tensor], images: Tensor) -> Losses:
+        """Return the losses that need no objects, from the backbone's and the neck's maps."""
+        return self.sr_losses(maps, images)
 
     def sr_losses(self, maps: Sequence[Tensor], images: Tensor) -> Losses:
         """Return the super-resolution loss on the backbone's maps, if the model has that branch."""
